@@ -62,11 +62,12 @@ class Invoked:
 
 
 class Workspace:
-    def __init__(self, path, config=None):
+    def __init__(self, path, config=None, create=True):
         self.path = Path(path)
         self.env = {"KERNELGOLD_LOCK_DIR": str(self.path.parent / "cards")}
         self.env["XDG_CACHE_HOME"] = str(self.path.parent / "cache")
-        list(create_workspace(self.path))
+        if create:
+            list(create_workspace(self.path))
         self.config = config
         if config is not None:
             self.save()
@@ -119,7 +120,10 @@ class Workspace:
     def verdict(self, target, kernel):
         return json.loads((self / f"results/{target}/runs/{kernel}/verdict.json").read_text())
 
-    def statuses(self):
-        """From summary.csv, by (FAMILY/CASE, kernel)."""
+    def table(self):
+        """The rows of summary.csv, by (FAMILY/CASE, kernel)."""
         with (self / "results/summary.csv").open(newline="", encoding="utf-8-sig") as file:
-            return {(f"{r['family']}/{r['case']}", r["kernel"]): r["status"] for r in csv.DictReader(file)}
+            return {(f"{row['family']}/{row['case']}", row["kernel"]): row for row in csv.DictReader(file)}
+
+    def statuses(self):
+        return {run: row["status"] for run, row in self.table().items()}
