@@ -3,8 +3,8 @@
 import argparse
 
 from benchmarks import goldens, kernels, pipeline
-from kernelgold.blocks import thread_count
-from kernelgold.running.hardware import cpu_name
+from kernelgold.machine.hardware import cpu_name
+from kernelgold.system.blocks import thread_count
 
 SUITES = {"goldens": goldens.measure, "kernels": kernels.measure, "pipeline": pipeline.measure}
 

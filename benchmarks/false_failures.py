@@ -12,11 +12,11 @@ from itertools import islice, product
 import numpy as np
 
 from kernelgold import Array, row_blocks
-from kernelgold.audit.trial import trial_of
-from kernelgold.case import parse_case
 from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.statistics import measure
+from kernelgold.commands.audit.trial import trial_of
 from kernelgold.families import Families
+from kernelgold.operator.case import parse_case
 
 # Family, case, declared rounding, and a right kernel that rounds as much as that allows.
 RUNS: tuple[tuple[str, str, dict[str, str], str], ...] = (

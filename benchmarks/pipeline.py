@@ -10,10 +10,10 @@ from pathlib import Path
 
 from benchmarks.kernels import Row
 from benchmarks.processes import Cost, cost_of, median_costs
+from kernelgold.commands.init import create_workspace
 from kernelgold.config.load import load_config
-from kernelgold.layout import Layout
+from kernelgold.operator.layout import Layout
 from kernelgold.pipeline.steps import all_steps
-from kernelgold.workspace import create_workspace
 
 REPORT = "results/tfa/case_float_H_128_S0_512_S1_2048/report.txt"
 LONG = "case_float_H_128_S0_32768_S1_32768+lean"

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelgold import Array, Case
-from kernelgold.audit.trial import Trial, probes_of, trial_of
-from kernelgold.case import parse_case
+from kernelgold.commands.audit.trial import Trial, probes_of, trial_of
 from kernelgold.families import Families
+from kernelgold.operator.case import parse_case
 
 SEEDS = (1, 2, 3, 4)
 CASES = {

@@ -3,13 +3,13 @@
 Only the names in `__all__` are kept stable between releases.
 """
 
-from kernelgold.blocks import in_parallel, row_blocks
-from kernelgold.case import Case, Field
-from kernelgold.estimate import Estimate, dot, rounded, row_sum, summed
-from kernelgold.family import Catalogue, Family, Host, Launch, Output, Work
-from kernelgold.formats import Array, numpy_dtype
-from kernelgold.tensors import Folder, Rows, Tensor, paired, zero_rows
-from kernelgold.workspace import rules_file
+from kernelgold.numerics.estimate import Estimate, dot, rounded, row_sum, summed
+from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.numerics.tensors import Folder, Rows, Tensor, paired, zero_rows
+from kernelgold.operator.case import Case, Field
+from kernelgold.operator.family import Catalogue, Family, Host, Launch, Output, Work
+from kernelgold.system.blocks import in_parallel, row_blocks
+from kernelgold.system.paths import rules_file
 
 __all__ = [
     "Array",

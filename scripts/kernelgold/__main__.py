@@ -1,3 +1,3 @@
-from kernelgold.cli import main
+from kernelgold.commands.cli import main
 
 raise SystemExit(main())

@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgold.building.fileapi import Target
+from kernelgold.building.program import linked_libraries
 from kernelgold.building.sources import changed_since, holds_sources
-from kernelgold.files import files_under, remove
-from kernelgold.running.environment import with_libraries
-from kernelgold.running.program import linked_libraries, portable_path
+from kernelgold.machine.environment import with_libraries
+from kernelgold.system.files import files_under, remove
+from kernelgold.system.paths import portable_path
 
 # What is compiled into a program, and the build tools' own files.
 _NEVER_LOADED = re.compile(

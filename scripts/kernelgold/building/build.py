@@ -9,6 +9,7 @@ from kernelgold.building.artifacts import kept_copy, linked_files, loadable_file
 from kernelgold.building.commands import Builder, Failure
 from kernelgold.building.fileapi import Project, Target
 from kernelgold.building.generators import all_headers
+from kernelgold.building.program import Program, content_digest
 from kernelgold.building.sources import UNSURE, Sources, Writes, changed_since
 from kernelgold.building.state import (
     FORMAT,
@@ -20,10 +21,10 @@ from kernelgold.building.state import (
     take_state,
 )
 from kernelgold.building.tree import Build, Tree
-from kernelgold.digests import Digests, Seen
-from kernelgold.errors import Refusal
-from kernelgold.files import remove
-from kernelgold.running.program import Program, content_digest, portable_path
+from kernelgold.system.digests import Digests, Seen
+from kernelgold.system.errors import Refusal
+from kernelgold.system.files import remove
+from kernelgold.system.paths import portable_path
 
 
 @dataclass

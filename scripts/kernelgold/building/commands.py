@@ -11,12 +11,12 @@ import cmake
 from kernelgold.building.fileapi import Project, request_replies
 from kernelgold.building.generators import generator_for
 from kernelgold.building.tree import Build, Tree
-from kernelgold.files import write_whole
-from kernelgold.links import plain_path
-from kernelgold.progress import progress
-from kernelgold.running.environment import environment_after
-from kernelgold.running.logs import telling_lines
-from kernelgold.running.processes import Command, status_of
+from kernelgold.machine.environment import environment_after
+from kernelgold.machine.logs import telling_lines
+from kernelgold.machine.processes import Command, status_of
+from kernelgold.system.files import write_whole
+from kernelgold.system.links import plain_path
+from kernelgold.system.progress import progress
 
 CMAKE = os.path.join(cmake.CMAKE_BIN_DIR, "cmake")
 _NEEDS_MAKE = "missing and no known rule to make it"

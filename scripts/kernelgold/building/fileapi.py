@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kernelgold.errors import Refusal, unknown
-from kernelgold.links import reported_path
+from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.links import reported_path
 
 _QUERIES = ("codemodel-v2", "cmakeFiles-v1", "toolchains-v1", "cache-v2")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import ninja
 
-from kernelgold.links import plain_path, reported_path
+from kernelgold.system.links import plain_path, reported_path
 
 NINJA = os.path.join(ninja.BIN_DIR, "ninja")
 # Repeating these steps of an ExternalProject would fetch it again, or apply a patch twice.

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgold.digests import Digests, digest
-from kernelgold.files import read_json, write_json
-from kernelgold.layout import RESULTS
+from kernelgold.system.digests import Digests, digest
+from kernelgold.system.files import read_json, write_json
+from kernelgold.system.paths import RESULTS
 
 _FORMAT = 1
 UNSURE = ""  # in place of the digest of a file that changed during a build, which may have read either

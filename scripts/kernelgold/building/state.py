@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypedDict
 
-from kernelgold.digests import ABSENT, Digests, changed_paths
-from kernelgold.files import read_json, write_json
+from kernelgold.system.digests import ABSENT, Digests, changed_paths
+from kernelgold.system.files import read_json, write_json
 
 FORMAT = 1
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernelgold.case import Case
 from kernelgold.config.kernel import Kernel, as_environment, fill
-from kernelgold.digests import digest
+from kernelgold.operator.case import Case
+from kernelgold.system.digests import digest
 
 _TOOLCHAIN_VARIABLE = re.compile(
     r"CC|CXX|CUDACXX|(C|CXX|CPP|LD|CUDA)FLAGS|CPATH|(C|CPLUS)_INCLUDE_PATH|LIBRARY_PATH|KERNELGOLD_PYTHON"

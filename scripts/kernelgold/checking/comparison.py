@@ -8,12 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from kernelgold.blocks import in_parallel, row_blocks
 from kernelgold.checking.criteria import Tolerance
 from kernelgold.checking.references import RECORD, REPEATED
-from kernelgold.estimate import DOWNWARD, UPWARD, rounding_variance
-from kernelgold.formats import FORMATS, Array, FloatFormat, round_to
-from kernelgold.tensors import Rows
+from kernelgold.numerics.estimate import DOWNWARD, UPWARD, rounding_variance
+from kernelgold.numerics.formats import FORMATS, Array, FloatFormat, round_to
+from kernelgold.numerics.tensors import Rows
+from kernelgold.system.blocks import in_parallel, row_blocks
 
 TILE = 16
 _FALSE_FAILURES = 1e-7  # the chance, per output, that a right element lies beyond the limit

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kernelgold.errors import Refusal, unknown
-from kernelgold.family import Family
-from kernelgold.formats import FORMATS, dtype_name
+from kernelgold.numerics.formats import FORMATS, dtype_name
+from kernelgold.operator.family import Family
+from kernelgold.system.errors import Refusal, unknown
 
 
 @dataclass(frozen=True)

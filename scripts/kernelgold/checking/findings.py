@@ -8,16 +8,16 @@ import numpy as np
 
 from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.criteria import Criteria
+from kernelgold.checking.error_map import map_errors
 from kernelgold.checking.outputs import Judged, judge_outputs
 from kernelgold.checking.patterns import Evidence, find_patterns
 from kernelgold.checking.precision import likely_roundings
 from kernelgold.checking.references import References
 from kernelgold.checking.statistics import NOT_FINITE, RMS, Measurement, Worst
-from kernelgold.checking.survey import survey
-from kernelgold.family import Output, Rounding
-from kernelgold.formats import FORMATS, Array
-from kernelgold.progress import progress
-from kernelgold.verdict import Element, Findings, OutputVerdict
+from kernelgold.checking.verdict import Element, Findings, OutputVerdict
+from kernelgold.numerics.formats import FORMATS, Array
+from kernelgold.operator.family import Output, Rounding
+from kernelgold.system.progress import progress
 
 _MOST_EXPLAINED = 16  # failing files that get patterns and a heat map; all get their figures
 
@@ -29,7 +29,7 @@ def check_outputs(
     case = references.case
     rounding = case.family.rounding_for(case, criteria.rounding)
     with progress(f"check {case}"):
-        judged = judge_outputs(references, folder, criteria)
+        judged = judge_outputs(references, folder, criteria, rounding)
         verdicts = [_figures(references, file) for file in judged]
         failing = [
             (file, verdict) for file, verdict in zip(judged, verdicts, strict=True) if file.state != "right"
@@ -40,7 +40,9 @@ def check_outputs(
                     references, file.output, file.comparison, file.measurement, rounding, verdict, pictures
                 )
         if failing and not any(verdict["patterns"] for verdict in verdicts):
-            failing[0][1]["patterns"] += _lower_precision(references, failing[0][0], folder, criteria)
+            failing[0][1]["patterns"] += _lower_precision(
+                references, failing[0][0], folder, criteria, rounding
+            )
     notes = list(dict.fromkeys(file.output.note for file in judged if file.output.note))
     if criteria.judge == "vendor" and any(file.vendor is None for file in judged):
         notes.append("files for which the vendor has no rule were judged by kernelgold's")
@@ -105,7 +107,7 @@ def _explain(
 
     formats = () if comparison.is_copy else (*rounding.values(), *comparison.stored_as)
     unit = max(FORMATS[name].unit for name in (*formats, "float32"))
-    seen = survey(comparison)
+    seen = map_errors(comparison)
     verdict["patterns"] = find_patterns(Evidence(comparison, measurement, seen, unit, terms))
     if pictures:
         from kernelgold.checking.heatmap import draw_heat_map
@@ -116,7 +118,9 @@ def _explain(
         verdict["heat_map"] = f"{pictures.name}/{name}"
 
 
-def _lower_precision(references: References, file: Judged, folder: Path, criteria: Criteria) -> Iterator[str]:
+def _lower_precision(
+    references: References, file: Judged, folder: Path, criteria: Criteria, rounding: Rounding
+) -> Iterator[str]:
     if not (file.comparison and file.measurement) or file.comparison.is_copy or file.comparison.tolerance:
         return
     if file.measurement.failed(NOT_FINITE) or (
@@ -124,10 +128,10 @@ def _lower_precision(references: References, file: Judged, folder: Path, criteri
     ):
         return
 
-    rounding, lines = references.case.family.rounding_for(references.case, criteria.rounding), []
+    lines = []
     for place, name in likely_roundings(references, file.output, file.comparison, rounding):
         declared = {**criteria.rounding, place: name}
-        judged = judge_outputs(references, folder, replace(criteria, rounding=declared))
+        judged = judge_outputs(references, folder, criteria, {**rounding, place: name})
         if all(other.state == "right" for other in judged):
             lines.append(f"`rounding: {{{', '.join(map(': '.join, declared.items()))}}}`")
     if lines:

@@ -10,10 +10,10 @@ from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.criteria import Criteria, Tolerance
 from kernelgold.checking.references import References
 from kernelgold.checking.statistics import NOT_FINITE, Measurement, measure
-from kernelgold.errors import Refusal, unknown
-from kernelgold.family import Output, Rounding
-from kernelgold.formats import FORMATS, numpy_dtype
-from kernelgold.tensors import TensorFile, matrix_shape
+from kernelgold.numerics.formats import FORMATS, numpy_dtype
+from kernelgold.numerics.tensors import TensorFile, matrix_shape
+from kernelgold.operator.family import Output, Rounding
+from kernelgold.system.errors import Refusal, unknown
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,10 @@ def _problem(measurement: Measurement, elements: int) -> str:
     return f"no single element is wrong, but the {name} is beyond its limit"
 
 
-def _judge(references: References, output: Output, folder: Path, criteria: Criteria) -> Judged:
+def _judge(
+    references: References, output: Output, folder: Path, criteria: Criteria, rounding: Rounding
+) -> Judged:
     case, tensor, path = references.case, output.tensor, folder / output.tensor.file
-    rounding = case.family.rounding_for(case, criteria.rounding)
     if not path.is_file():
         return Judged(output, "missing", "missing: it was never written", vendor=False)
     sizes = {tensor.size * numpy_dtype(name).itemsize: name for name in reversed(output.stored_as(rounding))}
@@ -101,13 +102,18 @@ def _layouts_written(outputs: Iterable[Output], folder: Path) -> Iterator[list[l
     return iter(written or list(by_files.values())[:1])
 
 
-def judge_outputs(references: References, folder: Path, criteria: Criteria) -> list[Judged]:
-    """Every file of every layout that the program began. Of layouts with the same files, one must pass."""
+def judge_outputs(
+    references: References, folder: Path, criteria: Criteria, rounding: Rounding
+) -> list[Judged]:
+    """Every file of every layout that the program began. Of layouts with the same files, one must pass.
+
+    `rounding` has the format at every place, declared or not.
+    """
     case, judged = references.case, []
     for layouts in _layouts_written(case.family.outputs(case), folder):
         tried = []
         for layout in layouts:
-            tried.append([_judge(references, output, folder, criteria) for output in layout])
+            tried.append([_judge(references, output, folder, criteria, rounding) for output in layout])
             if all(file.state == "right" for file in tried[-1]):
                 break
         judged += min(tried, key=lambda files: sum(file.state != "right" for file in files))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernelgold.blocks import row_blocks
 from kernelgold.checking.comparison import TILE, Comparison
+from kernelgold.checking.error_map import ErrorMap
 from kernelgold.checking.statistics import BIAS, NOT_FINITE, Measurement, measure
-from kernelgold.checking.survey import Survey
-from kernelgold.formats import Array
+from kernelgold.numerics.formats import Array
+from kernelgold.system.blocks import row_blocks
 
 _MOST_TRANSPOSED = 1 << 26  # elements; it is read whole
 _MOST_SEARCHED = 1 << 24  # elements of wrong rows among which the right order is sought
@@ -23,7 +23,7 @@ _NOISE = 4.0  # the mean z² that may remain once a cause is taken out
 class Evidence:
     comparison: Comparison
     measurement: Measurement
-    survey: Survey
+    error_map: ErrorMap
     unit: float  # of the coarsest format that the kernel declares
     terms: Callable[[slice], Iterable[tuple[str, Array]]]  # parts that add up to these rows of the result
 
@@ -50,7 +50,7 @@ def find_patterns(evidence: Evidence) -> list[str]:
 
 def _zeros(evidence: Evidence) -> str | None:
     wrong = evidence.measurement.wrong
-    if wrong >= 2 and evidence.survey.wrong_zeros == wrong:
+    if wrong >= 2 and evidence.error_map.wrong_zeros == wrong:
         return "never written: every wrong element is zero"
     return None
 
@@ -59,14 +59,16 @@ def _boxes(evidence: Evidence) -> Iterator[tuple[int, int, int, int]]:
     """First and last row and column of a rectangle that holds all that is wrong, and is mostly wrong."""
     rows, columns = evidence.comparison.shape
     wrong, tiles = evidence.measurement.wrong, evidence.measurement.failing_tiles
-    in_rows, in_columns = map(np.flatnonzero, (evidence.survey.wrong_by_row, evidence.survey.wrong_by_column))
+    in_rows, in_columns = map(
+        np.flatnonzero, (evidence.error_map.wrong_by_row, evidence.error_map.wrong_by_column)
+    )
     if wrong and 2 * wrong >= (np.ptp(in_rows) + 1) * (np.ptp(in_columns) + 1) and wrong >= _FEWEST:
         yield int(in_rows[0]), int(in_rows[-1]), int(in_columns[0]), int(in_columns[-1])
     if not len(tiles) or len(tiles) != math.prod(np.ptp(tiles, axis=0) + 1):
         return
     top, left = map(int, tiles.min(axis=0) * TILE)
     below, beyond = map(int, np.minimum((tiles.max(axis=0) + 1) * TILE, (rows, columns)))
-    inside = evidence.survey.wrong_by_row[top:below], evidence.survey.wrong_by_column[left:beyond]
+    inside = evidence.error_map.wrong_by_row[top:below], evidence.error_map.wrong_by_column[left:beyond]
     # A bias everywhere fails the full tiles and spares those at the edge, whose limit is higher.
     widespread = evidence.measurement.failed(BIAS) and 4 * len(tiles) * TILE**2 > rows * columns
     if all(counts.sum() == wrong for counts in inside) and not widespread:
@@ -93,15 +95,15 @@ def _region(evidence: Evidence) -> str | None:
 
 
 def _both_edges(evidence: Evidence) -> str | None:
-    (rows, columns), by_row = evidence.comparison.shape, evidence.survey.wrong_by_row
+    (rows, columns), by_row = evidence.comparison.shape, evidence.error_map.wrong_by_row
 
     def first_of_last(counts: Array, length: int) -> int:
         return int(np.flatnonzero(np.append(True, 4 * counts < 3 * length))[-1])
 
-    top, left = first_of_last(by_row, columns), first_of_last(evidence.survey.wrong_by_column, rows)
+    top, left = first_of_last(by_row, columns), first_of_last(evidence.error_map.wrong_by_column, rows)
     if not (rows <= 2 * top < 2 * rows and columns <= 2 * left < 2 * columns):
         return None
-    if by_row[:top].max() > columns - left or evidence.survey.wrong_by_column[:left].max() > rows - top:
+    if by_row[:top].max() > columns - left or evidence.error_map.wrong_by_column[:left].max() > rows - top:
         return None
     edges = f"{evidence.rows(top, rows - 1)}, and {evidence.columns(left, columns - 1)}"
     return f"only the last rows and the last columns: {edges}"
@@ -121,7 +123,7 @@ def _transposed(evidence: Evidence) -> str | None:
 def _row_order(evidence: Evidence) -> str | None:
     """Among the wrong rows, each is the right content of another."""
     comparison = evidence.comparison
-    wrong_rows = np.flatnonzero(evidence.survey.wrong_by_row)
+    wrong_rows = np.flatnonzero(evidence.error_map.wrong_by_row)
     columns = comparison.shape[1]
     if len(wrong_rows) < 2 or evidence.measurement.wrong < _FEWEST:
         return None
@@ -161,7 +163,7 @@ def _missing_term(evidence: Evidence) -> str | None:
     comparison = evidence.comparison
     if not evidence.measurement.wrong:
         return None
-    first = int(np.flatnonzero(evidence.survey.wrong_by_row)[0])
+    first = int(np.flatnonzero(evidence.error_map.wrong_by_row)[0])
     rows = slice(first, min(first + _SAMPLE_ROWS, comparison.rows))
     errors = comparison.errors(rows)
     if errors is None or (wrong := errors.wrong).sum() < _FEWEST:
@@ -185,7 +187,7 @@ def _is_factor(explained: float, rest: float) -> bool:
 
 
 def _scaled(evidence: Evidence) -> str | None:
-    moments, measurement = evidence.survey.moments, evidence.measurement
+    moments, measurement = evidence.error_map.moments, evidence.measurement
     if moments[2, 2] < _FEWEST or measurement.failed(NOT_FINITE):
         return None
     excess, explained, rest = _fit(moments)
@@ -202,9 +204,9 @@ def _scaled(evidence: Evidence) -> str | None:
 
 
 def _scaled_in_region(evidence: Evidence) -> str | None:
-    excess, explained, rest = _fit(evidence.survey.wrong_moments)
+    excess, explained, rest = _fit(evidence.error_map.wrong_moments)
     if (
-        evidence.survey.wrong_moments[2, 2] >= TILE
+        evidence.error_map.wrong_moments[2, 2] >= TILE
         and _region(evidence)
         and _is_factor(explained / 100, rest)
     ):

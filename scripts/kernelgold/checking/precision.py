@@ -8,8 +8,8 @@ import numpy as np
 from kernelgold.checking.comparison import Comparison, Errors
 from kernelgold.checking.references import References, reference_blocks
 from kernelgold.checking.statistics import measure
-from kernelgold.family import Output, Rounding
-from kernelgold.formats import FORMATS, Array, round_to
+from kernelgold.numerics.formats import FORMATS, Array, round_to
+from kernelgold.operator.family import Output, Rounding
 
 _SAMPLE = 1 << 15
 _TYPICAL = 0.54  # a rounding's mean variance over the model's, which takes each binade's worst

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelgold.blocks import one_blas_thread
-from kernelgold.case import Case
-from kernelgold.digests import Digests, digest
-from kernelgold.errors import Refusal
-from kernelgold.estimate import Estimate
-from kernelgold.family import Rounding, stream
-from kernelgold.files import locked, remove
-from kernelgold.formats import Array
-from kernelgold.progress import progress
-from kernelgold.receipts import read_receipt, why_stale, write_receipt
-from kernelgold.tensors import Folder, TensorFile, matrix_shape
+from kernelgold.numerics.estimate import Estimate
+from kernelgold.numerics.formats import Array
+from kernelgold.numerics.tensors import Folder, TensorFile, matrix_shape
+from kernelgold.operator.case import Case
+from kernelgold.operator.family import Rounding, stream
+from kernelgold.system.blocks import one_blas_thread
+from kernelgold.system.digests import Digests, digest
+from kernelgold.system.errors import Refusal
+from kernelgold.system.files import locked, remove
+from kernelgold.system.progress import progress
+from kernelgold.system.receipts import read_receipt, why_stale, write_receipt
 
 # One element of a reference. The three shares of its variance are in 255ths.
 RECORD = np.dtype(

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelgold.checking.comparison import TILE, Comparison, Errors, Noise
-from kernelgold.formats import Array
-from kernelgold.verdict import Test
+from kernelgold.checking.verdict import Test
+from kernelgold.numerics.formats import Array
 
 _CAP = 5.0  # outliers are the largest z's business; capped, they cannot sway a small group's RMS
 _RMS_SLACK, _BIAS_SLACK, _STANDARD_ERRORS = 1.25, 0.1, 6.0

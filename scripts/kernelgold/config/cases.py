@@ -7,12 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kernelgold.case import Case, Field, Value, idle_options, make_case, parse_case, without_idle_options
 from kernelgold.config.document import Document, Entry, Invalid
 from kernelgold.config.sheets import NAME, SUFFIXES, read_sheet
-from kernelgold.errors import Refusal, unknown
 from kernelgold.families import Families
-from kernelgold.family import Family
+from kernelgold.operator.case import (
+    Case,
+    Field,
+    Value,
+    idle_options,
+    make_case,
+    parse_case,
+    without_idle_options,
+)
+from kernelgold.operator.family import Family
+from kernelgold.system.errors import Refusal, unknown
 
 MOST_CASES = 100_000
 _MOST_PROBLEMS = 20  # from one entry

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import jsonschema
 import yaml
 
-from kernelgold.case import read_flag
 from kernelgold.config.encoding import read_text
-from kernelgold.errors import Refusal, unknown
-from kernelgold.workspace import SHIPPED
+from kernelgold.operator.case import read_flag
+from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.paths import SHIPPED
 
 Entry: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a value
 

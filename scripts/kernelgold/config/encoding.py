@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from kernelgold.errors import Refusal
+from kernelgold.system.errors import Refusal
 
 _LARGEST = 32 << 20
 

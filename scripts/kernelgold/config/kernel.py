@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelgold.case import Case, Value, spell
 from kernelgold.checking.criteria import Criteria, Tolerance
-from kernelgold.family import Family
-from kernelgold.formats import dtype_name
+from kernelgold.numerics.formats import dtype_name
+from kernelgold.operator.case import Case, Value, spell
+from kernelgold.operator.family import Family
 
 LEASED_DEVICES = ("npu", "cuda")
 _PLACEHOLDER = re.compile(r"\$\{[^{}]*\}|\{\{|\}\}|\{(\w+)\}")

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kernelgold.case import Case
 from kernelgold.checking.criteria import rounding_problems
 from kernelgold.config.document import Document, Invalid
 from kernelgold.config.kernel import allowed_values, placeholders
-from kernelgold.errors import Refusal, unknown
 from kernelgold.families import Families
-from kernelgold.family import PER_RANK_NAMES, VARIABLE_NAMES, Family
-from kernelgold.formats import dtype_name
-from kernelgold.running.environment import find_program
+from kernelgold.machine.environment import find_program
+from kernelgold.numerics.formats import dtype_name
+from kernelgold.operator.case import Case
+from kernelgold.operator.family import PER_RANK_NAMES, VARIABLE_NAMES, Family
+from kernelgold.system.errors import Refusal, unknown
 
 _Problems = Iterator[tuple[str, str]]  # a key, and what is wrong with it
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgold.case import Case
 from kernelgold.config.cases import read_cases
 from kernelgold.config.document import Document, Invalid
 from kernelgold.config.kernels import check_kernels
 from kernelgold.config.settings import Settings
-from kernelgold.errors import Refusal
 from kernelgold.families import Families
+from kernelgold.operator.case import Case
+from kernelgold.system.errors import Refusal
 
 DEFAULT = Path("config/config.yaml")
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelgold.config.kernel import Kernel
-from kernelgold.errors import Refusal, unknown
 from kernelgold.families import Families
+from kernelgold.system.errors import Refusal, unknown
 
 
 class Settings:

@@ -12,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 
 from kernelgold.config.encoding import read_text
-from kernelgold.errors import Refusal
-from kernelgold.family import Family
+from kernelgold.operator.family import Family
+from kernelgold.system.errors import Refusal
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json")
 NAME = "name"  # the column that gives a whole case by its name

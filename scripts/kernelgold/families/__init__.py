@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
-from kernelgold.errors import OPERATOR_MODULE, Refusal, explain, unknown
-from kernelgold.family import Family
+from kernelgold.operator.family import Family
+from kernelgold.system.errors import OPERATOR_MODULE, Refusal, explain, unknown
 
 BUILT_IN = ("dispatch", "combine", "matmul", "w4a8", "tfa")
 

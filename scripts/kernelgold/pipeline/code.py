@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from kernelgold.digests import digest
-from kernelgold.family import Family
-from kernelgold.workspace import PACKAGE
+from kernelgold.operator.family import Family
+from kernelgold.system.digests import digest
+from kernelgold.system.paths import PACKAGE
 
-_GENERATOR = ("golden.py", "tensors.py", "formats.py", "blocks.py")
-_CHECKER = ("checking/*.py", "estimate.py", "verdict.py", "pipeline/judge.py", "running/logs.py", *_GENERATOR)
+_GENERATOR = ("operator/golden.py", "numerics/tensors.py", "numerics/formats.py", "system/blocks.py")
+_CHECKER = ("checking/*.py", "numerics/estimate.py", "pipeline/judge.py", "machine/logs.py", *_GENERATOR)
 _LAUNCHER = ("running/launch.py", "running/stage.py", "running/run.py")
 _INSTALLED = (sys.prefix, sys.base_prefix, str(PACKAGE))
 
@@ -70,4 +70,4 @@ def torch_host_code() -> str:
     from importlib.metadata import distributions
 
     installed = (found.version for name in ("torch", "torch_npu") for found in distributions(name=name))
-    return digest(_digest(["torch_host/**/*.py"]), sorted(installed))
+    return digest(_digest(["hosts/torch/**/*.py"]), sorted(installed))

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from kernelgold.case import Case
-from kernelgold.layout import RESULTS
+from kernelgold.operator.case import Case
 from kernelgold.pipeline.ledger import Ledger
-from kernelgold.pipeline.standing import rows_of, write_report
-from kernelgold.reporting.closing import closing_table, passes
+from kernelgold.pipeline.reports import rows_of, write_report
+from kernelgold.reporting.closing_table import closing_table, passes
 from kernelgold.reporting.rows import Row
 from kernelgold.reporting.summaries import write_summaries
+from kernelgold.system.paths import RESULTS
 
 
 def conclude(

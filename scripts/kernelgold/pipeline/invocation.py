@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelgold.errors import Refusal
-from kernelgold.files import locked, read_json, remove, write_json
-from kernelgold.layout import STATE
-from kernelgold.running.processes import hold_until_processes_end, process_stat
+from kernelgold.machine.processes import hold_until_processes_end, process_stat
+from kernelgold.system.errors import Refusal
+from kernelgold.system.files import locked, read_json, remove, write_json
+from kernelgold.system.paths import STATE
 
 _FORMAT = 1
 _CURRENT = STATE / "current.json"

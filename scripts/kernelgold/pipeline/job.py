@@ -7,18 +7,18 @@ import os
 import sys
 from pathlib import Path
 
-from kernelgold.blocks import thread_count
 from kernelgold.building.tree import build_for
-from kernelgold.case import Case, parse_case
 from kernelgold.config.settings import Settings
-from kernelgold.errors import exit_status_of, explain, say
-from kernelgold.files import remove, write_whole
-from kernelgold.layout import STATE
+from kernelgold.operator.case import Case, parse_case
 from kernelgold.pipeline import steps
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import Ledger
-from kernelgold.pipeline.standing import refresh_report
-from kernelgold.reporting.text import printable
+from kernelgold.pipeline.reports import refresh_report
+from kernelgold.system.blocks import thread_count
+from kernelgold.system.errors import exit_status_of, explain, say
+from kernelgold.system.files import remove, write_whole
+from kernelgold.system.paths import STATE
+from kernelgold.system.text import printable
 
 
 def _case(settings: Settings, family: str, name: str) -> Case:

@@ -6,16 +6,25 @@ import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernelgold.case import Case
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.findings import check_outputs
 from kernelgold.checking.references import References
+from kernelgold.checking.verdict import (
+    PROGRAM,
+    Device,
+    Environment,
+    Findings,
+    Status,
+    Timing,
+    Verdict,
+    verdict_on,
+)
 from kernelgold.config.kernel import Kernel
-from kernelgold.layout import numbered
+from kernelgold.machine.logs import all_lines, cann_errors, telling_lines
+from kernelgold.operator.case import Case
 from kernelgold.running.launch import log_name
-from kernelgold.running.logs import all_lines, cann_errors, telling_lines
 from kernelgold.running.run import Repeat, RunFacts
-from kernelgold.verdict import PROGRAM, Device, Environment, Findings, Status, Timing, Verdict, verdict_on
+from kernelgold.system.paths import numbered
 
 _MOST_LOGS = 3
 _RATE_UNITS = {"flop": (1e6, "TFLOP/s"), "byte": (1e3, "GB/s")}  # from an amount per microsecond

@@ -10,24 +10,25 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kernelgold.building.program import Program, ready_program
 from kernelgold.building.sources import Sources
 from kernelgold.building.tree import Build, Tree, build_for, toolchain
-from kernelgold.case import Case
+from kernelgold.checking.verdict import FORMAT, Verdict
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
-from kernelgold.digests import Digests, digest
-from kernelgold.errors import Refusal
-from kernelgold.family import Launch
-from kernelgold.files import read_json
-from kernelgold.layout import BUILDS, RESULTS, STATE, Layout
+from kernelgold.machine.environment import environment_after
+from kernelgold.machine.hardware import accelerators, cann_version
+from kernelgold.operator.case import Case
+from kernelgold.operator.family import Launch
+from kernelgold.operator.layout import Layout
 from kernelgold.pipeline import code
-from kernelgold.receipts import Receipt, read_receipt, why_stale
-from kernelgold.running.environment import environment_after
-from kernelgold.running.hardware import accelerators, cann_version
 from kernelgold.running.launch import why_no_cards
-from kernelgold.running.program import Program, ready_program
 from kernelgold.running.run import Hardware, RunFacts, hardware_of
-from kernelgold.verdict import FORMAT, Verdict
+from kernelgold.system.digests import Digests, digest
+from kernelgold.system.errors import Refusal
+from kernelgold.system.files import read_json
+from kernelgold.system.paths import BUILDS, RESULTS, STATE
+from kernelgold.system.receipts import Receipt, read_receipt, why_stale
 
 Key = dict[str, str]
 Builds = Literal["unknown", "just built", "trusted"]  # a job on a cluster's node cannot verify a build

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from kernelgold.building.tree import Build, build_for
-from kernelgold.case import Case
+from kernelgold.checking.verdict import TRIED_AGAIN
+from kernelgold.operator.case import Case
 from kernelgold.pipeline.ledger import Ledger
-from kernelgold.verdict import TRIED_AGAIN
 
 
 @dataclass

@@ -10,12 +10,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgold.case import Case, parse_case
 from kernelgold.config.settings import Settings
-from kernelgold.errors import Refusal, exit_status_of
-from kernelgold.files import read_json, remove, write_json, write_whole
+from kernelgold.operator.case import Case, parse_case
 from kernelgold.running.launch import GRACE_S, Launcher, run_ranks
 from kernelgold.running.stage import Stage
+from kernelgold.system.errors import Refusal, exit_status_of
+from kernelgold.system.files import read_json, remove, write_json, write_whole
 
 _FORMAT = 1
 _SCRIPT = """#!/bin/sh

@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from kernelgold.config.load import Config
-from kernelgold.disk import require_space
-from kernelgold.files import remove
-from kernelgold.layout import RESULTS, SUMMARIES
+from kernelgold.operator.space import require_space
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.job import summarise
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.plan import TreePlan, plan_builds, plan_cases
-from kernelgold.pipeline.standing import replace_report, rows_of, write_report
+from kernelgold.pipeline.reports import replace_report, rows_of, write_report
 from kernelgold.pipeline.targets import wanted_cases
+from kernelgold.system.files import remove
+from kernelgold.system.paths import RESULTS, SUMMARIES
 
 
 class Schedule:

@@ -6,25 +6,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernelgold.blocks import thread_count
+from kernelgold.building.program import linked_libraries
 from kernelgold.building.tree import Build, Tree, build_for
-from kernelgold.case import Case
+from kernelgold.checking.verdict import Verdict
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
-from kernelgold.digests import changed_paths, digest
-from kernelgold.disk import disk_full
-from kernelgold.errors import Refusal
-from kernelgold.files import remove, write_json
-from kernelgold.golden import write_golden
-from kernelgold.layout import BUILDS, Layout
+from kernelgold.machine.environment import environment_after, with_libraries
+from kernelgold.operator.case import Case
+from kernelgold.operator.golden import write_golden
+from kernelgold.operator.layout import Layout
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.replay import write_replay
-from kernelgold.receipts import write_receipt
-from kernelgold.running.environment import environment_after, with_libraries
 from kernelgold.running.launch import Launcher, why_no_cards
-from kernelgold.running.program import linked_libraries
 from kernelgold.running.run import RunFacts, blank_facts, run_repeats
-from kernelgold.verdict import Verdict
+from kernelgold.system.blocks import thread_count
+from kernelgold.system.digests import changed_paths, digest
+from kernelgold.system.disk import disk_full
+from kernelgold.system.errors import Refusal
+from kernelgold.system.files import remove, write_json
+from kernelgold.system.paths import BUILDS
+from kernelgold.system.receipts import write_receipt
 
 
 def golden_step(ledger: Ledger, case: Case, scratch: Path) -> None:

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable
 
-from kernelgold.case import Case, parse_case
 from kernelgold.config.load import Config
-from kernelgold.errors import Refusal
-from kernelgold.layout import RESULTS, SUMMARIES
+from kernelgold.operator.case import Case, parse_case
+from kernelgold.system.errors import Refusal
+from kernelgold.system.paths import RESULTS, SUMMARIES
 
 
 def _cases(config: Config, target: str) -> Iterable[Case]:

@@ -11,18 +11,18 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-from kernelgold.blocks import MOST_THREADS, thread_count
-from kernelgold.case import Case, parse_case
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.load import load_config
 from kernelgold.config.settings import Settings
-from kernelgold.errors import Refusal, explain, say
-from kernelgold.layout import RESULTS
-from kernelgold.pipeline.demands import demand
+from kernelgold.machine.hardware import available_memory_mb
+from kernelgold.operator.case import Case, parse_case
 from kernelgold.pipeline.invocation import Invocation
+from kernelgold.pipeline.resources import demand
 from kernelgold.pipeline.schedule import Schedule, retire_after_refusal
 from kernelgold.pipeline.targets import wanted_cases
-from kernelgold.running.hardware import available_memory_mb
+from kernelgold.system.blocks import MOST_THREADS, thread_count
+from kernelgold.system.errors import Refusal, explain, say
+from kernelgold.system.paths import RESULTS
 
 _STEPS = ("golden", "build", "run", "check")
 _COMPILER_MB = 600

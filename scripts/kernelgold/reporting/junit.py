@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from kernelgold.checking.verdict import PROGRAM
 from kernelgold.reporting.overview import device_with_chip, full_reason
 from kernelgold.reporting.rows import Row
-from kernelgold.reporting.text import device_name, printable, verdict_lines
-from kernelgold.verdict import PROGRAM
+from kernelgold.reporting.text import device_name, verdict_lines
+from kernelgold.system.text import printable
 
 _TAGS = {"PASS": "system-out", "FAIL": "failure", "UNSUPPORTED": "skipped"}  # any other status is an error
 

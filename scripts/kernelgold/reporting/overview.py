@@ -1,8 +1,8 @@
 """What the three summaries say alike about a row."""
 
+from kernelgold.checking.verdict import OutputVerdict, score_of
 from kernelgold.reporting.rows import Row
 from kernelgold.reporting.text import device_name
-from kernelgold.verdict import OutputVerdict, score_of
 
 
 def device_with_chip(row: Row) -> str:

@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 
-from kernelgold.layout import Layout
-from kernelgold.reporting.closing import passes
+from kernelgold.checking.verdict import PROGRAM, OutputVerdict, Verdict
+from kernelgold.operator.layout import Layout
+from kernelgold.reporting.closing_table import passes
 from kernelgold.reporting.overview import device_with_chip, full_reason, is_exact, rounded, run_score
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
-from kernelgold.reporting.text import describe_timing, device_name, printable
-from kernelgold.verdict import PROGRAM, OutputVerdict, Verdict
+from kernelgold.reporting.text import describe_timing, device_name
+from kernelgold.system.text import printable
 
 HEAT_MAP_BUDGET = 4_000_000  # bytes of the page, for all heat maps together
 MOST_FILES = 16  # shown of one run; a thousand ranks write thousands

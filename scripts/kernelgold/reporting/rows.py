@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgold.case import Case
-from kernelgold.layout import Layout
-from kernelgold.verdict import Verdict
+from kernelgold.checking.verdict import Verdict
+from kernelgold.operator.case import Case
+from kernelgold.operator.layout import Layout
 
 # The most pressing first.
 STATUSES = ("FAIL", "CRASH", "TIMEOUT", "BUILD_ERROR", "STALE", "PASS", "UNSUPPORTED")

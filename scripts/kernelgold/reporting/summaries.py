@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelgold.digests import Digests, digest
-from kernelgold.files import read_json, write_json, write_whole
-from kernelgold.layout import STATE, SUMMARIES, Layout
+from kernelgold.operator.layout import Layout
 from kernelgold.reporting.rows import Row
+from kernelgold.system.digests import Digests, digest
+from kernelgold.system.files import read_json, write_json, write_whole
+from kernelgold.system.paths import STATE, SUMMARIES
 
 _FORMAT = 1
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from kernelgold.reporting.overview import full_reason, rounded, run_score
 from kernelgold.reporting.rows import Row
-from kernelgold.reporting.text import printable
+from kernelgold.system.text import printable
 
 COLUMNS = (
     *("family", "case", "kernel", "device", "status"),

@@ -1,17 +1,10 @@
 """report.txt, and the same text from `kernelgold check`."""
 
-import re
 from collections.abc import Iterator, Sequence
 
+from kernelgold.checking.verdict import OutputVerdict, Test, Timing, Verdict, score_of
 from kernelgold.reporting.rows import Row, worst_status
-from kernelgold.verdict import OutputVerdict, Test, Timing, Verdict, score_of
-
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Without terminal codes, control characters, and what else XML cannot hold."""
-    return _CONTROL.sub("", text)
+from kernelgold.system.text import printable
 
 
 def device_name(verdict: Verdict) -> str:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
-from kernelgold.case import Case, Value
+from kernelgold.building.program import Program
 from kernelgold.config.kernel import Kernel, as_environment, fill, placeholders
-from kernelgold.family import Launch
-from kernelgold.running.cards import Card, Lease, card_pool, lease_cards, why_too_few
-from kernelgold.running.environment import environment_after, with_libraries
-from kernelgold.running.ports import lease_ports
-from kernelgold.running.processes import Command, Group, exit_status, process_stat
-from kernelgold.running.program import Program
+from kernelgold.machine.cards import Card, Lease, card_pool, lease_cards, why_too_few
+from kernelgold.machine.environment import environment_after, with_libraries
+from kernelgold.machine.ports import lease_ports
+from kernelgold.machine.processes import Command, Group, exit_status, process_stat
+from kernelgold.operator.case import Case, Value
+from kernelgold.operator.family import Launch
 from kernelgold.running.stage import Stage
 
 GRACE_S = 3.0  # for the other ranks to finish writing after one has failed

@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, TypedDict
 
+from kernelgold.building.program import Program
 from kernelgold.config.kernel import Kernel
-from kernelgold.disk import disk_full, free_bytes, output_bytes
-from kernelgold.layout import numbered
-from kernelgold.progress import progress
-from kernelgold.running.hardware import accelerators, cann_version, chip_name
+from kernelgold.machine.hardware import accelerators, cann_version, chip_name
+from kernelgold.operator.space import output_bytes
 from kernelgold.running.launch import Ending, Launcher, log_name, run_ranks
-from kernelgold.running.program import Program
 from kernelgold.running.stage import Stage, reported_time_us
+from kernelgold.system.disk import disk_full, free_bytes
+from kernelgold.system.paths import numbered
+from kernelgold.system.progress import progress
 
 _NEARLY_FULL = 1 << 20
 

@@ -6,9 +6,8 @@ import os
 import shutil
 from pathlib import Path
 
-from kernelgold.case import Case
-from kernelgold.files import files_under, remove
-from kernelgold.tensors import next_data
+from kernelgold.operator.case import Case
+from kernelgold.system.files import files_under, next_data, remove
 
 _TIMES = "report.csv"
 

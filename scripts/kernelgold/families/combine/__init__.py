@@ -8,7 +8,7 @@ from kernelgold import Case, Family, Folder, Output, Rows, Tensor, paired
 from kernelgold.families import dispatch
 from kernelgold.families.combine.golden import STEMS, generate, tensors
 from kernelgold.families.combine.reference import reference, terms
-from kernelgold.family import lazy_catalogue
+from kernelgold.operator.family import lazy_catalogue
 
 
 def _outputs(case: Case) -> Iterator[Output]:

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder
-from kernelgold.audit.arithmetic import add_as_tree, add_in_turn
 from kernelgold.families.combine.reference import returned_rows
+from kernelgold.numerics.emulation import add_as_tree, add_in_turn
 
 
 def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalogue:

@@ -19,7 +19,7 @@ from kernelgold import (
     paired,
 )
 from kernelgold.families.dispatch.golden import RESULTS, generate, result_tensors, tensors
-from kernelgold.family import lazy_catalogue
+from kernelgold.operator.family import lazy_catalogue
 
 FIELDS = (
     Field("bs"),

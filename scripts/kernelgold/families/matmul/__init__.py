@@ -15,7 +15,7 @@ from kernelgold.families.matmul.ops import (
     scatters,
 )
 from kernelgold.families.matmul.reference import reference, terms
-from kernelgold.family import lazy_catalogue
+from kernelgold.operator.family import lazy_catalogue
 
 
 def _constraints(case: Case) -> Iterator[str]:

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder
-from kernelgold.audit.arithmetic import Cast, add_as_tree, add_in_turn, spans, split, truncate
 from kernelgold.families.matmul.ops import differs_by_rank, gathers, keeps_gathered, scatters
 from kernelgold.families.matmul.reference import operands
-from kernelgold.formats import round_to
+from kernelgold.numerics.emulation import Cast, add_as_tree, add_in_turn, spans, split, truncate
+from kernelgold.numerics.formats import round_to
 
 _MOST_SINGLE_STEPS = 1 << 28  # multiplications that are worth doing one k at a time
 

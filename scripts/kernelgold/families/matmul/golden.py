@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelgold import Array, Case, Tensor, in_parallel, numpy_dtype, row_blocks
 from kernelgold.families.matmul.ops import gathers, keeps_gathered, result_rows
-from kernelgold.formats import narrow
+from kernelgold.numerics.formats import narrow
 
 Multiply: TypeAlias = Callable[[Array, Array], Array]
 _BLOCK = 1 << 22  # elements of A or of the result
@@ -58,7 +58,7 @@ def generate(case: Case) -> Iterator[dict[str, Array]]:
 
     bs = list(map(b, range(case.pes))) if case.inputs == "distinct_b" else [b(0)] * case.pes
     if case.baseline == "npu":
-        from kernelgold.torch_host.baseline import npu_multiply
+        from kernelgold.families.matmul.baseline import npu_multiply
 
         with npu_multiply(case.dtype) as multiply:
             yield from files(case, a, bs, multiply)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelgold import Array, Case, Estimate, Folder, Output, Rows, dot, in_parallel, row_blocks, summed
 from kernelgold.families.matmul.ops import differs_by_rank, gathers
-from kernelgold.formats import FORMATS
+from kernelgold.numerics.formats import FORMATS
 
 _SHORT_K = 64
 

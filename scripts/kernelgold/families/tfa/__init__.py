@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from kernelgold import Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
-from kernelgold.case import Value
 from kernelgold.families.tfa.dumps import first_wrong_stage
 from kernelgold.families.tfa.golden import PER_TILE, WHOLE, generate, tensors
 from kernelgold.families.tfa.reference import reference, visible_keys
-from kernelgold.family import lazy_catalogue
+from kernelgold.operator.case import Value
+from kernelgold.operator.family import lazy_catalogue
 
 
 def _outputs(case: Case) -> Iterator[Output]:

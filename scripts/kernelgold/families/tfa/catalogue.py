@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder, row_blocks
-from kernelgold.audit.arithmetic import Cast, coarser, spans, split, truncate
 from kernelgold.families.tfa.reference import visible_keys
-from kernelgold.formats import round_to
+from kernelgold.numerics.emulation import Cast, coarser, spans, split, truncate
+from kernelgold.numerics.formats import round_to
 
 _LOWEST = np.float32(-1e30)  # a row's maximum while it has seen no key
 

@@ -9,7 +9,7 @@ import numpy as np
 from kernelgold import Case, Folder, row_blocks
 from kernelgold.families.tfa.golden import tile_count
 from kernelgold.families.tfa.reference import visible_keys
-from kernelgold.formats import FORMATS
+from kernelgold.numerics.formats import FORMATS
 
 # Each stage's golden stems, in the order in which a kernel works on a tile.
 _STAGES = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelgold import Array, Case, Tensor, in_parallel, row_blocks
-from kernelgold.formats import round_to_half_in_place, to_half
+from kernelgold.numerics.formats import round_to_half_in_place, to_half
 
 WHOLE = ("qk", "p", "p_fp32", "pv")
 PER_TILE = ("pv_tile_fifo", "o_part", "global_sum_part", "exp_max_part")

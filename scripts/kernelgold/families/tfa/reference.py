@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from kernelgold import Array, Case, Estimate, Folder, in_parallel, row_blocks
-from kernelgold.estimate import DOWNWARD, UPWARD, Variance, dot_variance
-from kernelgold.formats import FORMATS
+from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Variance, dot_variance
+from kernelgold.numerics.formats import FORMATS
 
 _SINGLE = FORMATS["float32"].unit
 _EXP_ERROR = 8 * _SINGLE  # four units in the last place

@@ -7,7 +7,7 @@ import numpy as np
 from kernelgold import Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
 from kernelgold.families.w4a8.golden import generate, tensors
 from kernelgold.families.w4a8.reference import reference
-from kernelgold.family import lazy_catalogue
+from kernelgold.operator.family import lazy_catalogue
 
 _DATA = "examples/36_w4a8_matmul_msd/data"
 

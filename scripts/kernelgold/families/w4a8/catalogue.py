@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder
-from kernelgold.audit.arithmetic import Cast, add_in_turn, coarser, spans, split, truncate
 from kernelgold.families.w4a8.reference import read_inputs
-from kernelgold.formats import round_to
+from kernelgold.numerics.emulation import Cast, add_in_turn, coarser, spans, split, truncate
+from kernelgold.numerics.formats import round_to
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelgold import Array, Case, Tensor, in_parallel, row_blocks
-from kernelgold.formats import FORMATS, round_to, round_to_half_in_place
+from kernelgold.numerics.formats import FORMATS, round_to, round_to_half_in_place
 
 _TOKENS, _COLUMNS = 128, 256  # a block's accumulator and products stay in the cache
 _VELTKAMP = np.float32(2**13 + 1)

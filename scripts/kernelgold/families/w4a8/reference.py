@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from kernelgold import Array, Case, Estimate, Folder, in_parallel, rounded, row_blocks, summed
-from kernelgold.formats import FORMATS
+from kernelgold.numerics.formats import FORMATS
 
 
 def _unpack(packed: Array) -> Array:

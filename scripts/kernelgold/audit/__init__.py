@@ -1,5 +1,0 @@
-"""`kernelgold audit`: which faults the check would catch on a case."""
-
-from kernelgold.audit.report import run_audit
-
-__all__ = ["run_audit"]

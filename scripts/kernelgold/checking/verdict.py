@@ -1,0 +1,110 @@
+"""What verdict.json holds. docs/results.md describes it for users."""
+
+from typing import Literal, NotRequired, TypeAlias, TypedDict, cast
+
+from kernelgold.operator.case import Case
+
+FORMAT = 1
+
+Status: TypeAlias = Literal["PASS", "FAIL", "CRASH", "TIMEOUT", "BUILD_ERROR", "UNSUPPORTED"]
+TRIED_AGAIN: tuple[Status, ...] = ("CRASH", "TIMEOUT", "BUILD_ERROR")
+PROGRAM = "program"  # the judge of a `success` kernel that wrote no file to check
+
+
+class Test(TypedDict):
+    name: str
+    value: float
+    limit: float
+    passed: bool
+    where: str
+
+
+class Element(TypedDict):
+    index: list[int]
+    where: str
+    actual: str  # numbers as text, since JSON has no NaN or infinity
+    expected: str
+    allowed: str
+
+
+class OutputVerdict(TypedDict):
+    file: str
+    rank: int | None
+    state: Literal["right", "wrong", "short", "missing"]
+    problem: str  # empty when right
+    elements: int
+    wrong: int  # elements that are beyond the limit by themselves
+    score: float | None  # the worst test over its limit; None where the comparison is exact
+    tests: list[Test]
+    worst: Element | None
+    patterns: list[str]
+    heat_map: str | None  # a PNG, relative to the verdict's folder
+
+
+class Findings(TypedDict):
+    """What a check of one folder of outputs gives."""
+
+    outputs: list[OutputVerdict]
+    judge: str
+    rounding: dict[str, str]
+    vendor: Literal["PASS", "FAIL"] | None
+    notes: list[str]
+
+
+class Device(TypedDict):
+    kind: str
+    chip: str
+    cards: list[int]
+
+
+class Timing(TypedDict):
+    kernel_us: float | None  # the median over the repeats
+    kernel_spread_us: float | None  # the longest less the shortest
+    wall_s: float
+    runs: int
+    shared: bool
+    rate: float | None
+    rate_unit: str
+
+
+class Environment(TypedDict):
+    host: str
+    compiler: str | None
+    cann: str | None
+    driver: str | None
+    source_digest: str | None
+
+
+class Verdict(Findings):
+    """`kernelgold check` saw no run, so its verdicts have no kernel, device and so on."""
+
+    format: int
+    status: Status
+    reason: str
+    family: str
+    case: str
+    kernel: NotRequired[str]
+    device: NotRequired[Device]
+    environment: NotRequired[Environment]
+    timing: NotRequired[Timing | None]
+    log: NotRequired[list[str]]
+
+
+def score_of(outputs: list[OutputVerdict]) -> float | None:
+    return max((output["score"] for output in outputs if output["score"] is not None), default=None)
+
+
+def verdict_on(case: Case, findings: Findings) -> Verdict:
+    """PASS or FAIL, by the output files alone."""
+    bad = [output for output in findings["outputs"] if output["state"] != "right"]
+    more = f" (and {len(bad) - 1} more)" if len(bad) > 1 else ""
+    reason = f"{bad[0]['file']}: {bad[0]['problem']}{more}" if bad else ""
+    status: Status = "FAIL" if bad else "PASS"
+    verdict = {
+        "format": FORMAT,
+        "status": status,
+        "reason": reason,
+        "family": case.family.name,
+        "case": case.name,
+    }
+    return cast(Verdict, verdict | findings)

@@ -1,0 +1,96 @@
+"""The right kernels and the faults that need no knowledge of the operator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from kernelgold.checking.references import References
+from kernelgold.numerics.emulation import truncate
+from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.numerics.tensors import Folder, matrix_shape
+from kernelgold.operator.family import Catalogue, Output, Rounding
+
+
+def _used_rows(output: Output, golden: Folder) -> int:
+    return output.used_rows(golden) if output.used_rows else matrix_shape(output.tensor.shape)[0]
+
+
+def _stale_rows(rows: Array) -> None:
+    """A buffer that was not refilled still holds the rows before."""
+    if count := min(16, len(rows) // 2):
+        rows[-count:] = rows[-2 * count : -count]
+
+
+def _one_wrong_element(rows: Array) -> None:
+    size = np.sqrt(np.square(rows.astype(np.float64)).mean()) / 10 or 1
+    rows[-1, -1] += np.ceil(size) if rows.dtype.kind in "iu" else size
+
+
+def _one_nan(rows: Array) -> None:
+    rows[-1, -1] = np.nan
+
+
+def _flip_lowest_bit(rows: Array) -> None:
+    rows.view(f"u{rows.itemsize}")[-1, -1] ^= 1
+
+
+def generic_faults(
+    outputs: Sequence[Output], golden: Folder, rounding: Rounding, right: Callable[[], Mapping[str, Array]]
+) -> dict[str, Callable[[], Mapping[str, Array]]]:
+    """Ways to spoil what `right` gives. A local fault goes into the largest output, computed ones first."""
+    by_size = sorted(outputs, key=lambda o: _used_rows(o, golden) * matrix_shape(o.tensor.shape)[1])
+    computed, copies = [o for o in by_size if o.reference], [o for o in by_size if not o.reference]
+    target = (computed or copies)[-1]
+
+    def in_one(output: Output, spoil: Callable[[Array], None]) -> dict[str, Array]:
+        dtype = numpy_dtype("float64" if output.reference else dtype_of(output))
+        rows = right()[output.tensor.file].astype(dtype, order="C")
+        if used := _used_rows(output, golden):
+            spoil(rows.reshape(matrix_shape(output.tensor.shape))[:used])
+        return {**right(), output.tensor.file: rows}
+
+    def dtype_of(output: Output) -> str:
+        return output.stored_as(rounding)[0]
+
+    def in_all_computed(change: Callable[[Array], Array]) -> dict[str, Array]:
+        return {**right(), **{o.tensor.file: change(right()[o.tensor.file]) for o in computed}}
+
+    faults: dict[str, Callable[[], Mapping[str, Array]]] = {
+        "all zeros": lambda: {file: np.zeros_like(rows) for file, rows in right().items()},
+        "stale last rows": partial(in_one, target, _stale_rows),
+        "one element off by a tenth of the RMS": partial(in_one, target, _one_wrong_element),
+    }
+    if "float" in dtype_of(target):
+        faults["one NaN"] = partial(in_one, target, _one_nan)
+    if computed:
+        faults["the output scaled by 1.005"] = partial(in_all_computed, lambda rows: rows * 1.005)
+        faults["the output truncated, not rounded"] = partial(
+            in_all_computed, lambda rows: truncate(rows, rounding["output"])
+        )
+    if copies:
+        faults["the lowest bit flipped in a copy"] = partial(in_one, copies[-1], _flip_lowest_bit)
+    return faults
+
+
+def generic_catalogue(outputs: Sequence[Output], references: References, rounding: Rounding) -> Catalogue:
+    """The answers that every family has. The golden files are one only at the default rounding."""
+    case = references.case
+
+    def from_golden(output: Output) -> Array:
+        return output.rows_of(references.golden[str(output.golden)])[:]
+
+    def from_reference(output: Output) -> Array:
+        if output.reference is None:
+            return from_golden(output)
+        return output.rows_of(references.get(rounding)[output.reference].records)[:]["value"]
+
+    def answer(read: Callable[[Output], Array]) -> dict[str, Array]:
+        return {output.tensor.file: read(output) for output in outputs}
+
+    right = {}
+    if any(output.reference for output in outputs):
+        right["the reference, rounded once"] = partial(answer, from_reference)
+    if not right or (all(o.golden for o in outputs) and rounding == case.family.rounding_for(case, {})):
+        right["the golden files"] = partial(answer, from_golden)
+    return Catalogue(right, {})

@@ -1,0 +1,121 @@
+"""Emulate a case's kernels, and judge each through the files that it would write."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from kernelgold.checking.criteria import Criteria
+from kernelgold.checking.outputs import Judged, judge_outputs
+from kernelgold.checking.references import References
+from kernelgold.commands.audit.generic import generic_catalogue, generic_faults
+from kernelgold.numerics.formats import Array, numpy_dtype, round_to
+from kernelgold.operator.case import Case, spell
+from kernelgold.operator.family import Rounding
+from kernelgold.operator.golden import write_golden
+from kernelgold.system.blocks import one_blas_thread
+from kernelgold.system.errors import Refusal
+
+_MOST_OUTPUT, _MOST_GOLDEN, _MOST_FLOP = 1 << 24, 1 << 27, 2e10  # elements, elements, operations
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the check made of one emulated kernel."""
+
+    files: list[Judged]
+    unchanged: bool  # its files are those of the first right kernel
+
+    @property
+    def passed(self) -> bool:
+        return all(file.state == "right" for file in self.files)
+
+    @property
+    def score(self) -> float | None:
+        scores = (file.measurement.score for file in self.files if file.measurement)
+        return max((score for score in scores if score is not None), default=None)
+
+
+class Trial:
+    """A case's golden in `folder`, and the kernels that can be emulated on it."""
+
+    def __init__(self, case: Case, declared: Rounding, folder: Path) -> None:
+        write_golden(case, folder / "golden")
+        self.references = References(case, folder / "golden", folder / "reference")
+        self._folder = folder / "output"
+        self._rounding = rounding = case.family.rounding_for(case, declared)
+        outputs, golden = list(case.family.outputs(case)), self.references.golden
+        self.outputs = [output for output in outputs if output.layout == outputs[0].layout]
+        generic = generic_catalogue(self.outputs, self.references, rounding)
+        own = case.family.catalogue(case, golden, rounding) if case.family.catalogue else generic
+        self.right = {**own.right, **generic.right}
+        first = next(iter(self.right))
+        self.right[first] = plain = cache(self.right[first])
+        self.faulty = {**own.faulty, **generic_faults(self.outputs, golden, rounding, plain)}
+        self.kernels = {**self.right, **self.faulty}
+        self._plain = self.emulate(first)
+
+    def emulate(self, name: str) -> dict[str, Array]:
+        """The content of that kernel's files."""
+        stored = {}
+        with np.errstate(all="ignore"):
+            results = self.kernels[name]()
+            for output in self.outputs:
+                rows = results[output.tensor.file]
+                rows = round_to(rows, self._rounding["output"]) if output.reference else rows
+                dtype = numpy_dtype(output.stored_as(self._rounding)[0])
+                stored[output.tensor.file] = np.ascontiguousarray(rows, dtype)
+        return stored
+
+    def judge(self, stored: Mapping[str, Array]) -> Outcome:
+        for file, rows in stored.items():
+            (self._folder / file).parent.mkdir(parents=True, exist_ok=True)
+            rows.tofile(self._folder / file)
+        unchanged = all(rows.tobytes() == self._plain[file].tobytes() for file, rows in stored.items())
+        return Outcome(judge_outputs(self.references, self._folder, Criteria(), self._rounding), unchanged)
+
+    def run(self, name: str) -> Outcome:
+        return self.judge(self.emulate(name))
+
+
+def _refuse_if_too_large(case: Case) -> None:
+    outputs, work = list(case.family.outputs(case)), case.family.work and case.family.work(case)
+    if not outputs:
+        raise Refusal(f"{case} has no outputs, so there is nothing to audit")
+    for what, amount, most in (
+        (
+            "output elements",
+            sum(o.tensor.size for o in outputs if o.layout == outputs[0].layout),
+            _MOST_OUTPUT,
+        ),
+        ("golden elements", sum(tensor.size for tensor in case.family.tensors(case)), _MOST_GOLDEN),
+        ("operations", work.amount if work and work.unit == "flop" else 0, _MOST_FLOP),
+    ):
+        if amount > most:
+            raise Refusal(
+                f"{case} is too large to emulate: it has {amount:.3g} {what}, and the limit is {most:.3g}. "
+                "Audit it with fewer rows or columns and the same length of sums, which is what sets σ"
+            )
+
+
+@contextmanager
+def trial_of(case: Case, declared: Rounding) -> Iterator[Trial]:
+    case = case.family.smaller_on_disk(case)
+    _refuse_if_too_large(case)
+    with TemporaryDirectory(prefix="kernelgold-") as folder, one_blas_thread():
+        yield Trial(case, declared, Path(folder))
+
+
+def probes_of(case: Case) -> Iterator[tuple[str, Case]]:
+    """The case with each of its other input profiles, and the config line that asks for it."""
+    for name in case.family.probes:
+        for choice in case.family.field(name).choices:
+            if choice != case.values[name]:
+                try:
+                    yield f"{name}: {spell(choice)}", case.replace(**{name: choice})
+                except Refusal:
+                    continue  # the profile does not fit this shape

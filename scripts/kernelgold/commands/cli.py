@@ -1,0 +1,142 @@
+"""The `kernelgold` command."""
+
+import argparse
+import tempfile
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from kernelgold.families import BUILT_IN, Families
+from kernelgold.operator.case import Case, parse_case
+from kernelgold.system.errors import Refusal, exit_status_of
+
+
+def _case(arguments: argparse.Namespace) -> Case:
+    operators: Sequence[str] = ()
+    if arguments.family not in BUILT_IN:
+        from kernelgold.config.load import operator_files
+
+        operators = operator_files(arguments.configfile)
+    return parse_case(Families(operators).named(arguments.family), arguments.case)
+
+
+def _init(arguments: argparse.Namespace) -> int:
+    from kernelgold.commands.init import create_workspace
+
+    files = list(create_workspace(arguments.dir))
+    for path in (path for path, new in files if not new):
+        print(f"kept {path}")
+    print(f"Wrote {sum(new for _, new in files)} files. In {arguments.dir}, run: snakemake -j8 all")
+    return 0
+
+
+def _golden(arguments: argparse.Namespace) -> int:
+    from kernelgold.operator.golden import export_golden
+
+    export_golden(_case(arguments), arguments.out)
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from kernelgold.checking.criteria import Criteria, read_rounding
+    from kernelgold.checking.findings import check_outputs
+    from kernelgold.checking.references import References
+    from kernelgold.checking.verdict import verdict_on
+    from kernelgold.reporting.text import verdict_lines
+    from kernelgold.system.files import write_json
+
+    case = _case(arguments)
+    criteria = Criteria(read_rounding(case.family, arguments.rounding))
+    for folder in (arguments.golden, arguments.output):
+        if not folder.is_dir():
+            raise Refusal(f"{folder} is no folder")
+    pictures = arguments.json and arguments.json.with_name(f"{arguments.json.stem}_heat")
+    with tempfile.TemporaryDirectory(prefix="kernelgold-") as scratch:
+        references = References(case, arguments.golden, Path(scratch))
+        verdict = verdict_on(case, check_outputs(references, arguments.output, criteria, pictures))
+    if arguments.json:
+        write_json(arguments.json, verdict, indent=2)
+    print(f"{verdict['status']} {case}: the files in {arguments.output}; no device was run")
+    for line in verdict_lines(verdict, str(arguments.json and arguments.json.parent)):
+        print(f"  {line}")
+    return int(verdict["status"] != "PASS")
+
+
+def _audit(arguments: argparse.Namespace) -> int:
+    from kernelgold.checking.criteria import read_rounding
+    from kernelgold.commands.audit import run_audit
+
+    case = _case(arguments)
+    return run_audit(case, read_rounding(case.family, arguments.rounding))
+
+
+def _shrink(arguments: argparse.Namespace) -> int:
+    from kernelgold.commands.shrink import run_shrink
+    from kernelgold.config.load import load_config
+
+    if arguments.runs < 1:
+        raise Refusal(f"--runs must be at least 1, not {arguments.runs}")
+    config = load_config(arguments.configfile)
+    settings = config.settings
+    case = parse_case(settings.families.named(arguments.family), arguments.case)
+    kernel = settings.kernel(arguments.family, arguments.kernel)
+    return run_shrink(settings, case, kernel, arguments.runs, config.options)
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from kernelgold.commands.doctor import run_doctor
+
+    return run_doctor()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="kernelgold", description="A test harness for Ascend NPU kernels.")
+    parser.add_argument("--version", action="version", version=f"kernelgold {version('kernelgold')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        run: Callable[[argparse.Namespace], int], summary: str, on_case: bool
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(run.__name__.strip("_"), help=summary, description=summary)
+        sub.set_defaults(run=run)
+        if on_case:
+            sub.add_argument("family", metavar="FAMILY", help=f"{', '.join(BUILT_IN)}, or one of your own")
+            sub.add_argument("case", metavar="CASE", help="the case's name, as its folder has it")
+            sub.add_argument(
+                "--configfile",
+                metavar="FILE",
+                type=Path,
+                nargs="+",
+                default=[],
+                help="as for snakemake",
+            )
+        return sub
+
+    init = command(_init, "make a workspace; files that exist are kept", on_case=False)
+    init.add_argument("dir", metavar="DIR", type=Path, nargs="?", default=Path())
+
+    golden = command(_golden, "write a case's golden files", on_case=True)
+    golden.add_argument("--out", metavar="DIR", type=Path, required=True)
+
+    check = command(_check, "judge output files; exits 0 on PASS, 1 on FAIL, 2 on a wrong call", on_case=True)
+    check.add_argument("--golden", metavar="DIR", type=Path, required=True)
+    check.add_argument("--output", metavar="DIR", type=Path, required=True)
+    check.add_argument("--json", metavar="FILE", type=Path, help="write the verdict, and heat maps beside it")
+
+    audit = command(_audit, "show which faults the check would catch on a case", on_case=True)
+    for sub in (check, audit):
+        sub.add_argument(
+            "--rounding", metavar="KEY=FORMAT", action="append", default=[], help="such as p=bfloat16"
+        )
+
+    shrink = command(_shrink, "find the smallest case on which a kernel still fails", on_case=True)
+    shrink.add_argument("--kernel", metavar="NAME", required=True, help="as the config names it")
+    shrink.add_argument("--runs", metavar="N", type=int, default=60, help="the most cases to try (60)")
+
+    command(_doctor, "show what this machine can build and run, and what is missing", on_case=False)
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(words)
+    return exit_status_of(lambda: arguments.run(arguments), refused=2)

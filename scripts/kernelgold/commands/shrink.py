@@ -1,0 +1,103 @@
+"""`kernelgold shrink`: the smallest case on which a kernel still fails."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from kernelgold.config.kernel import Kernel
+from kernelgold.config.settings import Settings
+from kernelgold.operator.case import Case, Field
+from kernelgold.operator.layout import Layout
+from kernelgold.operator.space import require_space
+from kernelgold.pipeline.invocation import Invocation
+from kernelgold.pipeline.steps import all_steps
+from kernelgold.system.errors import Refusal
+from kernelgold.system.files import remove
+from kernelgold.system.paths import RESULTS
+
+_FAILURES = ("FAIL", "CRASH", "TIMEOUT")
+_ALL_BELOW = 8
+
+
+def _ladder(case: Case, field: Field) -> list[Case]:
+    """The valid cases with a smaller value of this field, smallest first. Values are round ones."""
+    value, least = case.values[field.name], max(field.minimum, 1)
+    assert isinstance(value, int)
+    sizes = [size for size in case.values.values() if type(size) is int and size > 0]
+    # Multiples of the other sizes meet the rules of divisibility, and a remainder may be the fault's cause.
+    bases = {1, field.multiple_of, *sizes}
+    values = {base << shift for base in bases for shift in range(value.bit_length())}
+    values |= {value >> shift for shift in range(value.bit_length())}
+    values |= {step << shift for step in (2, 3) for shift in range(value.bit_length())}
+    values |= {(1 << shift) + 1 for shift in range(value.bit_length()) if value % 2}
+    values |= set(range(least, _ALL_BELOW))
+    cases = []
+    for smaller in sorted(values):
+        if least <= smaller < value:
+            with suppress(Refusal):
+                cases.append(case.replace(**{field.name: smaller}))
+    return cases
+
+
+def _smaller(case: Case, fails: Callable[[Case], bool]) -> Iterator[Case]:
+    """Ever smaller failing cases: sizes are bisected and options dropped, until nothing changes."""
+    sizes = [field for field in case.family.fields if field.default is None and not field.choices]
+    options = {field.name: field.default for field in case.family.fields if field.default is not None}
+    before = None
+    while case != before:
+        before = case
+        for field in sorted(sizes, key=lambda field: case.values[field.name], reverse=True):
+            ladder = _ladder(case, field)
+            low, high = 0, len(ladder)  # the first that fails lies between them
+            while low < high:
+                middle = 0 if high == len(ladder) and low == 0 else (low + high) // 2
+                if fails(ladder[middle]):
+                    high, case = middle, ladder[middle]
+                    yield case
+                else:
+                    low = middle + 1
+        for name, default in options.items():
+            with suppress(Refusal):
+                if (plain := case.replace(**{name: default})) != case and fails(plain):
+                    case = plain
+                    yield case
+
+
+class _OutOfRuns(Exception):
+    pass
+
+
+def run_shrink(settings: Settings, case: Case, kernel: Kernel, most_runs: int, options: Sequence[str]) -> int:
+    """Only a case with the first one's status counts: a size that the program rejects is another fault."""
+    require_space([(case, kernel.repeat)], RESULTS)
+    invocation = Invocation.new()
+    invocation.take_workspace()
+    layout = Layout(invocation.folder / "results")  # thrown away; builds are the workspace's own
+    statuses: dict[Case, str] = {}
+
+    def status(candidate: Case) -> str:
+        if kernel.why_unsupported(candidate):
+            return "UNSUPPORTED"
+        if candidate not in statuses:
+            if len(statuses) == most_runs:
+                raise _OutOfRuns
+            remove(layout.root)
+            verdict = all_steps(settings, layout, candidate, kernel, invocation.folder / "work")
+            statuses[candidate] = verdict["status"]
+            print(f"{len(statuses):>3}/{most_runs}  {verdict['status']:<11} {candidate.name}", flush=True)
+        return statuses[candidate]
+
+    smallest, ending = case, "nothing smaller that was tried does"
+    try:
+        if (first := status(case)) not in _FAILURES:
+            print(f"{kernel.name} gives {first} on this case, so there is no failure to shrink")
+            return 1
+        for smaller in _smaller(case, lambda candidate: status(candidate) == first):
+            smallest = smaller
+    except _OutOfRuns:
+        ending = "more --runs may find a smaller one"
+    finally:
+        remove(invocation.folder)
+    print(f"\nAfter {len(statuses)} of at most {most_runs} runs, this still gives {first}; {ending}:\n")
+    print(shlex.join(map(str, ["snakemake", Layout().report(smallest), *options])))
+    return 0

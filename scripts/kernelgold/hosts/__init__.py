@@ -1,0 +1,1 @@
+"""Host programs that come with kernelgold."""

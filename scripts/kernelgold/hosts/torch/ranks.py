@@ -1,0 +1,93 @@
+"""Join the ranks in a process group, over the loopback interface."""
+
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from kernelgold.hosts.torch.call import Call
+from kernelgold.machine.torch_device import Device
+from kernelgold.system.errors import Refusal
+
+BACKENDS = {"cpu": "gloo", "npu": "hccl", "cuda": "nccl"}
+_LOOPBACK = "127.0.0.1"
+_PATIENCE_S = 600  # many ranks that import torch on few cores arrive minutes apart
+
+
+@contextmanager
+def _offered_store(call: Call) -> Iterator[str]:
+    try:
+        server = socket.create_server((_LOOPBACK, call.port), backlog=call.case.ranks)
+    except OSError as error:
+        raise Refusal(f"rank 0 cannot listen on port {call.port}: {os.strerror(error.errno or 0)}") from None
+    with server, ExitStack() as cleanup:
+        descriptor, path = tempfile.mkstemp(prefix=".ranks-", dir=os.getcwd())
+        os.close(descriptor)
+        cleanup.callback(Path(path).unlink, missing_ok=True)
+        server.settimeout(_PATIENCE_S)
+        peers: list[socket.socket] = []
+        for arrived in range(1, call.case.ranks):
+            try:
+                peers.append(cleanup.enter_context(server.accept()[0]))
+            except TimeoutError:
+                raise Refusal(f"only {arrived} of {call.case.ranks} ranks came to port {call.port}") from None
+            peers[-1].sendall(os.fsencode(path))
+            peers[-1].shutdown(socket.SHUT_WR)
+        yield path
+        # Each hangs up when it is done with the file. Ranks that end together can defeat torch's own removal.
+        for peer in peers:
+            peer.recv(1)
+
+
+def _connect(port: int) -> socket.socket:
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        try:
+            return socket.create_connection((_LOOPBACK, port), _PATIENCE_S)
+        except ConnectionRefusedError:
+            time.sleep(0.02)
+    raise Refusal(f"rank 0 did not listen on port {port} within {_PATIENCE_S} s")
+
+
+@contextmanager
+def _received_store(call: Call) -> Iterator[str]:
+    with _connect(call.port) as first:
+        yield os.fsdecode(b"".join(iter(lambda: first.recv(4096), b"")))
+
+
+@contextmanager
+def joined(call: Call) -> Iterator[None]:
+    """Rank 0 tells the others the name of a fresh file store.
+
+    torch's own TCP store would listen on every interface and look up its peers' names.
+    """
+    if not call.case.family.ranks:
+        yield
+        return
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    os.environ.setdefault("HCCL_SOCKET_IFNAME", "lo")
+    backend, ranks = BACKENDS[call.device], call.case.ranks
+    with _received_store(call) if call.rank else _offered_store(call) as path:
+        dist.init_process_group(backend, store=dist.FileStore(path, ranks), rank=call.rank, world_size=ranks)
+        try:
+            yield
+        finally:
+            dist.destroy_process_group()
+
+
+def wait_for_all(device: Device) -> None:
+    """Until every rank's device has finished its work."""
+    if dist.is_initialized():
+        dist.all_reduce(device.place(torch.zeros(1)))
+    device.runtime.synchronize()
+
+
+def hccl_name(rank: int) -> str:
+    """The name by which torch_npu's fused operators know the process group."""
+    return str(dist.group.WORLD._get_backend(torch.device("npu")).get_hccl_comm_name(rank))

@@ -1,0 +1,1 @@
+"""What this machine has and lends: cards, ports, processes, and torch's devices."""

@@ -1,0 +1,127 @@
+"""Lease cards host-wide, with one lock file for each, which the system frees when its holders die."""
+
+import fcntl
+import os
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgold.machine.hardware import accelerators
+from kernelgold.system.errors import Refusal
+from kernelgold.system.progress import progress
+
+_VISIBLE = {"npu": "ASCEND_RT_VISIBLE_DEVICES", "cuda": "CUDA_VISIBLE_DEVICES"}
+_ASSIGNED = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
+
+
+@dataclass(frozen=True)
+class Card:
+    id: int  # the machine's number for it, by which it is leased
+    index: int  # the program's number for it, among the cards that it can see
+
+
+@dataclass(frozen=True)
+class Lease:
+    cards: Sequence[Card] = ()
+    locks: Sequence[int] = ()
+
+
+def _visible(device: str, listed: str) -> Iterator[int]:
+    """As the runtimes read it: an entry that names no card ends the list."""
+    found = accelerators(device)
+    for word in filter(None, map(str.strip, listed.split(","))):
+        if word.isdecimal() and not found.cards:
+            yield int(word)
+        elif word.isdecimal() and int(word) < len(found.cards):
+            yield found.cards[int(word)]
+        elif matches := [
+            card for card, uuid in zip(found.cards, found.uuids, strict=False) if uuid.startswith(word)
+        ]:
+            yield matches[0]
+        else:
+            return
+
+
+def card_pool(device: str, declared: Sequence[int] | None, env: Mapping[str, str]) -> list[Card]:
+    """The cards that may be leased. Where none is found, those that are declared are taken on trust."""
+    found = accelerators(device).cards
+    if _VISIBLE[device] in env:
+        cards = [
+            Card(id, index) for index, id in enumerate(dict.fromkeys(_visible(device, env[_VISIBLE[device]])))
+        ]
+    else:
+        cards = [Card(id, index) for index, id in enumerate(found)] or [
+            Card(id, id) for id in sorted(declared or ())
+        ]
+        if assigned := next(filter(None, map(env.get, _ASSIGNED)), None):
+            cards = [card for card in cards if str(card.id) in assigned.split(",")]
+    if declared is None:
+        return cards if found else []
+    return [card for card in cards if card.id in declared]
+
+
+def _runs(pool: Sequence[Card], count: int) -> list[Sequence[Card]]:
+    spans = (pool[start : start + count] for start in range(len(pool) - count + 1))
+    return [span for span in spans if span[-1].index - span[0].index == count - 1]
+
+
+def why_too_few(device: str, pool: Sequence[Card], count: int, consecutive: bool) -> str | None:
+    have = f"{len(pool)} ({', '.join(str(card.id) for card in pool)})" if pool else "none"
+    if count > len(pool):
+        return f"the case needs {count} {device} card{'s' * (count > 1)}, and there are {have}"
+    if consecutive and not _runs(pool, count):
+        return f"the program needs {count} consecutive {device} cards, and there are {have}"
+    return None
+
+
+def _try_lock(device: str, card: Card) -> int | None:
+    folder = Path(os.environ.get("KERNELGOLD_LOCK_DIR", "/tmp/kernelgold-cards"))
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    path = folder / f"{device}-{card.id}.lock"
+    # Reading is enough for flock, and O_CREAT on another user's file in a sticky folder may be denied.
+    with suppress(FileExistsError):
+        created = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        os.fchmod(created, 0o444)
+        os.close(created)
+    lock = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    return lock
+
+
+def _try_lease(device: str, cards: Sequence[Card], count: int) -> Lease | None:
+    taken: dict[Card, int] = {}
+    for card in cards:
+        if (lock := _try_lock(device, card)) is not None:
+            taken[card] = lock
+        if len(taken) == count:
+            return Lease(list(taken), list(taken.values()))
+    for lock in taken.values():
+        os.close(lock)
+    return None
+
+
+@contextmanager
+def lease_cards(device: str, pool: Sequence[Card], count: int, consecutive: bool = False) -> Iterator[Lease]:
+    """Wait until `count` cards are free at once, and hold none meanwhile."""
+    if problem := why_too_few(device, pool, count, consecutive):
+        raise Refusal(problem)
+    choices = _runs(pool, count) if consecutive else [pool]
+    with progress(f"waiting for {count} {device} card{'s' * (count > 1)}"):
+        while not (
+            lease := next(filter(None, (_try_lease(device, cards, count) for cards in choices)), None)
+        ):
+            time.sleep(random.uniform(0.02, 0.2))
+    try:
+        yield lease
+    finally:
+        for lock in lease.locks:
+            os.close(lock)

@@ -1,0 +1,40 @@
+"""The processor or card on which a rank computes."""
+
+from dataclasses import dataclass
+from types import ModuleType
+
+import numpy as np
+import torch
+
+from kernelgold.machine.torch_loading import require_card
+from kernelgold.numerics.formats import Array, numpy_dtype
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    card: int
+    runtime: ModuleType  # torch.cpu, torch.cuda or torch_npu.npu
+
+    def select(self) -> None:
+        """Make the card this thread's current one."""
+        if self.kind != "cpu":
+            require_card(self.runtime, self.kind, self.card)
+            self.runtime.set_device(self.card)
+        if self.kind == "cuda":
+            # cuBLAS may otherwise add partial sums in 16 bits, where the verdict expects float32.
+            torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+            torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+    def place(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if self.kind == "cpu" else tensor.to(torch.device(self.kind, self.card))
+
+    def upload(self, array: Array) -> torch.Tensor:
+        """As bytes, since torch does not know numpy's bfloat16."""
+        raw = torch.from_numpy(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        return self.place(raw.view(getattr(torch, array.dtype.name)).reshape(array.shape))
+
+
+def download(tensor: torch.Tensor) -> Array:
+    raw: Array = tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+    return raw.view(numpy_dtype(str(tensor.dtype).removeprefix("torch."))).reshape(tuple(tensor.shape))

@@ -1,0 +1,1 @@
+"""Number formats, tensors as files, and the error of a right kernel."""

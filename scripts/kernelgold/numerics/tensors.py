@@ -1,0 +1,162 @@
+"""Tensors as raw files: what they hold, and reading and writing them a few rows at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.system.blocks import row_blocks
+from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.files import next_data
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A raw little-endian file in C order. `axes` maps each axis's name to its length."""
+
+    file: str
+    dtype: str
+    axes: Mapping[str, int]
+    staged: bool = True  # whether the program gets a copy
+    filled: float = 1.0  # the share that takes disk space, the rest being a hole of zeros
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.axes.values())
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * numpy_dtype(self.dtype).itemsize
+
+
+def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Checks see every tensor as a matrix: the last axis is its columns, and a vector is one column."""
+    return (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (math.prod(shape), 1)
+
+
+class Rows(Protocol):
+    """An array, or something that reads rows of one when sliced."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __getitem__(self, rows: slice, /) -> Array: ...
+
+
+@dataclass(frozen=True)
+class TensorFile:
+    """Slice it along the first axis to read those rows; `[:]` reads all."""
+
+    path: Path
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    offset: int = 0
+
+    @property
+    def _row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        start, stop, step = rows.indices(self.shape[0])
+        if step != 1:
+            raise IndexError("a tensor file is read in consecutive rows")
+        shape = (max(0, stop - start), *self.shape[1:])
+        first, length = self.offset + start * self._row_bytes, shape[0] * self._row_bytes
+        with self.path.open("rb", buffering=0) as file:
+            if next_data(file.fileno(), first) >= first + length:
+                return np.zeros(shape, self.dtype)
+            file.seek(first)
+            return np.fromfile(file, np.uint8, length).view(self.dtype).reshape(shape)
+
+    def matrix(self) -> TensorFile:
+        return replace(self, shape=matrix_shape(self.shape))
+
+    def window(self, first_row: int, rows: int) -> TensorFile:
+        return replace(self, shape=(rows, *self.shape[1:]), offset=self.offset + first_row * self._row_bytes)
+
+
+class Folder(Mapping[str, TensorFile]):
+    """The tensors in a folder, by file name."""
+
+    def __init__(self, path: Path, tensors: Iterable[Tensor]) -> None:
+        self.path = path
+        self._tensors = {tensor.file: tensor for tensor in tensors}
+
+    def __getitem__(self, file: str) -> TensorFile:
+        tensor, path = self._tensors[file], self.path / file
+        if not path.is_file():
+            raise Refusal(f"{path} is missing; is this the golden folder of this case?")
+        if (size := path.stat().st_size) != tensor.nbytes:
+            raise Refusal(
+                f"{path} has {size:,} bytes, but {tensor.dtype} {list(tensor.shape)} takes "
+                f"{tensor.nbytes:,}; is this the golden folder of this case?"
+            )
+        return TensorFile(path, numpy_dtype(tensor.dtype), tensor.shape)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+
+def paired(*matrices: Rows) -> Iterator[tuple[Array, ...]]:
+    """The same rows of each matrix, a block at a time, in float64."""
+    for rows in row_blocks(matrices[0].shape[0], matrices[0].shape[1], block_size=1 << 18):
+        yield tuple(matrix[rows].astype(np.float64) for matrix in matrices)
+
+
+def zero_rows(rows: int, columns: int, dtype: str) -> Array:
+    """Zeros that take no memory, and that the writer turns into a hole in the file."""
+    return np.broadcast_to(np.zeros((), numpy_dtype(dtype)), (rows, columns))
+
+
+class Writer:
+    """Appends rows to the files of a folder, and holds each to its declared dtype and shape."""
+
+    def __init__(self, path: Path, tensors: Iterable[Tensor]) -> None:
+        self._path = path
+        self._tensors = {tensor.file: tensor for tensor in tensors}
+        self._rows = dict.fromkeys(self._tensors, 0)
+        self._total = sum(tensor.size for tensor in self._tensors.values())
+        self._written = 0
+
+    def append(self, file: str, rows: Array) -> None:
+        if file not in self._tensors:
+            raise Refusal(f"the generator gave an {unknown('file', file, self._tensors)}")
+        tensor, path = self._tensors[file], self._path / file
+        if rows.ndim != len(tensor.shape) or rows.shape[1:] != tensor.shape[1:]:
+            raise Refusal(f"the generator gave {file} the shape {list(rows.shape)}, not {list(tensor.shape)}")
+        mode: Literal["ab", "wb"] = "ab" if self._rows[file] else "wb"
+        if mode == "wb":
+            path.parent.mkdir(parents=True, exist_ok=True)
+        dtype = numpy_dtype(tensor.dtype)
+        with path.open(mode) as out:
+            if rows.size and not any(rows.strides) and not any(rows.flat[:1].tobytes()):
+                out.truncate(out.tell() + rows.size * dtype.itemsize)
+            else:
+                out.write(np.ascontiguousarray(rows, dtype).reshape(-1).view(np.uint8).data)
+        self._rows[file] += len(rows)
+        self._written += rows.size
+
+    def percent(self) -> str:
+        return f"{self._written / max(1, self._total):.0%}"
+
+    def finish(self) -> None:
+        if problems := [
+            f"the generator gave {self._rows[file]} rows of {file}, not {tensor.shape[0]}"
+            for file, tensor in self._tensors.items()
+            if self._rows[file] != tensor.shape[0]
+        ]:
+            raise Refusal(*problems)

@@ -1,0 +1,1 @@
+"""What describes an operator and its cases, and what follows from that alone."""

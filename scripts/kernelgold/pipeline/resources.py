@@ -1,0 +1,39 @@
+"""The threads, memory and disk that a step takes, from the sizes of its case."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from kernelgold.operator.case import Case
+from kernelgold.operator.space import output_bytes
+from kernelgold.system.blocks import MOST_THREADS, thread_count
+
+_INTERPRETER_MB, _BLOCK_MB, _RANK_MB = 100, 80, 30
+_WORTH_THREADS = {"flop": 1e10, "byte": 1e8}
+
+
+@dataclass(frozen=True)
+class Demand:
+    threads: int
+    mem_mb: int
+    disk_mb: int
+
+
+@cache
+def demand(step: str, case: Case) -> Demand:
+    tensors = list(case.family.tensors(case))
+    staged = int(sum(tensor.nbytes * tensor.filled for tensor in tensors if tensor.staged)) >> 20
+    golden, outputs = (
+        int(sum(tensor.nbytes * tensor.filled for tensor in tensors)) >> 20,
+        output_bytes(case) >> 20,
+    )
+    work = case.family.work(case) if case.family.work else None
+    large = work.amount > _WORTH_THREADS[work.unit] if work else golden > 100
+    threads = min(thread_count(), MOST_THREADS) if large else 1
+    if step == "golden":  # the inputs, some also in float32, and a block for each thread
+        return Demand(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 2 * staged, 1 + golden)
+    if step == "check":  # some inputs in float64, with their squares
+        return Demand(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 6 * staged, 1 + 8 * outputs)
+    threads = max(threads, min(thread_count(), case.ranks))
+    return Demand(
+        threads, _INTERPRETER_MB + case.ranks * _RANK_MB + 3 * staged + 2 * outputs, 1 + staged + outputs
+    )

@@ -1,0 +1,1 @@
+"""Files, digests, receipts, threads and errors. Nothing here knows of operators or kernels."""

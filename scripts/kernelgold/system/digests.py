@@ -1,0 +1,121 @@
+"""Digests of content. A file is read again only when its size, times or inode have changed."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from stat import S_ISREG
+from typing import TypeAlias
+
+import xxhash
+
+from kernelgold.system.files import next_data, read_json, write_json
+
+# A file's signature and digest. The signature has the change time, which no program can set back.
+Seen: TypeAlias = list[str]
+
+ABSENT = "absent"
+_FORMAT = 1
+_BLOCK = 1 << 18
+_ZEROS = bytes(_BLOCK)
+_NOT_SOURCES = {".git", ".hg", ".svn", ".snakemake", ".cache", ".idea", ".vscode", "__pycache__"}
+_SCRATCH_ENDINGS = ("~", ".swp", ".swo", ".swx", ".DS_Store", ".log", "nohup.out")
+
+
+def digest(*values: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())
+
+
+def _file_digest(path: str) -> str:
+    """Blocks of zeros are left out, so a sparse file is quick to read and equals its dense copy."""
+    with open(path, "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        state, offset = xxhash.xxh3_128(b"%d" % size), 0
+        while (start := next_data(file.fileno(), offset)) < size:
+            offset = start - start % _BLOCK
+            block = os.pread(file.fileno(), _BLOCK, offset)
+            if block != _ZEROS[: len(block)]:
+                state.update(b"%d:" % offset)
+                state.update(block)
+            offset += _BLOCK
+    return state.hexdigest()
+
+
+def _signature(path: str) -> str:
+    try:
+        stat = os.stat(path)
+    except OSError:
+        return ABSENT
+    return (
+        f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
+        if S_ISREG(stat.st_mode)
+        else ABSENT
+    )
+
+
+class Digests:
+    """Remembers digests by signature, between invocations too if it has a file for that."""
+
+    def __init__(self, cache: Path | None = None) -> None:
+        self._cache = cache
+        self._known: dict[str, Seen] | None = None
+        self._learned = False
+
+    def see(self, path: Path | str) -> Seen:
+        path = os.fspath(path)
+        if (signature := _signature(path)) == ABSENT:
+            return [ABSENT, ABSENT]
+        if self._known is None:
+            self._known = ((self._cache and read_json(self._cache, _FORMAT)) or {"files": {}})["files"]
+        if self._known.get(path, [None])[0] != signature:
+            try:
+                self._known[path] = [signature, _file_digest(path)]
+            except (PermissionError, FileNotFoundError):
+                return [signature, "unreadable"]
+            self._learned = True
+        return self._known[path]
+
+    def of(self, path: Path | str) -> str:
+        return self.see(path)[1]
+
+    def unchanged(self, path: str, seen: Seen) -> bool:
+        return _signature(path) == seen[0] or self.of(path) == seen[1]
+
+    def under(self, root: Path, excluded: Iterable[Path]) -> dict[str, str]:
+        """The digest of `root`, or of each source file below it, by path."""
+        if not root.is_dir():
+            return {str(root): self.of(root)}
+        return {path: self.of(path) for path in _sources(str(root), {os.path.realpath(p) for p in excluded})}
+
+    def save(self) -> None:
+        if self._cache and self._known and self._learned:
+            current = {path: seen for path, seen in self._known.items() if _signature(path) == seen[0]}
+            write_json(self._cache, {"format": _FORMAT, "files": current})
+            self._learned = False
+
+
+def _sources(folder: str, visited: set[str]) -> Iterator[str]:
+    """Follows links. Leaves out version control, editors' files, logs, build trees and environments."""
+    visited.add(os.path.realpath(folder))
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except (PermissionError, FileNotFoundError):
+        return
+    for entry in entries:
+        if entry.name in _NOT_SOURCES or entry.name.endswith(_SCRATCH_ENDINGS) or entry.name.startswith(".#"):
+            continue
+        if not entry.is_dir():
+            yield os.path.normpath(entry.path)
+        elif os.path.realpath(entry) not in visited and not _is_generated(entry.path):
+            yield from _sources(entry.path, visited)
+
+
+def _is_generated(folder: str) -> bool:
+    def has(name: str) -> bool:
+        return os.path.exists(os.path.join(folder, name))
+
+    return has("pyvenv.cfg") or (has("CMakeCache.txt") and not has("CMakeLists.txt"))
+
+
+def changed_paths(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    return sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))

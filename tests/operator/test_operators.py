@@ -1,0 +1,71 @@
+"""An operator that a user adds as one file: the RMSNorm example, and mistakes in such a file."""
+
+import re
+
+import pytest
+
+from helpers import ROOT, Bench
+from kernelgold.families import Families
+from kernelgold.operator.case import parse_case
+from kernelgold.system.errors import Refusal
+from workspaces import Workspace
+
+EXAMPLE = ROOT / "examples/rmsnorm"
+CONFIG = ("--configfile", "examples/rmsnorm/config.yaml")
+UNALIGNED = "rmsnorm/rmsnorm_T_67_W_100"
+
+
+def test_rmsnorm_passes_and_once_broken_is_diagnosed_shrunk_and_audited(tmp_path):
+    workspace = Workspace(tmp_path)
+    workspace.snakemake("all", *CONFIG)
+    assert list(workspace.statuses().values()) == ["PASS"] * 8
+    assert workspace.verdict(UNALIGNED, "cpu")["timing"]["rate_unit"] == "GB/s"
+
+    workspace.edit(
+        "examples/rmsnorm/kernel/rmsnorm.cpp", "i < width; ++i) y[i]", "i < width / 16 * 16; ++i) y[i]"
+    )
+    target = f"results/{UNALIGNED}/report.txt"
+    assert f"golden {UNALIGNED}" not in workspace.snakemake(target, *CONFIG, status=1).steps
+    assert "only the last columns: columns 96–99" in workspace.report(UNALIGNED)
+    page = (workspace / "results/index.html").read_text()
+    assert "only the last columns" in page and f"{target} {' '.join(CONFIG)}" in page
+    on_case = (*UNALIGNED.split("/"), *CONFIG)
+    shrunk = workspace.call("kernelgold", "shrink", *on_case, "--kernel", "cpu", status=0).output
+    assert shrunk.splitlines()[-1] == "snakemake results/rmsnorm/rmsnorm_T_1_W_1/report.txt " + " ".join(
+        CONFIG
+    )
+    assert "NaN" in workspace.call("kernelgold", "audit", *on_case, status=0).output
+
+    workspace.edit("examples/rmsnorm/rmsnorm.py", "normal(1, 0.5", "normal(2, 0.5")
+    assert f"golden {UNALIGNED}" in workspace.snakemake(target, *CONFIG, status=1).steps
+
+    workspace.edit("examples/rmsnorm/rmsnorm.py", "case.seed)", "case.sede)")
+    output = workspace.snakemake(target, *CONFIG, status=1).output
+    assert re.search(r"rmsnorm\.py:\d+: AttributeError: .* no field 'sede'", output)
+    assert workspace.report(UNALIGNED).startswith("STALE") and "'sede'" in workspace.report(UNALIGNED)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("import numpy as np", "import nmupy", "rmsnorm.py:5: ModuleNotFoundError"),
+        ("EPSILON = 1e-6", "EPSILON = = 1", "SyntaxError"),
+        ("FAMILY = kg.Family(", "FAMILY = dict(", "defines no kernelgold.Family"),
+        ('name="rmsnorm"', 'name="tfa"', "already a family named tfa"),
+        ('name="rmsnorm"', 'name="build"', "not 'build'"),
+        ('kg.Field("seed"', 'kg.Field("rank"', "cannot be named 'rank'"),
+        ("_W_{width}", "", "must name each field that has no default once: tokens, width"),
+        ('"output": "dtype"', '"output": "dtyp"', "did you mean 'dtype'"),
+        ('{"x.bin": x,', '{"x.bin": x.T,', "gave x.bin the shape [3, 2], not [2, 3]"),
+        ('{"x.bin": x,', "{", "gave 0 rows of x.bin, not 2"),
+        ('{"x.bin": x,', '{"xx.bin": x,', "did you mean 'x.bin'"),
+        ('reference="y"', 'reference="z"', "unknown reference 'z'"),
+    ],
+)
+def test_a_mistake_in_an_operator_file_is_named(tmp_path, old, new, message):
+    source = (EXAMPLE / "rmsnorm.py").read_text()
+    assert old in source
+    (tmp_path / "rmsnorm.py").write_text(source.replace(old, new))
+    with pytest.raises(Refusal, match=re.escape(message)):
+        case = parse_case(Families([str(tmp_path / "rmsnorm.py")])["rmsnorm"], "rmsnorm_T_2_W_3")
+        Bench(case, tmp_path).check({"y.bin": [0.0] * 3})

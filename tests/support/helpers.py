@@ -1,0 +1,55 @@
+"""Cases, goldens and planted outputs for the tests that need no pipeline."""
+
+from pathlib import Path
+
+import numpy as np
+
+from kernelgold import Folder, numpy_dtype
+from kernelgold.checking.criteria import Criteria
+from kernelgold.checking.findings import check_outputs
+from kernelgold.checking.references import References
+from kernelgold.checking.verdict import verdict_on
+from kernelgold.families import Families
+from kernelgold.operator.case import parse_case
+from kernelgold.operator.golden import write_golden
+
+ROOT = Path(__file__).parents[2]
+VECTORS = ROOT / "tests" / "vectors"
+FAMILIES = Families()
+
+
+def case_of(target):
+    family, name = target.split("/")
+    return parse_case(FAMILIES[family], name)
+
+
+def make_golden(case, folder):
+    write_golden(case, folder)
+    return Folder(folder, case.family.tensors(case))
+
+
+class Bench:
+    """A case with its golden, and right outputs in `arrays` that a test may spoil before `check`."""
+
+    def __init__(self, case, folder):
+        self.case = case_of(case) if isinstance(case, str) else case
+        self.folder, self.output = folder, folder / "output"
+        self.golden = make_golden(self.case, folder / "golden")
+        self.references = References(self.case, folder / "golden", folder / "reference")
+        outputs = list(self.case.family.outputs(self.case))
+        self.arrays = {
+            output.tensor.file: output.rows_of(self.golden[output.golden])[:].astype(
+                numpy_dtype(output.tensor.dtype)
+            )
+            for output in outputs
+            if output.layout == outputs[0].layout and output.golden
+        }
+
+    def check(self, arrays=None, **criteria):
+        self.output.mkdir(exist_ok=True)
+        for stale in self.output.iterdir():
+            stale.unlink()
+        for file, array in (self.arrays if arrays is None else arrays).items():
+            np.ascontiguousarray(array).tofile(self.output / file)
+        findings = check_outputs(self.references, self.output, Criteria(**criteria), self.folder / "heat")
+        return verdict_on(self.case, findings)

@@ -1,0 +1,39 @@
+"""Imports torch once, then forks the ranks of each run that a line of JSON on stdin asks for."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+
+import kernelgold.hosts.torch.program  # noqa: F401
+from kernelgold.commands import cli
+from kernelgold.hosts.torch import main
+
+PROGRAMS = {"kernelgold": cli.main, "kernelgold-torch": main.main}
+HUNG_S = 120
+
+
+def start(words, env, cwd, log):
+    if pid := os.fork():
+        return pid
+    status = 70
+    try:
+        signal.alarm(HUNG_S)
+        descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        os.dup2(descriptor, 1)
+        os.dup2(descriptor, 2)
+        os.chdir(cwd)
+        os.environ.update(env)
+        sys.path[:0] = filter(None, [env.get("PYTHONPATH")])
+        status = PROGRAMS[words[0]](words[1:])
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        os._exit(status)
+
+
+for line in sys.stdin:
+    pids = [start(**rank) for rank in json.loads(line)]
+    print(json.dumps([os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]), flush=True)

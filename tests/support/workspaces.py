@@ -1,0 +1,129 @@
+"""Real workspaces for the tests that go through Snakemake."""
+
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from kernelgold.commands.init import create_workspace
+
+BIN = Path(sys.executable).parent
+TFA = "tfa/case_float_H_8_S0_20_S1_130"
+DISPATCH = "dispatch/shape_4_8_2_4_2"
+
+# Shell lines of programs that give the right answer the cheap way: they copy the staged golden.
+COPY_TFA = 'cp "$KERNELGOLD_DATA/o.bin" "$KERNELGOLD_DATA/o_out.bin"\n'
+COPY_DISPATCH = """for stem in expand_x assist_info ep_recv_count expert_token_nums; do
+  cp "$KERNELGOLD_DATA/rank_$2/golden_$stem.bin" "output/${stem}_$2.bin"
+done
+"""
+
+
+def cases(*targets):
+    """The config's `cases` for targets such as TFA."""
+    by_family = {}
+    for family, name in (target.split("/") for target in targets):
+        by_family.setdefault(family, []).append(name)
+    return by_family
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except OSError:
+        return False
+
+
+@dataclass
+class Invoked:
+    status: int
+    output: str
+
+    @property
+    def steps(self):
+        """Such as `build`, `golden tfa/CASE` and `run tfa/CASE on cpu`."""
+        jobs = re.findall(r"Job \d+: ((?:golden|build|run|check) [^:]+):", self.output)
+        return {"build" if job.startswith("build") else job for job in jobs}
+
+
+class Workspace:
+    def __init__(self, path, config=None, create=True):
+        self.path = Path(path)
+        self.env = {"KERNELGOLD_LOCK_DIR": str(self.path.parent / "cards")}
+        self.env["XDG_CACHE_HOME"] = str(self.path.parent / "cache")
+        if create:
+            list(create_workspace(self.path))
+        self.config = config
+        if config is not None:
+            self.save()
+
+    def __truediv__(self, relative):
+        return self.path / relative
+
+    def save(self):
+        """Write `self.config`."""
+        self.write("config/config.yaml", yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True))
+
+    def write(self, relative, text):
+        (self / relative).parent.mkdir(parents=True, exist_ok=True)
+        (self / relative).write_text(text)
+        return self / relative
+
+    def script(self, relative, lines):
+        """An executable shell script. Returns it as a kernel's `command`."""
+        self.write(relative, f"#!/bin/sh\n{lines}\n").chmod(0o755)
+        return [relative]
+
+    def edit(self, relative, old, new):
+        text = (self / relative).read_text()
+        assert old in text, f"{relative} has no {old!r}"
+        (self / relative).write_text(text.replace(old, new))
+
+    def start(self, *words, **options):
+        """A program of our environment, or any other by its path."""
+        program = BIN / words[0] if (BIN / words[0]).exists() else words[0]
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+            "stdin": subprocess.DEVNULL,
+        } | options
+        return subprocess.Popen([program, *words[1:]], cwd=self.path, env=os.environ | self.env, **options)
+
+    def call(self, *words, status=None):
+        process = self.start(*words)
+        output = process.communicate(timeout=500)[0].decode(errors="replace")
+        assert "Traceback" not in output, output
+        assert status is None or process.returncode == status, output
+        return Invoked(process.returncode, output)
+
+    def snakemake(self, *words, status=0):
+        return self.call("snakemake", *(words or ("-j4", "all")), status=status)
+
+    def report(self, target):
+        return (self / f"results/{target}/report.txt").read_text()
+
+    def verdict(self, target, kernel):
+        return json.loads((self / f"results/{target}/runs/{kernel}/verdict.json").read_text())
+
+    def table(self):
+        """The rows of summary.csv, by (FAMILY/CASE, kernel)."""
+        with (self / "results/summary.csv").open(newline="", encoding="utf-8-sig") as file:
+            return {(f"{row['family']}/{row['case']}", row["kernel"]): row for row in csv.DictReader(file)}
+
+    def statuses(self):
+        return {run: row["status"] for run, row in self.table().items()}
