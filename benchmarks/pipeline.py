@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.kernels import Row
 from benchmarks.processes import Cost, cost_of, median_costs
 from kernelgold.commands.init import create_workspace
-from kernelgold.config.load import load_config
+from kernelgold.config.load import ConfigSources, load_config
 from kernelgold.operator.layout import Layout
 from kernelgold.pipeline.steps import all_steps
 
@@ -62,7 +62,7 @@ def thousand(workspace: Path) -> Row:
     sweep = {"head_size": 8, "s0": list(range(1, 41)), "s1": list(range(1, 26))}
     (workspace / "many.yaml").write_text(json.dumps({"cases": {"tfa": [sweep]}}))
     with chdir(workspace):  # the pipeline's own steps, without 3,000 starts of Python
-        config = load_config([Path("many.yaml")])
+        config = load_config(ConfigSources([Path("many.yaml")]))
         for case in config.cases:
             all_steps(config.settings, Layout(), case, config.settings.kernel("tfa", "cpu"), Path("scratch"))
     (cost,) = median_costs(lambda: snakemake(workspace, "-j8", "all", "--configfile", "many.yaml"))

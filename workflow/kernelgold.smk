@@ -1,6 +1,6 @@
 from kernelgold.pipeline.wiring import Pipeline
 
-pipeline = Pipeline(workflow)
+pipeline = Pipeline(workflow, config, rules, checkpoints)
 
 
 wildcard_constraints:
@@ -14,11 +14,12 @@ include: "rules/build.smk"
 include: "rules/run.smk"
 include: "rules/check.smk"
 include: "rules/report.smk"
+include: "rules/aliases.smk"
 
 
 onsuccess:
-    pipeline.close()
+    pipeline.session.on_success()
 
 
 onerror:
-    pipeline.close()
+    pipeline.session.on_error()

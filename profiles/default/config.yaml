@@ -2,8 +2,8 @@
 cores: all
 scheduler: greedy
 keep-going: true
-# kernelgold has its own lock, which a killed run cannot leave behind, and its own records.
+# kernelgold has its own lock, which a killed run cannot leave behind.
 nolock: true
-drop-metadata: true
 rerun-incomplete: true
-quiet: [host, reason]
+logger: kernelgold
+quiet: [reason]

@@ -19,6 +19,6 @@ slurm-init-seconds-before-status-checks: 5
 scheduler: greedy
 keep-going: true
 nolock: true
-drop-metadata: true
 rerun-incomplete: true
-quiet: [host, reason]
+logger: kernelgold
+quiet: [reason]

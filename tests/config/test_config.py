@@ -8,7 +8,7 @@ import pytest
 
 from helpers import case_of
 from kernelgold.config.kernel import fill
-from kernelgold.config.load import load_config
+from kernelgold.config.load import ConfigSources, load_config
 from kernelgold.system.errors import Refusal
 from workspaces import TFA, Workspace
 
@@ -23,7 +23,7 @@ def load(tmp_path, monkeypatch):
 
     def names(text):
         Path("config/config.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return [case.name for case in load_config().cases]
+        return [case.name for case in load_config(ConfigSources()).cases]
 
     return names
 
@@ -80,7 +80,7 @@ def test_sweeps_names_and_spellings(load):
 def test_kernel_values_keep_their_text_or_get_their_type(load):
     keys = "env: {A: 1.10, B: ON, C: 010}, judge: {rtol: 1e-3}, dumps: yes, timeout: 2.5, only: {causal: 1}"
     load(f"kernels: {{tfa: {{k: {{command: [sh], {keys}, rounding: {{p: bf16}}, tuning: {{a: 2, b: x}}}}}}}}")
-    kernel = load_config().settings.kernel("tfa", "k")
+    kernel = load_config(ConfigSources()).settings.kernel("tfa", "k")
     assert kernel.env == {"A": "1.10", "B": "ON", "C": "010"}
     assert (kernel.criteria.judge.rtol, kernel.criteria.dumps, kernel.timeout) == (0.001, True, 2.5)
     assert (kernel.only, kernel.criteria.rounding) == ({"causal": [True]}, {"p": "bfloat16"})
@@ -91,7 +91,7 @@ def test_kernel_values_keep_their_text_or_get_their_type(load):
 def test_a_configfile_replaces_top_level_keys_whole(load):
     load("cases: {w4a8: [w4a8_M_1_N_2_K_2_G_2]}\nkernels: {tfa: {k: {command: [sh]}}}")
     Path("other.yaml").write_text("cases: {tfa: [case_float_H_1_S0_1_S1_1]}")
-    config = load_config([Path("other.yaml")])
+    config = load_config(ConfigSources([Path("other.yaml")]))
     assert [case.family.name for case in config.cases] == ["tfa"]
     assert config.settings.kernel("tfa", "k").command == ["sh"]
 
@@ -256,7 +256,10 @@ def test_generated_cases_json_is_a_sheet(load):
     other = {"name": "x", "head_size": 64, "s0": 512, "s1": 2048, "tile_s1": 128, "causal_mask": 1}
     Path("generated_cases.json").write_text(json.dumps([one, other]))
     assert load("cases: {tfa: [generated_cases.json]}") == CASES
-    assert [re.search("'(.*)'", notice)[1] for notice in load_config().notices] == ["cube_s0", "qk_preload"]
+    assert [re.search("'(.*)'", notice)[1] for notice in load_config(ConfigSources()).notices] == [
+        "cube_s0",
+        "qk_preload",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from helpers import ROOT
-from kernelgold.config.load import load_config
-from workspaces import BIN, TFA, Workspace, cases
+from kernelgold.config.load import ConfigSources, load_config
+from workspaces import BIN, TFA, Snapshot, Workspace, cases
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 
@@ -19,7 +20,7 @@ def blocks(page, language):
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
+def snapshot(tmp_path_factory):
     """With the files that the manual supposes its reader to have, and one small case as `all`."""
     root = tmp_path_factory.mktemp("manual")
     shutil.copytree(ROOT / "tests/projects/copier", root / "attention")
@@ -34,14 +35,19 @@ def workspace(tmp_path_factory):
     kernels = {family: {"cpu": {"source": "kernels", "target": family}} for family in ("tfa", "dispatch")}
     workspace.config = {"cases": cases(TFA), "kernels": kernels}
     workspace.save()
-    return workspace
+    return Snapshot(workspace)
+
+
+@pytest.fixture
+def workspace(snapshot):
+    return snapshot.restored()
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")])
 def test_configs_load(workspace, monkeypatch, page):
     monkeypatch.chdir(workspace.path)
     for block in blocks(page, "yaml"):
-        assert load_config([Path(workspace.write("shown.yaml", block))]).cases
+        assert load_config(ConfigSources([Path(workspace.write("shown.yaml", block))])).cases
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
@@ -72,3 +78,28 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_worked_rule_plots_the_verdicts(workspace):
+    workspace.write("config/config.yaml", blocks("own-rules.md", "yaml")[0])
+    rule, script = blocks("own-rules.md", "python")[:2]
+    workspace.write("Snakefile", (workspace / "Snakefile").read_text() + rule)
+    workspace.write("scripts/plot_scores.py", script)
+    workspace.snakemake("results/plots/scores.png")
+    with Image.open(workspace / "results/plots/scores.png") as picture:
+        bars = [
+            sum(picture.getpixel((x, y)) == (70, 130, 180) for x in range(picture.width))
+            for y in (15, 45, 75)
+        ]
+    scores = [workspace.verdict(*run)["outputs"][0]["score"] for run in workspace.statuses()]
+    assert sorted(bars) == pytest.approx(sorted(400 * score for score in scores), abs=2)
+
+
+def test_the_rule_graph_is_that_of_the_rules(workspace):
+    workspace.config["kernels"]["tfa"]["cpu"]["source"] = "../attention"
+    workspace.config["kernels"]["tfa"]["cpu"]["target"] = "attention"
+    workspace.save()
+    targets = ("all", f"results/{TFA}/report.txt")
+    workspace.snakemake(*targets)
+    shown = set(re.findall(r"(\w+) --> (\w+)", blocks("architecture.md", "mermaid")[0]))
+    assert workspace.rule_graph(*targets) == shown

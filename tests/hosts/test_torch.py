@@ -14,12 +14,12 @@ import yaml
 
 from helpers import ROOT, case_of, make_golden
 from kernelgold.commands.cli import main as kernelgold
-from kernelgold.config.load import load_config
+from kernelgold.config.load import ConfigSources, load_config
 from kernelgold.hosts.torch.main import main
 from kernelgold.running.stage import reported_time_us
 from torch_support import FIRST_CARD, Ranks, broken_torch_npu, forker, pretend_npu, require_torch
 
-DEFAULT_CASES = [str(case) for case in load_config([ROOT / "config" / "config.yaml"]).cases]
+DEFAULT_CASES = [str(case) for case in load_config(ConfigSources([ROOT / "config" / "config.yaml"])).cases]
 SMALL_TFA = "tfa/case_float_H_16_S0_8_S1_24"
 NPU_BASELINE = "matmul_allreduce_M_130_N_24_K_64_PE_2+baseline-npu+dtype-bfloat16"
 

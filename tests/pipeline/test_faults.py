@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from helpers import ROOT
-from workspaces import BIN, COPY_TFA, DISPATCH, TFA, Workspace, cases, is_running, wait_for
+from workspaces import BIN, COPY_TFA, DISPATCH, TFA, Snapshot, Workspace, cases, is_running, wait_for
 
 KILLS = int(os.environ.get("KERNELGOLD_TEST_KILLS", "3"))
 
@@ -43,7 +43,7 @@ def start(workspace):
 
 
 @pytest.fixture(scope="module")
-def pausing(tmp_path_factory):
+def snapshot(tmp_path_factory):
     """Its kernel, on the only card, hangs for as long as the file `pause` exists."""
     workspace = Workspace(tmp_path_factory.mktemp("pausing") / "workspace")
     lines = f'while [ -e "{workspace.path}/pause" ]; do echo $$ > "{workspace.path}/pid"; sleep 600; done\n'
@@ -51,7 +51,12 @@ def pausing(tmp_path_factory):
     workspace.config = {"cases": cases(TFA), "kernels": {"tfa": {"mine": kernel}}, "devices": {"npu": [0]}}
     workspace.save()
     workspace.snakemake()
-    return workspace
+    return Snapshot(workspace)
+
+
+@pytest.fixture
+def pausing(snapshot):
+    return snapshot.restored()
 
 
 @pytest.mark.parametrize("how", ["snakemake", "group", "ctrl-c"])

@@ -1,11 +1,11 @@
-"""The default workspace from end to end, with the C++ kernels. The tests share it, in order."""
+"""The default workspace from end to end, with the C++ kernels."""
 
 import pytest
 import yaml
 
 from helpers import FAMILIES, case_of
 from kernelgold.families.matmul.ops import OPS
-from workspaces import Workspace, cases
+from workspaces import Snapshot, Workspace, cases
 
 ONE = "tfa/case_float_H_128_S0_512_S1_2048"
 SMALL = {
@@ -25,21 +25,29 @@ FAULTS = {
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("default") / """it's my "工作区" {1}""")
+def first_days(tmp_path_factory):
+    """The workspace after one report was asked for, and after `all`; each with its invocation."""
+    workspace = Workspace(tmp_path_factory.mktemp("default") / """it's my "工作区" {1}""")
+    one = workspace.snakemake(f"results/{ONE}/report.txt"), Snapshot(workspace)
+    return one, (workspace.snakemake("-j8", "all"), Snapshot(workspace))
 
 
-def test_a_report_as_target_runs_only_its_case(workspace):
-    steps = workspace.snakemake(f"results/{ONE}/report.txt").steps
-    assert steps == {"build", f"golden {ONE}", f"run {ONE} on cpu", f"check {ONE} on cpu"}
+@pytest.fixture
+def workspace(first_days):
+    return first_days[1][1].restored()
+
+
+def test_a_report_as_target_runs_only_its_case(first_days):
+    invoked, snapshot = first_days[0]
+    workspace = snapshot.restored()
+    assert invoked.steps == {"build", f"golden {ONE}", f"run {ONE} on cpu", f"check {ONE} on cpu"}
     assert workspace.report(ONE).startswith(f"PASS {ONE}\n\ncpu: PASS on cpu (")
     assert workspace.statuses() == {(ONE, "cpu"): "PASS"}
     assert [path.name for path in (workspace / "results/build").glob("*/tree/bin/*")] == ["tfa"]
 
 
-def test_the_default_config_passes_and_covers_what_it_should(workspace):
-    invoked = workspace.snakemake("-j8", "all")
-    statuses = workspace.statuses()
+def test_the_default_config_passes_and_covers_what_it_should(first_days, workspace):
+    invoked, statuses = first_days[1][0], workspace.statuses()
     assert set(statuses.values()) == {"PASS"}
     assert f"{len(statuses)} of {len(statuses)} runs passed" in invoked.output
     assert f"golden {ONE}" not in invoked.steps
@@ -90,13 +98,16 @@ def test_planted_faults_fail_on_every_invocation_and_stop_no_other_case(workspac
 
 
 def test_the_kernel_s_dumps_name_the_stage_that_went_wrong(workspace):
+    workspace.edit("kernels/tfa/attention.cpp", *FAULTS["tfa/attention.cpp"])
     workspace.write("dumps.yaml", "kernels: {tfa: {cpu: {source: kernels, target: tfa, dumps: true}}}")
     workspace.snakemake(f"results/{SMALL['tfa']}/report.txt", "--configfile", "dumps.yaml", status=1)
     assert "first wrong stage: sums, in tile 1" in workspace.report(SMALL["tfa"])
 
 
 def test_shrink_finds_the_smallest_case_that_still_fails(workspace):
-    workspace.edit("kernels/tfa/attention.cpp", "false && max_rose ?", "shape_.s1 <= 256 && max_rose ?")
+    workspace.edit(
+        "kernels/tfa/attention.cpp", "max_rose ? std::exp(", "shape_.s1 <= 256 && max_rose ? std::exp("
+    )
     start = ("kernelgold", "shrink", "tfa", "case_float_H_128_S0_512_S1_8192+lean", "--kernel", "cpu")
     output = workspace.call(*start, status=0).output
     command = output.splitlines()[-1].split()

@@ -1,4 +1,4 @@
-"""Each kind of change reruns what docs/reruns.md says, and nothing else. The tests share one workspace."""
+"""Each kind of change reruns what docs/reruns.md says, and nothing else."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from helpers import ROOT
-from workspaces import COPY_TFA, DISPATCH, TFA, Workspace, cases
+from workspaces import COPY_TFA, DISPATCH, TFA, Snapshot, Workspace, cases
 
 BUILT, READY, OTHER = f"{TFA} on built", f"{TFA} on ready", f"{DISPATCH} on built"
 LONG_AGO = (1e9, 1e9)
@@ -26,7 +26,7 @@ def pretend_npu(workspace, chip="910B3", driver="24.1.0"):
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
+def snapshot(tmp_path_factory):
     """With its own copy of the package, whose code the tests edit."""
     root = tmp_path_factory.mktemp("staleness")
     shutil.copytree(ROOT / "tests/projects", root / "projects")
@@ -56,7 +56,12 @@ def finished(tmp_path_factory):
     assert workspace.snakemake().steps == {"build", f"golden {TFA}", f"golden {DISPATCH}"} | runs(
         BUILT, READY, OTHER
     )
-    return workspace
+    return Snapshot(workspace)
+
+
+@pytest.fixture
+def finished(snapshot):
+    return snapshot.restored()
 
 
 def result_times(workspace):
@@ -151,7 +156,6 @@ def test_cmake_args_and_the_compiler_rerun_the_build_and_what_it_changed(finishe
 def test_a_run_key_reruns_that_kernel(finished, keys):
     kernel(finished, "ready").update(keys)
     assert rerun(finished) == runs(READY)
-    kernel(finished, "ready").pop("device", None)
 
 
 def test_a_command_file_and_a_watch_file_rerun_that_kernel(finished):
@@ -245,7 +249,6 @@ def test_setup_cann_the_driver_and_the_chip_rerun_the_kernels_that_use_them(fini
     verdict = finished.verdict(TFA, "card")
     assert verdict["device"] == {"kind": "npu", "chip": "Ascend 910B4", "cards": [0]}
     assert (verdict["environment"]["cann"], verdict["environment"]["driver"]) == ("8.1.0", "25.0.0")
-    del finished.config["kernels"]["tfa"]["card"]
 
 
 def test_a_moved_workspace_keeps_its_goldens(finished):

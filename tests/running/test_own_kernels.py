@@ -7,7 +7,7 @@ import pytest
 
 from helpers import ROOT
 from kernelgold.checking.verdict import TRIED_AGAIN
-from workspaces import BIN, COPY_DISPATCH, COPY_TFA, DISPATCH, TFA, Workspace, cases, is_running
+from workspaces import BIN, COPY_DISPATCH, COPY_TFA, DISPATCH, TFA, Snapshot, Workspace, cases, is_running
 
 MATMUL = "matmul/matmul_allreduce_M_4_N_6_K_8_PE_2"
 W4A8 = "w4a8/w4a8_M_2_N_4_K_8_G_4"
@@ -105,7 +105,7 @@ SHOW = {
 
 
 @pytest.fixture(scope="module")
-def zoo(tmp_path_factory):
+def snapshot(tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("zoo") / "workspace")
     workspace.env["PIDS"] = str(workspace / "pids")
     workspace.write("broken.sh", "echo no toolkit here; return 1")
@@ -123,7 +123,12 @@ def zoo(tmp_path_factory):
     }
     workspace.save()
     workspace.snakemake(status=1)
-    return workspace
+    return Snapshot(workspace)
+
+
+@pytest.fixture
+def zoo(snapshot):
+    return snapshot.restored()
 
 
 @pytest.mark.parametrize(("target", "name"), PROGRAMS, ids=[name for _, name in PROGRAMS])
@@ -302,5 +307,6 @@ def test_no_spelling_of_a_target_makes_a_failure_exit_0(tmp_path):
         assert "1 of 1 runs did not pass" in workspace.snakemake(target, status=1).output
     workspace.snakemake("all", "--omit-from", "gate", status=1)
     verdict = f"results/{TFA}/runs/wrong/verdict.json"
-    assert "a target is `all`" in workspace.snakemake(verdict, status=1).output
+    assert "1 of 1 runs did not pass" in workspace.snakemake(verdict).output
+    workspace.snakemake(f"results/{TFA}/runs/wrong/replay.sh", status=1)
     assert (workspace / verdict).exists() and workspace.report(TFA).startswith("FAIL")

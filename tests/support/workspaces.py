@@ -1,13 +1,17 @@
 """Real workspaces for the tests that go through Snakemake."""
 
+import copy
 import csv
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -49,16 +53,45 @@ def is_running(pid):
         return False
 
 
+@cache
+def _warm_snakemake():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, Path(__file__).with_name("warm_snakemake.py")], **pipes)
+
+
+def _forked_snakemake(words, cwd, env):
+    with tempfile.NamedTemporaryFile() as output:
+        print(
+            json.dumps([words, cwd, env, output.name], default=str), file=_warm_snakemake().stdin, flush=True
+        )
+        return int(_warm_snakemake().stdout.readline()), output.read().decode(errors="replace")
+
+
 @dataclass
 class Invoked:
     status: int
     output: str
+    log: str = ""  # Snakemake's full one
 
     @property
     def steps(self):
         """Such as `build`, `golden tfa/CASE` and `run tfa/CASE on cpu`."""
-        jobs = re.findall(r"Job \d+: ((?:golden|build|run|check) [^:]+):", self.output)
+        jobs = re.findall(r"Job \d+: ((?:golden|build|run|check) [^:]+):", self.output + self.log)
         return {"build" if job.startswith("build") else job for job in jobs}
+
+
+class Snapshot:
+    """A workspace and what lies beside it, made once. Each test gets it back as it was, in the same place."""
+
+    def __init__(self, workspace):
+        self._workspace, self._root = workspace, workspace.path.parent
+        self._copy = Path(tempfile.mkdtemp(prefix="snapshot", dir=self._root.parent)) / "copy"
+        subprocess.run(["cp", "-a", self._root, self._copy], check=True)
+
+    def restored(self):
+        shutil.rmtree(self._root)
+        subprocess.run(["cp", "-a", self._copy, self._root], check=True)
+        return copy.deepcopy(self._workspace)
 
 
 class Workspace:
@@ -105,11 +138,19 @@ class Workspace:
         return subprocess.Popen([program, *words[1:]], cwd=self.path, env=os.environ | self.env, **options)
 
     def call(self, *words, status=None):
-        process = self.start(*words)
-        output = process.communicate(timeout=500)[0].decode(errors="replace")
+        earlier = set(self.path.glob(".snakemake/log/*"))
+        if words[0] == "snakemake":
+            returned, output = _forked_snakemake(words, self.path, os.environ | self.env)
+        else:
+            process = self.start(*words)
+            output, returned = (
+                process.communicate(timeout=500)[0].decode(errors="replace"),
+                process.returncode,
+            )
         assert "Traceback" not in output, output
-        assert status is None or process.returncode == status, output
-        return Invoked(process.returncode, output)
+        assert status is None or returned == status, output
+        logs = set(self.path.glob(".snakemake/log/*")) - earlier
+        return Invoked(returned, output, "".join(log.read_text() for log in logs))
 
     def snakemake(self, *words, status=0):
         return self.call("snakemake", *(words or ("-j4", "all")), status=status)
@@ -127,3 +168,9 @@ class Workspace:
 
     def statuses(self):
         return {run: row["status"] for run, row in self.table().items()}
+
+    def rule_graph(self, *targets):
+        """Its edges, as pairs of rule names."""
+        dot = self.snakemake(*targets, "--rulegraph").output
+        names = dict(re.findall(r'(\d+)\[label = "(\w+)"', dot))
+        return {(names[source], names[target]) for source, target in re.findall(r"(\d+) -> (\d+)", dot)}

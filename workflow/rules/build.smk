@@ -1,14 +1,21 @@
 # A checkpoint, since a rebuild that gives the same program leaves its runs as they are.
 checkpoint build:
+    input:
+        stale=pipeline.build.when_stale,
     output:
-        pipeline.markers + "/build/{tree}",
+        update("results/build/{tree}/programs.json"),
+    log:
+        "results/build/{tree}.log",
+    wildcard_constraints:
+        tree=r"\w+-[0-9a-f]+",
     localrule: True
-    threads: pipeline.needs("build", "threads")
+    threads: pipeline.build.needs("threads")
     resources:
-        mem_mb=pipeline.needs("build", "mem_mb"),
+        mem_mb=pipeline.build.needs("mem_mb"),
     params:
-        reason=pipeline.reason("build"),
+        step=pipeline.step,
+        reason=pipeline.build.reason,
     message:
         "build {wildcards.tree}: {params.reason}"
     shell:
-        "{pipeline.job:q} {threads} {output:q}"
+        "KERNELGOLD_THREADS={threads} {params.step} build {wildcards.tree} --log {log}"

@@ -1,16 +1,23 @@
+# A failing kernel is a result and not a failed job, whose files Snakemake would delete.
 rule check:
     input:
-        outputs=pipeline.after("run"),
+        golden=pipeline.check.after("golden"),
+        outputs=pipeline.check.after("run"),
+        awaited=pipeline.check.build,
+        stale=pipeline.check.when_stale,
     output:
-        pipeline.markers + "/check/{family}/{case}/{kernel}",
-    threads: pipeline.needs("check", "threads")
+        "results/{family}/{case}/runs/{kernel}/verdict.json",
+    log:
+        "results/{family}/{case}/runs/{kernel}/check.log",
+    threads: pipeline.check.needs("threads")
     resources:
-        mem_mb=pipeline.needs("check", "mem_mb"),
-        disk_mb=pipeline.needs("check", "disk_mb"),
-        gres=pipeline.npus,
+        mem_mb=pipeline.check.needs("mem_mb"),
+        disk_mb=pipeline.check.needs("disk_mb"),
+        gres=pipeline.check.npus,
     params:
-        reason=pipeline.reason("check"),
+        step=pipeline.step,
+        reason=pipeline.check.reason,
     message:
         "check {wildcards.family}/{wildcards.case} on {wildcards.kernel}: {params.reason}"
     shell:
-        "{pipeline.job:q} {threads} {output:q}"
+        "KERNELGOLD_THREADS={threads} {params.step} check {wildcards.family} {wildcards.case} {wildcards.kernel} --log {log}"

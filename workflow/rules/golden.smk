@@ -1,14 +1,19 @@
 rule golden:
+    input:
+        stale=pipeline.golden.when_stale,
     output:
-        pipeline.markers + "/golden/{family}/{case}",
-    threads: pipeline.needs("golden", "threads")
+        directory("results/{family}/{case}/golden"),
+    log:
+        "results/{family}/{case}/golden.log",
+    threads: pipeline.golden.needs("threads")
     resources:
-        mem_mb=pipeline.needs("golden", "mem_mb"),
-        disk_mb=pipeline.needs("golden", "disk_mb"),
-        gres=pipeline.npus,
+        mem_mb=pipeline.golden.needs("mem_mb"),
+        disk_mb=pipeline.golden.needs("disk_mb"),
+        gres=pipeline.golden.npus,
     params:
-        reason=pipeline.reason("golden"),
+        step=pipeline.step,
+        reason=pipeline.golden.reason,
     message:
         "golden {wildcards.family}/{wildcards.case}: {params.reason}"
     shell:
-        "{pipeline.job:q} {threads} {output:q}"
+        "KERNELGOLD_THREADS={threads} {params.step} golden {wildcards.family} {wildcards.case} --log {log}"

@@ -1,39 +1,52 @@
-# Runs in every invocation, whatever the verdicts.
+# Fails unless the case's runs passed. With `update`, Snakemake keeps the report that says why.
+rule report:
+    input:
+        verdicts=pipeline.report.after("check"),
+        awaited=pipeline.report.build,
+        stale=pipeline.report.when_stale,
+    output:
+        update("results/{family}/{case}/report.txt"),
+    log:
+        "results/{family}/{case}/report.log",
+    localrule: True
+    params:
+        step=pipeline.step,
+    message:
+        "fail unless {wildcards.family}/{wildcards.case} passed"
+    shell:
+        "{params.step} report {wildcards.family} {wildcards.case} --log {log}"
+
+
 rule summarise:
     input:
-        builds=pipeline.stale_builds,
-        checks=lambda wildcards: pipeline.stale_checks(checkpoints.build),
+        pipeline.verdicts,
     output:
-        pipeline.markers + "/summarise",
+        table=report("results/summary.csv", category="kernelgold"),
+        junit="results/junit.xml",
+        page=report("results/index.html", category="kernelgold"),
+    log:
+        "results/.state/summarise.log",
     localrule: True
+    params:
+        step=pipeline.step,
     message:
         "write the reports and summaries"
     shell:
-        "{pipeline.job:q} {threads} {output:q}"
+        "{params.step} summarise --log {log}"
 
 
 rule gate:
     input:
-        rules.summarise.output,
+        summaries=rules.summarise.output,
+        stale=pipeline.unless_settled,
     output:
-        pipeline.markers + "/gate",
+        "results/passed.txt",
+    log:
+        "results/.state/gate.log",
     localrule: True
     params:
-        passed=pipeline.markers + "/all-passed",
+        step=pipeline.step,
     message:
         "fail unless all runs passed"
     shell:
-        "test -e {params.passed:q} && touch {output:q}"
-
-
-# The file is named as a log, which Snakemake accepts as a target and never deletes after a failure.
-# Every path under results/ comes here, or one that exists would give "Nothing to be done" and status 0.
-rule report:
-    input:
-        pipeline.gate_for,
-    log:
-        "{root}results/{file}",
-    wildcard_constraints:
-        root="(/.*/)?",
-        file="[^.].*",
-    localrule: True
+        "{params.step} gate --log {log}"

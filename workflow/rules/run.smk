@@ -1,17 +1,22 @@
 rule run:
     input:
-        golden=pipeline.after("golden"),
+        golden=pipeline.run.after("golden"),
+        programs=pipeline.run.build,
+        stale=pipeline.run.when_stale,
     output:
-        pipeline.markers + "/run/{family}/{case}/{kernel}",
-    threads: pipeline.needs("run", "threads")
+        directory("results/{family}/{case}/runs/{kernel}/output"),
+    log:
+        "results/{family}/{case}/runs/{kernel}/run.log",
+    threads: pipeline.run.needs("threads")
     resources:
-        mem_mb=pipeline.needs("run", "mem_mb"),
-        disk_mb=pipeline.needs("run", "disk_mb"),
-        gres=pipeline.npus,
-        gpu=pipeline.gpus,
+        mem_mb=pipeline.run.needs("mem_mb"),
+        disk_mb=pipeline.run.needs("disk_mb"),
+        gres=pipeline.run.npus,
+        gpu=pipeline.run.gpus,
     params:
-        reason=pipeline.reason("run"),
+        step=pipeline.step,
+        reason=pipeline.run.reason,
     message:
         "run {wildcards.family}/{wildcards.case} on {wildcards.kernel}: {params.reason}"
     shell:
-        "{pipeline.job:q} {threads} {output:q}"
+        "KERNELGOLD_THREADS={threads} {params.step} run {wildcards.family} {wildcards.case} {wildcards.kernel} --log {log}"

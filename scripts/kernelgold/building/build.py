@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelgold.building.artifacts import kept_copy, linked_files, loadable_files, output_folders, outside
-from kernelgold.building.commands import Builder, Failure
+from kernelgold.building.commands import Builder
 from kernelgold.building.fileapi import Project, Target
 from kernelgold.building.generators import all_headers
-from kernelgold.building.program import Program, content_digest
+from kernelgold.building.program import Failure, Program, content_digest
 from kernelgold.building.sources import UNSURE, Sources, Writes, changed_since
 from kernelgold.building.state import (
     FORMAT,
@@ -21,6 +21,7 @@ from kernelgold.building.state import (
     take_state,
 )
 from kernelgold.building.tree import Build, Tree
+from kernelgold.system.blocks import thread_count
 from kernelgold.system.digests import Digests, Seen
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove
@@ -36,13 +37,18 @@ class Built:
 
 
 def build_tree(
-    tree: Tree, names: Sequence[str], folder: Path, setting: Mapping[str, str], threads: int, digests: Digests
+    tree: Tree,
+    names: Sequence[str],
+    folder: Path,
+    setting: Mapping[str, str],
+    digests: Digests,
+    held: Sequence[int],
 ) -> Built:
     """`setting` has digests of what, besides files, the tree is configured under; a change starts it anew."""
     folder.mkdir(parents=True, exist_ok=True)
     sources = Sources(tree.source, folder.parent)
     try:
-        builder = Builder(tree, folder, threads)
+        builder = Builder(tree, folder, thread_count(), held)
     except Refusal as refusal:
         failure = Failure(reason=refusal.problems[0], log=list(refusal.problems[1:]))
         return Built(sources.current_digest(digests), failures=dict.fromkeys(names, failure))

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict
 
 import cmake
 
 from kernelgold.building.fileapi import Project, request_replies
 from kernelgold.building.generators import generator_for
+from kernelgold.building.program import Failure
 from kernelgold.building.tree import Build, Tree
 from kernelgold.machine.environment import environment_after
 from kernelgold.machine.logs import telling_lines
@@ -22,11 +22,6 @@ CMAKE = os.path.join(cmake.CMAKE_BIN_DIR, "cmake")
 _NEEDS_MAKE = "missing and no known rule to make it"
 
 
-class Failure(TypedDict):
-    reason: str
-    log: list[str]
-
-
 def _from_workspace(word: str) -> str:
     """CMake would look for a toolchain file in the tree and the source, but not in the workspace."""
     named = re.fullmatch(r"(-DCMAKE_TOOLCHAIN_FILE(?::\w+)?=|--toolchain=)(.+)", word)
@@ -34,8 +29,8 @@ def _from_workspace(word: str) -> str:
 
 
 class Builder:
-    def __init__(self, tree: Tree, folder: Path, threads: int) -> None:
-        self.tree, self.folder, self._threads = tree, folder, threads
+    def __init__(self, tree: Tree, folder: Path, threads: int, held: Sequence[int]) -> None:
+        self.tree, self.folder, self._threads, self._held = tree, folder, threads, held
         self.binary = Path(os.path.abspath(folder / "tree"))
         self.generator = generator_for(self.binary, tree.cmake_args)
         # CMake 4 refuses projects written for versions before 3.5, unless told to try.
@@ -45,7 +40,7 @@ class Builder:
     def _run(self, words: Sequence[str], log: Path, what: str) -> Failure | None:
         log.unlink(missing_ok=True)
         with progress(f"build {self.tree.name}", lambda: "".join(telling_lines(log, 0, 1)[-1:])[:80]):
-            if status_of(Command(words, self.env, Path.cwd()), log) == 0:
+            if status_of(Command(words, self.env, Path.cwd()), log, held=self._held) == 0:
                 return None
         failure = Failure(reason=f"{what} failed; see {log}", log=telling_lines(log))
         if any(_NEEDS_MAKE in line for line in failure["log"]):

@@ -14,6 +14,11 @@ from kernelgold.system.links import reported_path
 from kernelgold.system.paths import portable_path
 
 
+class Failure(TypedDict):
+    reason: str
+    log: list[str]
+
+
 class Program(TypedDict):
     words: list[str]  # a word that is among `files` is made absolute when it is run
     files: list[str]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from kernelgold.system.digests import Digests, digest
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import locked, remove
 from kernelgold.system.progress import progress
-from kernelgold.system.receipts import read_receipt, why_stale, write_receipt
+from kernelgold.system.receipts import Receipt, read_receipt, why_stale, write_receipt
 
 # One element of a reference. The three shares of its variance are in 255ths.
 RECORD = np.dtype(
@@ -32,6 +33,7 @@ RECORD = np.dtype(
 REPEATED = 4  # a flag beside the estimate's two for overflow
 _MANTISSA = (1 << 52) - 1
 _MOST_REMEMBERED = 1 << 16
+_Stored: TypeAlias = tuple[str, int, int, str | None]  # a result's file, rows, columns and format
 
 
 @dataclass(frozen=True)
@@ -104,20 +106,20 @@ class References:
         if name not in self._opened:
             folder, path = self._folder / name, self._folder / f"{name}.receipt"
             with locked(self._folder / f"{name}.lock"):
-                receipt = read_receipt(path)
+                receipt: Receipt[dict[str, _Stored]] | None = read_receipt(path)
                 if receipt is None or why_stale(receipt, self._folder, {}, Digests()):
                     path.unlink(missing_ok=True)
-                    receipt = write_receipt(path, {}, [folder], facts=self._compute(rounding, folder))
+                    receipt = write_receipt(path, {}, [folder], self._compute(rounding, folder))
             self._opened[name] = {
                 result: Reference(TensorFile(folder / file, RECORD, (rows, columns)), format)
                 for result, (file, rows, columns, format) in receipt["facts"].items()
             }
         return self._opened[name]
 
-    def _compute(self, rounding: Rounding, folder: Path) -> dict[str, tuple[str, int, int, str | None]]:
+    def _compute(self, rounding: Rounding, folder: Path) -> dict[str, _Stored]:
         remove(folder)
         folder.mkdir(parents=True)
-        index: dict[str, tuple[str, int, int, str | None]] = {}
+        index: dict[str, _Stored] = {}
 
         def done() -> str:
             return f"{sum(entry[1] for entry in list(index.values()))} rows"

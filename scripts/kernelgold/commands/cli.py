@@ -1,23 +1,63 @@
 """The `kernelgold` command."""
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelgold.families import BUILT_IN, Families
 from kernelgold.operator.case import Case, parse_case
 from kernelgold.system.errors import Refusal, exit_status_of
 
+if TYPE_CHECKING:
+    from kernelgold.config.load import Config
+
+_STEPS = ("golden", "build", "run", "check", "report", "summarise", "gate")
+
 
 def _case(arguments: argparse.Namespace) -> Case:
     operators: Sequence[str] = ()
     if arguments.family not in BUILT_IN:
+        from kernelgold.commands.snakemake import workspace_sources
         from kernelgold.config.load import operator_files
 
-        operators = operator_files(arguments.configfile)
+        operators = operator_files(workspace_sources(arguments.configfile))
     return parse_case(Families(operators).named(arguments.family), arguments.case)
+
+
+def _config(arguments: argparse.Namespace) -> "Config":
+    from kernelgold.commands.snakemake import workspace_sources
+    from kernelgold.config.load import load_config
+
+    return load_config(workspace_sources(arguments.configfile))
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from kernelgold.commands.snakemake import run_selection
+    from kernelgold.pipeline.selection import Selection
+
+    files = ["--configfile", *map(str, arguments.configfile)] if arguments.configfile else []
+    run_selection(
+        Selection(arguments.patterns, arguments.kernel, arguments.failed), [*arguments.flags, *files]
+    )
+
+
+def _clean(arguments: argparse.Namespace) -> int:
+    from kernelgold.commands.clean import run_clean
+
+    return run_clean(_config(arguments), arguments.dry_run)
+
+
+def _step(arguments: argparse.Namespace) -> int:
+    if arguments.invocation:
+        from kernelgold.commands.step import step_of_invocation
+
+        return step_of_invocation(arguments.invocation, arguments.step, arguments.names, arguments.log)
+    from kernelgold.commands.step_by_hand import step_by_hand
+
+    return step_by_hand(_config(arguments), arguments.step, arguments.names, arguments.log)
 
 
 def _init(arguments: argparse.Namespace) -> int:
@@ -72,11 +112,10 @@ def _audit(arguments: argparse.Namespace) -> int:
 
 def _shrink(arguments: argparse.Namespace) -> int:
     from kernelgold.commands.shrink import run_shrink
-    from kernelgold.config.load import load_config
 
     if arguments.runs < 1:
         raise Refusal(f"--runs must be at least 1, not {arguments.runs}")
-    config = load_config(arguments.configfile)
+    config = _config(arguments)
     settings = config.settings
     case = parse_case(settings.families.named(arguments.family), arguments.case)
     kernel = settings.kernel(arguments.family, arguments.kernel)
@@ -89,9 +128,25 @@ def _doctor(arguments: argparse.Namespace) -> int:
     return run_doctor()
 
 
+class _Version(argparse.Action):
+    """Looked up only when asked for, since every job starts here."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"kernelgold {version('kernelgold')}")
+        parser.exit()
+
+
+def _add_configfile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--configfile", metavar="FILE", type=Path, nargs="+", default=[], help="as for snakemake"
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="kernelgold", description="A test harness for Ascend NPU kernels.")
-    parser.add_argument("--version", action="version", version=f"kernelgold {version('kernelgold')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(
@@ -102,18 +157,21 @@ def _parser() -> argparse.ArgumentParser:
         if on_case:
             sub.add_argument("family", metavar="FAMILY", help=f"{', '.join(BUILT_IN)}, or one of your own")
             sub.add_argument("case", metavar="CASE", help="the case's name, as its folder has it")
-            sub.add_argument(
-                "--configfile",
-                metavar="FILE",
-                type=Path,
-                nargs="+",
-                default=[],
-                help="as for snakemake",
-            )
+            _add_configfile(sub)
         return sub
 
     init = command(_init, "make a workspace; files that exist are kept", on_case=False)
     init.add_argument("dir", metavar="DIR", type=Path, nargs="?", default=Path())
+
+    run = command(_run, "run some of the config's cases; words after -- go to Snakemake", on_case=False)
+    run.add_argument("patterns", metavar="PATTERN", nargs="*", help="FAMILY or FAMILY/CASE, with wildcards")
+    run.add_argument("--kernel", metavar="NAME", action="append", default=[], help="only this kernel")
+    run.add_argument("--failed", action="store_true", help="only the runs that did not pass last time")
+
+    clean = command(_clean, "remove the results that the config no longer names", on_case=False)
+    clean.add_argument("--dry-run", "-n", action="store_true", help="only list them")
+    for sub in (run, clean):
+        _add_configfile(sub)
 
     golden = command(_golden, "write a case's golden files", on_case=True)
     golden.add_argument("--out", metavar="DIR", type=Path, required=True)
@@ -133,10 +191,19 @@ def _parser() -> argparse.ArgumentParser:
     shrink.add_argument("--kernel", metavar="NAME", required=True, help="as the config names it")
     shrink.add_argument("--runs", metavar="N", type=int, default=60, help="the most cases to try (60)")
 
+    step = command(_step, "take one step of the pipeline, as a rule does", on_case=False)
+    step.add_argument("step", choices=_STEPS)
+    step.add_argument("names", metavar="NAME", nargs="*", help="its family, case and kernel, or its tree")
+    step.add_argument("--log", metavar="FILE", type=Path)
+    step.add_argument("--configfile", metavar="FILE", type=Path, action="append", default=[])
+    step.add_argument("--invocation", metavar="ID", help="the Snakemake run that it is a job of")
+
     command(_doctor, "show what this machine can build and run, and what is missing", on_case=False)
     return parser
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(words)
+    words = list(sys.argv[1:] if words is None else words)
+    end = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
+    arguments = _parser().parse_args(words[:end], argparse.Namespace(flags=words[end + 1 :]))
     return exit_status_of(lambda: arguments.run(arguments), refused=2)

@@ -8,7 +8,7 @@ from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
 from kernelgold.operator.case import Case, Field
 from kernelgold.operator.layout import Layout
-from kernelgold.operator.space import require_space
+from kernelgold.operator.space import SpaceBudget
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.steps import all_steps
 from kernelgold.system.errors import Refusal
@@ -69,9 +69,8 @@ class _OutOfRuns(Exception):
 
 def run_shrink(settings: Settings, case: Case, kernel: Kernel, most_runs: int, options: Sequence[str]) -> int:
     """Only a case with the first one's status counts: a size that the program rejects is another fault."""
-    require_space([(case, kernel.repeat)], RESULTS)
-    invocation = Invocation.new()
-    invocation.take_workspace()
+    SpaceBudget(RESULTS).take(case, kernel.repeat)
+    invocation = Invocation.begin()
     layout = Layout(invocation.folder / "results")  # thrown away; builds are the workspace's own
     statuses: dict[Case, str] = {}
 

@@ -1,7 +1,7 @@
 """YAML read with the line of every entry, and held against the config's schema."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ from kernelgold.system.paths import SHIPPED
 
 Entry: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a value
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MOST_VALUES = 2_000_000  # aliases can make a small file expand without end
 _TYPE_WORDS = {"object": "a mapping", "array": "a list", "string": "text", "boolean": "true or false"}
 _TYPE_WORDS |= {"integer": "a whole number", "number": "a number"}
@@ -41,13 +41,15 @@ class Document:
     def complain(self, entry: Entry, *problems: str) -> None:
         self.problems += [f"{self.place(*entry)}: {problem}" for problem in problems]
 
-    def read(self, path: Path) -> None:
-        self.add(read_text(path), str(path))
+    def read(self, path: Path, takes: Callable[[str], bool] = lambda key: True) -> None:
+        self.add(read_text(path), str(path), takes)
 
-    def add(self, text: str, source: str) -> None:
-        """Each top-level key of this YAML replaces the one that was there."""
+    def add(self, text: str, source: str, takes: Callable[[str], bool] = lambda key: True) -> None:
+        """Each top-level key of this YAML that it `takes` replaces the one that was there."""
         try:
-            node = yaml.compose(text, _Loader)
+            node = yaml.compose(text, Loader)
+            if isinstance(node, yaml.MappingNode):
+                node.value = [pair for pair in node.value if takes(str(pair[0].value))]
             content = {} if node is None else self._build(node, (), source)
         except yaml.MarkedYAMLError as error:
             line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -113,8 +115,12 @@ def _mark_invalid(content: Any, entry: Entry) -> None:
 
 @cache
 def _schema() -> dict[str, Any]:
-    schema: dict[str, Any] = yaml.load((SHIPPED / "workflow/schemas/config.schema.yaml").read_text(), _Loader)
+    schema: dict[str, Any] = yaml.load((SHIPPED / "workflow/schemas/config.schema.yaml").read_text(), Loader)
     return schema
+
+
+def top_level_keys() -> list[str]:
+    return list(_schema()["properties"])
 
 
 def _types(schema: Mapping[str, Any]) -> Sequence[str]:

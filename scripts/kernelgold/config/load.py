@@ -1,20 +1,25 @@
 """Load the workspace's config, or refuse it with all its problems at once."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 from kernelgold.config.cases import read_cases
-from kernelgold.config.document import Document, Invalid
+from kernelgold.config.document import Document, Invalid, top_level_keys
 from kernelgold.config.kernels import check_kernels
-from kernelgold.config.settings import Settings
+from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.families import Families
 from kernelgold.operator.case import Case
 from kernelgold.system.errors import Refusal
+from kernelgold.system.files import read_json, write_whole
 
 DEFAULT = Path("config/config.yaml")
+_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -25,29 +30,53 @@ class Config:
     options: Sequence[str]  # the words that give snakemake or kernelgold these same files
 
 
-def _document(files: Sequence[Path], overrides: Mapping[str, object] | None = None) -> Document:
+@dataclass(frozen=True)
+class ConfigSources:
+    """Each top-level key replaces the one before it whole: the default's, `named`, `given`, `overrides`."""
+
+    given: Sequence[Path] = ()  # on the command line
+    overrides: Mapping[str, object] = field(default_factory=dict)
+    named: Sequence[Path] = ()  # by the Snakefile, whose own rules may have keys there too
+    withheld: Sequence[str] = ()  # keys of those files that a module was not given
+
+    def save(self, path: str) -> None:
+        write_whole(Path(path), json.dumps({"format": _FORMAT, **asdict(self)}, default=str))
+
+    @staticmethod
+    def saved(path: str) -> ConfigSources | None:
+        if not (stored := read_json(Path(path), _FORMAT)):
+            return None
+        given, named = (list(map(Path, stored[key])) for key in ("given", "named"))
+        return ConfigSources(given, stored["overrides"], named, stored["withheld"])
+
+
+def _document(sources: ConfigSources) -> Document:
+    def is_meant_for_us(key: str) -> bool:
+        return key not in sources.withheld and bool(get_close_matches(key, top_level_keys(), cutoff=0.85))
+
     document = Document()
-    for file in dict.fromkeys(
-        Path(os.path.relpath(file)) for file in (*[DEFAULT] * DEFAULT.exists(), *files)
-    ):
-        document.read(file)
-    if overrides:
-        document.add(json.dumps(dict(overrides)), "--config")
+    named, given = ([Path(os.path.relpath(f)) for f in files] for files in (sources.named, sources.given))
+    for file in dict.fromkeys((*[DEFAULT] * DEFAULT.exists(), *named, *given)):
+        if file in named and file not in given:
+            document.read(file, is_meant_for_us)
+        else:
+            document.read(file)
+    if sources.overrides:
+        document.add(json.dumps(dict(sources.overrides), default=str), "--config or the Snakefile")
     document.validate()
     document.content = {key: value for key, value in document.content.items() if value is not Invalid}
     return document
 
 
-def operator_files(files: Sequence[Path]) -> list[str]:
+def operator_files(sources: ConfigSources) -> list[str]:
     """The `operators` of the config here, if there is one, whatever else is wrong with it."""
-    return list(_document(files).content.get("operators", ()))
+    return list(_document(sources).content.get("operators", ()))
 
 
-def load_config(files: Sequence[Path] = (), overrides: Mapping[str, object] | None = None) -> Config:
-    """Each top-level key in `files`, and then in `overrides`, replaces the default config's whole."""
-    if not files and not DEFAULT.exists():
+def load_config(sources: ConfigSources) -> Config:
+    if not (sources.given or sources.named or sources.overrides or DEFAULT.exists()):
         raise Refusal(f"there is no {DEFAULT} here; go to your workspace, or make one with `kernelgold init`")
-    document = _document(files, overrides)
+    document = _document(sources)
     try:
         families = Families(document.content.get("operators", ()))
     except Refusal as refusal:
@@ -58,5 +87,11 @@ def load_config(files: Sequence[Path] = (), overrides: Mapping[str, object] | No
     check_kernels(document, families)
     if document.problems:
         raise Refusal(*dict.fromkeys(document.problems))
-    options = ["--configfile", *map(os.path.relpath, files)] if files else []
-    return Config(Settings(document.content), cases, list(dict.fromkeys(notices)), options)
+    options = ["--configfile", *map(os.path.relpath, sources.given)] if sources.given else []
+    content = SettingsContent(
+        operators=document.content.get("operators", []),
+        defined_in={name: str(file) for name, file in families.files.items()},
+        kernels=document.content.get("kernels", {}),
+        devices=document.content.get("devices", {}),
+    )
+    return Config(Settings(content, families), cases, list(dict.fromkeys(notices)), options)

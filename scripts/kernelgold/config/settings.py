@@ -1,17 +1,24 @@
 """All of a checked config but its cases, in a form that can be handed to jobs as JSON."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from kernelgold.config.kernel import Kernel
 from kernelgold.families import Families
 from kernelgold.system.errors import Refusal, unknown
 
 
+class SettingsContent(TypedDict, total=False):
+    operators: list[str]
+    defined_in: dict[str, str]  # the operator file of each family, so that a job loads only its own
+    kernels: dict[str, dict[str, dict[str, Any]]]  # by family and name, the keys as the schema has them
+    devices: dict[str, list[int]]
+
+
 class Settings:
-    def __init__(self, content: Mapping[str, Any]) -> None:
-        self.content = {key: content[key] for key in ("operators", "kernels", "devices") if key in content}
-        self.families = Families(content.get("operators", ()))
+    def __init__(self, content: SettingsContent, families: Families | None = None) -> None:
+        self.content = content
+        self.families = families or Families(content.get("operators", ()), content.get("defined_in"))
         self.devices: Mapping[str, Sequence[int]] = content.get("devices", {})
         self._kernels: dict[str, list[Kernel]] = {}
 
@@ -25,11 +32,11 @@ class Settings:
         return [kernel for family in self.content.get("kernels", {}) for kernel in self.kernels(family)]
 
     def kernel(self, family: str, name: str) -> Kernel:
-        kernels = {kernel.name: kernel for kernel in self.kernels(family)}
-        if name not in kernels:
-            raise Refusal(unknown(f"{family} kernel", name, kernels))
-        return kernels[name]
+        for kernel in self.kernels(family):
+            if kernel.name == name:
+                return kernel
+        raise Refusal(unknown(f"{family} kernel", name, (kernel.name for kernel in self.kernels(family))))
 
-    def for_kernel(self, family: str, name: str) -> dict[str, Any]:
+    def for_kernel(self, family: str, name: str) -> SettingsContent:
         """The content with only this kernel."""
-        return self.content | {"kernels": {family: {name: self.content["kernels"][family][name]}}}
+        return {**self.content, "kernels": {family: {name: self.content["kernels"][family][name]}}}

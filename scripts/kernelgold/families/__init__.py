@@ -14,28 +14,38 @@ BUILT_IN = ("dispatch", "combine", "matmul", "w4a8", "tfa")
 
 
 class Families(Mapping[str, Family]):
-    """By name. Built-in ones are imported when first asked for, which keeps each job's start short."""
+    """By name. Each is loaded when first asked for, if it is built in or `defined_in` gives its file."""
 
-    def __init__(self, operators: Iterable[str] = ()) -> None:
+    def __init__(self, operators: Iterable[str] = (), defined_in: Mapping[str, str] | None = None) -> None:
         self._added: dict[str, Family] = {}
-        self.files: dict[str, Path] = {}  # of the families that users added
-        for file in operators:
-            for family in _load(Path(file).expanduser()):
-                if family.name in BUILT_IN or self._added.setdefault(family.name, family) is not family:
-                    raise Refusal(f"{file}: there is already a family named {family.name}")
-                self.files[family.name] = Path(file).expanduser()
+        self.files = {name: Path(file) for name, file in (defined_in or {}).items()}  # of users' families
+        for file in operators if defined_in is None else ():
+            self._add(Path(file).expanduser())
+
+    def _add(self, file: Path) -> None:
+        for family in _load(file):
+            if family.name in BUILT_IN or self._added.setdefault(family.name, family) is not family:
+                raise Refusal(f"{file}: there is already a family named {family.name}")
+            self.files[family.name] = file
 
     def __getitem__(self, name: str) -> Family:
         if name in BUILT_IN:
             family: Family = importlib.import_module(f"{__name__}.{name}").FAMILY
             return family
+        if name not in self._added:
+            self._add(self.files[name])
+            if name not in self._added:
+                raise Refusal(f"{self.files[name]} no longer defines the family {name}")
         return self._added[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in BUILT_IN or name in self.files
+
     def __iter__(self) -> Iterator[str]:
-        return iter((*BUILT_IN, *self._added))
+        return iter((*BUILT_IN, *self.files))
 
     def __len__(self) -> int:
-        return len(BUILT_IN) + len(self._added)
+        return len(BUILT_IN) + len(self.files)
 
     def named(self, name: str) -> Family:
         if name not in self:

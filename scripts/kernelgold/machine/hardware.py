@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+import psutil
+
 NONE_FOUND = "declared, none found"
 _DRIVER_FILE = Path("/usr/local/Ascend/driver/version.info")
 _CANN_FILES = ("*/ascend_toolkit_install.info", "compiler/version.info", "version.info", "version.cfg")
@@ -89,9 +91,8 @@ def cann_version(env: Mapping[str, str]) -> str | None:
 
 
 def available_memory_mb() -> int:
-    free = re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
-    limits = [int(free[1]) << 10] if free else []
+    limits = [psutil.virtual_memory().available]
     for name in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         if os.access(name, os.R_OK) and (limit := Path(name).read_text().strip()).isdecimal():
             limits.append(int(limit))
-    return min(limits, default=1 << 32) >> 20
+    return min(limits) >> 20

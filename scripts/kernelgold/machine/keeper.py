@@ -1,25 +1,26 @@
 """Ends a group of processes when its standard input closes, as it does however its parent ends.
 
-It is run as a script, with nothing but the standard library, and reads one process group id per line. It
-holds the parent's leases, so a card is free only once no process that used it is left.
+It is run as a script that starts fast, and reads one process group id per line. It holds the parent's
+leases, so a card is free only once no process that used it is left.
 """
 
 import os
 import sys
 import time
 
+MARKER = "KERNELGOLD_GROUP_ID"
 _SIGKILL = 9
 
 
-def _marked(marker: bytes) -> list[int]:
-    """The processes with this entry in their environment, which those that left their group still have."""
+def _marked(id: str) -> list[int]:
+    """The processes with this id in their environment, which those that left their group still have."""
+    import psutil
+
     found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
+    for pid in psutil.pids():
         try:
-            with open(f"/proc/{name}/environ", "rb") as file:
-                if marker in file.read().split(b"\0"):
-                    found.append(int(name))
-        except OSError:
+            found += [pid] if psutil.Process(pid).environ().get(MARKER) == id else []
+        except (psutil.Error, OSError):
             continue
     return found
 
@@ -32,16 +33,18 @@ def _kill(pids: list[int]) -> None:
             continue
 
 
-def main(marker: bytes) -> None:
-    os.write(1, b"ready\n")
-    groups = [-int(line) for line in sys.stdin]
-    survivors = _marked(marker)
-    _kill(groups)
-    while survivors:
+def end_all(groups: list[int], id: str, patience: float) -> bool:
+    """Returns whether all have gone within so many seconds."""
+    survivors, deadline = _marked(id), time.monotonic() + patience
+    _kill([-group for group in groups])
+    while survivors and time.monotonic() < deadline:
         _kill(survivors)
         time.sleep(0.005)
-        survivors = _marked(marker)
+        survivors = _marked(id)
+    return not survivors
 
 
 if __name__ == "__main__":
-    main(sys.argv[1].encode())
+    sys.path.append(sys.argv[2])  # where psutil is
+    os.write(1, b"ready\n")
+    end_all([int(line) for line in sys.stdin], sys.argv[1], float("inf"))

@@ -13,16 +13,12 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
+from kernelgold.machine import keeper
 from kernelgold.system.errors import Refusal
 
-_MARKER = "KERNELGOLD_GROUP_ID"
 _PATIENCE_S = 10  # a process stuck in a driver may take any time to die; its keeper then stays on alone
-_always_held: list[int] = []
-
-
-def hold_until_processes_end(descriptor: int) -> None:
-    """Keep this lock held while any process of any later group of ours lives."""
-    _always_held.append(descriptor)
 
 
 @dataclass(frozen=True)
@@ -37,15 +33,16 @@ class Group:
 
     def __init__(self, held: Sequence[int] = ()) -> None:
         self._id = secrets.token_hex(8)
+        self._groups: list[int] = []
         self._started: list[subprocess.Popen[bytes]] = []
         self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")), f"{_MARKER}={self._id}"],
+            [sys.executable, "-I", "-S", keeper.__file__, self._id, os.path.dirname(psutil.__path__[0])],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
-            pass_fds=[*held, *_always_held],
+            pass_fds=held,
         )
         assert self._keeper.stdout
         with self._keeper.stdout as greeting:
@@ -59,7 +56,7 @@ class Group:
                 process = subprocess.Popen(
                     command.words,
                     cwd=command.cwd,
-                    env={**command.env, _MARKER: self._id},
+                    env={**command.env, keeper.MARKER: self._id},
                     stdin=subprocess.DEVNULL if log else None,
                     stdout=out,
                     stderr=out,
@@ -68,6 +65,7 @@ class Group:
             except OSError as error:
                 raise Refusal(f"cannot start {command.words[0]}: {error.strerror}") from None
         if log:
+            self._groups.append(process.pid)
             self._keeper.stdin.write(b"%d\n" % process.pid)
         self._started.append(process)
         return process.pid
@@ -77,18 +75,12 @@ class Group:
 
     def __exit__(self, *_: object) -> None:
         assert self._keeper.stdin
+        if keeper.end_all(self._groups, self._id, _PATIENCE_S):
+            self._keeper.kill()
         self._keeper.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             for process in (self._keeper, *self._started):
-                process.wait(_PATIENCE_S)
-
-
-def process_stat(pid: int) -> list[str]:
-    """The fields of /proc/PID/stat from the state on; none if there is no such process."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-    except OSError:
-        return []
+                process.wait(1)
 
 
 def exit_status(pid: int) -> int | None:
@@ -99,9 +91,9 @@ def exit_status(pid: int) -> int | None:
     return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
 
 
-def status_of(command: Command, log: Path, timeout: float = math.inf) -> int | None:
+def status_of(command: Command, log: Path, timeout: float = math.inf, held: Sequence[int] = ()) -> int | None:
     """Run it in a group of its own. None if it had to be ended."""
-    with Group() as group:
+    with Group(held) as group:
         pid, deadline = group.start(command, log), time.monotonic() + timeout
         while (status := exit_status(pid)) is None and time.monotonic() < deadline:
             time.sleep(0.005)

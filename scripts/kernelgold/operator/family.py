@@ -140,6 +140,8 @@ class Family:
     probes: Sequence[str] = ()  # the fields whose choices are input profiles, which an audit tries
     file_kinds: Sequence[str] = ()  # files that only some cases have, `#` being a number
     golden_cards: Callable[[Case], int] = lambda case: 0
+    # Instead of `generate` where `golden_cards` asks for one, with the cards that the config declares.
+    generate_on_card: Callable[[Case, Sequence[int] | None], Blocks[Array]] | None = None
     smaller_on_disk: Callable[[Case], Case] = lambda case: case
 
     def __post_init__(self) -> None:

@@ -2,23 +2,24 @@
 
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kernelgold.numerics.tensors import Writer
 from kernelgold.operator.case import Case
 from kernelgold.operator.family import stream
-from kernelgold.operator.space import require_space
+from kernelgold.operator.space import SpaceBudget
 from kernelgold.system.blocks import one_blas_thread
 from kernelgold.system.errors import Refusal
 from kernelgold.system.progress import progress
 
 
-def write_golden(case: Case, folder: Path) -> None:
-    """Generate the case's files into `folder`, which is ours alone."""
+def write_golden(case: Case, folder: Path, cards: Sequence[int] | None = None) -> None:
+    """Generate the case's files into `folder`, which is ours alone. `cards` are the NPUs it may lease."""
+    on_card = case.family.generate_on_card if case.family.golden_cards(case) else None
     writer = Writer(folder, case.family.tensors(case))
     with one_blas_thread(), progress(f"golden {case}", writer.percent):
-        for block in stream(case.family.generate(case)):
+        for block in stream(on_card(case, cards) if on_card else case.family.generate(case)):
             for file, rows in block.items():
                 writer.append(file, rows)
     writer.finish()
@@ -28,7 +29,7 @@ def export_golden(case: Case, folder: Path, outdated: Iterable[str] = ()) -> Non
     """Generate into a user's folder: an earlier golden's files go, as do `outdated` kinds; others stay."""
     if folder.exists() and not folder.is_dir():
         raise Refusal(f"{folder} is a file, not a folder")
-    require_space([(case, 0)], folder)
+    SpaceBudget(folder).take(case, 0)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".kernelgold-", dir=folder) as scratch:
         write_golden(case, Path(scratch))

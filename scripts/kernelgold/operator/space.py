@@ -1,6 +1,6 @@
 """Estimate the disk space that cases take, and refuse them before it runs out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from kernelgold.operator.case import Case
@@ -26,24 +26,27 @@ def _file_sizes(case: Case, runs: int) -> Iterator[float]:
         yield _REFERENCE_BYTES * sum(size for name, size in references.items() if name)
 
 
-def require_space(runs: Iterable[tuple[Case, int]], folder: Path) -> None:
-    """Refuse unless these cases' goldens and so many runs of each fit. It stops counting once they do not."""
-    free, needed = free_bytes(folder), 0.0
-    largest: tuple[float, Case] | None = None
-    for case, count in runs:
-        own = 0.0
-        for size in _file_sizes(case, count):
-            own += size
-            if needed + own > free:
-                break
-        needed += own
-        if largest is None or own > largest[0]:
-            largest = own, case
-        if needed > free:
-            size, worst = largest
-            smaller = worst.family.smaller_on_disk(worst)
-            raise Refusal(
-                f"not enough disk: this needs more than the {readable_size(free)} free for {folder}; "
-                f"{worst} alone takes {readable_size(size)} or more"
-                + (f"; {smaller.name} takes far less" if smaller != worst else "")
-            )
+class SpaceBudget:
+    """The free space of a folder, from which cases take theirs."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._free = folder, free_bytes(folder)
+        self._sizes: dict[Case, float] = {}
+        self._taken = 0.0
+
+    def take(self, case: Case, runs: int) -> None:
+        """Refuse unless its golden and so many runs fit too. It stops counting once they do not."""
+        if case in self._sizes:
+            return
+        self._sizes[case] = 0
+        for size in _file_sizes(case, runs):
+            self._sizes[case] += size
+            self._taken += size
+            if self._taken > self._free:
+                worst = max(self._sizes, key=self._sizes.__getitem__)
+                smaller = worst.family.smaller_on_disk(worst)
+                raise Refusal(
+                    f"not enough disk: this needs more than the {readable_size(self._free)} free for "
+                    f"{self._folder}; {worst} alone takes {readable_size(self._sizes[worst])} or more"
+                    + (f"; {smaller.name} takes far less" if smaller != worst else "")
+                )

@@ -8,11 +8,14 @@ import secrets
 import socket
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias, TypedDict
 
-from kernelgold.machine.processes import hold_until_processes_end, process_stat
+from kernelgold.config.settings import Settings, SettingsContent
+from kernelgold.operator.case import parse_case
+from kernelgold.pipeline.targets import Run
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import locked, read_json, remove, write_json
 from kernelgold.system.paths import STATE
@@ -21,11 +24,35 @@ _FORMAT = 1
 _CURRENT = STATE / "current.json"
 _FENCE = STATE / "jobs.lock"  # every job shares it; the next invocation waits until it can have it alone
 
+_Names: TypeAlias = list[tuple[str, str, str]]  # family, case and kernel
 
-def _started(pid: int) -> str | None:
-    """When that process began, which tells it from a later one with its id; None once it has ended."""
-    fields = process_stat(pid)
-    return fields[19] if fields and fields[0] != "Z" else None
+
+class _Owner(TypedDict):
+    format: int
+    id: str
+    pid: int
+    host: str
+
+
+class _Frozen(TypedDict):
+    format: int
+    settings: SettingsContent
+    options: list[str]
+
+
+class _Runs(TypedDict):
+    format: int
+    runs: _Names
+
+
+def _open_lock(path: Path) -> int:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+
+def _owner() -> _Owner | None:
+    owner: _Owner | None = read_json(_CURRENT, _FORMAT)
+    return owner
 
 
 @dataclass(frozen=True)
@@ -33,61 +60,79 @@ class Invocation:
     id: str
 
     @staticmethod
-    def new() -> Invocation:
-        return Invocation(secrets.token_hex(4))
+    def current() -> Invocation:
+        owner = _owner()
+        return Invocation(owner["id"] if owner else "none")
 
     @staticmethod
-    def current() -> Invocation:
-        return Invocation((read_json(_CURRENT, _FORMAT) or {"id": "none"})["id"])
-
-    @property
-    def folder(self) -> Path:
-        return STATE / f"invocation-{self.id}"
-
-    def put(self, name: str, content: object) -> None:
-        write_json(self.folder / f"{name}.json", {"format": _FORMAT, "content": content})
-
-    def get(self, name: str) -> Any:
-        return (read_json(self.folder / f"{name}.json", _FORMAT) or {}).get("content")
-
-    def take_workspace(self) -> None:
-        """Hold it until this process ends, once the jobs of any killed invocation have gone."""
-        STATE.mkdir(parents=True, exist_ok=True)
-        lock = os.open(STATE / "workspace.lock", os.O_RDWR | os.O_CREAT, 0o666)
+    def begin() -> Invocation:
+        """Hold the workspace until this process ends, once the jobs of any killed invocation have gone."""
+        lock = _open_lock(STATE / "workspace.lock")
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(lock)
-            other = read_json(_CURRENT, _FORMAT)
-            owner = f" (process {other['pid']} on {other['host']})" if other else ""
+            who = f" (process {other['pid']} on {other['host']})" if (other := _owner()) else ""
             raise Refusal(
-                f"this workspace is busy with another invocation{owner}; wait for it to end"
+                f"this workspace is busy with another invocation{who}; wait for it to end"
             ) from None
         _CURRENT.unlink(missing_ok=True)
         with locked(_FENCE):
             for old in STATE.glob("invocation-*"):
                 remove(old)
-        owner_now = {"pid": os.getpid(), "started": _started(os.getpid()), "host": socket.gethostname()}
-        write_json(_CURRENT, {"format": _FORMAT, "id": self.id, **owner_now})
+        new = Invocation(secrets.token_hex(4))
+        fcntl.flock(_open_lock(new.folder / "alive.lock"), fcntl.LOCK_EX)
+        write_json(_CURRENT, _Owner(format=_FORMAT, id=new.id, pid=os.getpid(), host=socket.gethostname()))
+        return new
 
-    def _is_alive(self) -> bool:
-        current = read_json(_CURRENT, _FORMAT)
-        if not current or current["id"] != self.id:
-            return False
-        elsewhere: bool = current["host"] != socket.gethostname()
-        return elsewhere or _started(current["pid"]) == current["started"]
+    @property
+    def folder(self) -> Path:
+        return STATE / f"invocation-{self.id}"
 
-    def join(self) -> None:
-        """Make this process one of its jobs, which ends at once if the invocation does."""
-        fence = os.open(_FENCE, os.O_RDWR | os.O_CREAT, 0o666)
+    @property
+    def has_had_jobs(self) -> bool:
+        return (self.folder / "joined").exists()
+
+    @property
+    def begun_ns(self) -> int:
+        """By the file system's clock."""
+        return (self.folder / "alive.lock").stat().st_mtime_ns
+
+    def freeze(self, settings: Settings, options: Iterable[str]) -> None:
+        """Jobs work from this copy, whatever happens to the config meanwhile."""
+        frozen = _Frozen(format=_FORMAT, settings=settings.content, options=list(options))
+        write_json(self.folder / "config.json", frozen)
+
+    def frozen(self) -> tuple[Settings, list[str]]:
+        frozen: _Frozen = read_json(self.folder / "config.json", _FORMAT)
+        return Settings(frozen["settings"]), frozen["options"]
+
+    def put_runs(self, purpose: str, runs: Iterable[Run]) -> None:
+        names = [(case.family.name, case.name, kernel) for case, kernel in runs]
+        write_json(self.folder / f"{purpose}.json", _Runs(format=_FORMAT, runs=names))
+
+    def runs(self, purpose: str, settings: Settings) -> list[Run]:
+        stored: _Runs = read_json(self.folder / f"{purpose}.json", _FORMAT)
+        return [Run(parse_case(settings.families[f], case), kernel) for f, case, kernel in stored["runs"]]
+
+    def join(self) -> int:
+        """Make this process one of its jobs, which ends at once if the invocation does.
+
+        Returns a lock that the next invocation waits for, to be held while any process of the job lives.
+        """
+        fence = _open_lock(_FENCE)
         fcntl.flock(fence, fcntl.LOCK_SH)
-        hold_until_processes_end(fence)
-        if not self._is_alive():
-            raise SystemExit(1)
+        if not ((owner := _owner()) and owner["id"] == self.id and self.folder.is_dir()):
+            raise Refusal(f"the invocation {self.id} has ended; to take this step by hand, drop --invocation")
+        (self.folder / "joined").touch()
+        is_here, alive = owner["host"] == socket.gethostname(), _open_lock(self.folder / "alive.lock")
 
         def watch() -> None:
-            while self._is_alive():
+            if is_here:
+                fcntl.flock(alive, fcntl.LOCK_SH)
+            while not is_here and _owner() == owner:
                 time.sleep(0.2)
             os._exit(1)
 
         threading.Thread(target=watch, daemon=True).start()
+        return fence

@@ -1,10 +1,10 @@
-"""The process behind every rule: `python -m kernelgold.pipeline.job THREADS MARKER`.
-
-The marker's path says what to do, and writing it tells Snakemake that it is done.
-"""
+"""`kernelgold step`: the process behind every rule, which a person can start as well."""
 
 import os
-import sys
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgold.building.tree import build_for
@@ -13,89 +13,146 @@ from kernelgold.operator.case import Case, parse_case
 from kernelgold.pipeline import steps
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import Ledger
-from kernelgold.pipeline.reports import refresh_report
-from kernelgold.system.blocks import thread_count
-from kernelgold.system.errors import exit_status_of, explain, say
+from kernelgold.pipeline.targets import Run
+from kernelgold.system.errors import Refusal, explain, say
 from kernelgold.system.files import remove, write_whole
-from kernelgold.system.paths import STATE
+from kernelgold.system.paths import PASSED
 from kernelgold.system.text import printable
 
 
-def _case(settings: Settings, family: str, name: str) -> Case:
-    return parse_case(settings.families[family], name)
+@dataclass(frozen=True)
+class Job:
+    invocation: Invocation
+    ledger: Ledger
+    options: Sequence[str]
+    held: Sequence[int]  # locks to keep while any process of the job lives
+    log: Path | None
+
+    @property
+    def settings(self) -> Settings:
+        return self.ledger.settings
+
+    def note(self, text: str) -> None:
+        if self.log:
+            self.log.parent.mkdir(parents=True, exist_ok=True)
+            with self.log.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(f"{text}\n")
+
+    def tell(self, text: str) -> None:
+        say(text)
+        self.note(text)
+
+    def case(self, family: str, name: str) -> Case:
+        return parse_case(self.settings.families.named(family), name)
+
+    def scratch(self) -> Path:
+        return self.invocation.folder / f"work-{os.getpid()}-{os.urandom(4).hex()}"
 
 
-def summarise(invocation: Invocation, ledger: Ledger) -> None:
-    from kernelgold.pipeline.conclusion import conclude
-
-    wanted, others = (
-        [_case(ledger.settings, *pair) for pair in pairs]
-        for pairs in map(invocation.get, ("wanted", "configured"))
-    )
-    passed, table = conclude(ledger, wanted, others, invocation.get("options"))
-    invocation.put("closing", table)
-    if passed:
-        write_whole(invocation.folder / "all-passed", "")
-
-
-def _build(invocation: Invocation, ledger: Ledger, tree: str) -> None:
-    users = [
-        (_case(ledger.settings, family, case), name) for family, case, name in invocation.get(f"build-{tree}")
-    ]
-    builds = [build_for(case, ledger.settings.kernel(case.family.name, name)) for case, name in users]
-    trees, targets = zip(*((build.tree, build.target) for build in builds if build), strict=True)
-    for reason in dict.fromkeys(steps.build_step(ledger, trees[0], targets, thread_count()).values()):
-        say(f"BUILD_ERROR {reason}")
-
-
-def _golden(ledger: Ledger, case: Case, scratch: Path) -> None:
+def _golden(job: Job, family: str, name: str) -> bool:
     """There is no verdict without a golden, so the reports learn from a file why it could not be made."""
-    remove(ledger.golden_error(case))
+    case, scratch = job.case(family, name), job.scratch()
+    remove(job.ledger.golden_error(case))
     try:
-        steps.golden_step(ledger, case, scratch)
+        steps.golden_step(job.ledger, case, scratch)
     except Exception as error:
         remove(scratch)
-        write_whole(ledger.golden_error(case), (explain(error) or repr(error)).removeprefix("kernelgold: "))
+        write_whole(
+            job.ledger.golden_error(case), (explain(error) or repr(error)).removeprefix("kernelgold: ")
+        )
         raise
+    job.note(f"wrote {job.ledger.layout.golden(case)}")
+    return True
 
 
-def _case_step(
-    ledger: Ledger, scratch: Path, step: str, family: str, name: str, kernel_name: str = ""
-) -> None:
-    case = _case(ledger.settings, family, name)
-    if step == "golden":
-        _golden(ledger, case, scratch)
-    elif step == "run":
-        steps.run_step(ledger, case, ledger.settings.kernel(family, kernel_name), scratch, thread_count())
-    else:
-        verdict = steps.check_step(ledger, case, ledger.settings.kernel(family, kernel_name))
-        refresh_report(ledger, case)
-        say(printable(f"{verdict['status']} {case} on {kernel_name}  {verdict['reason']}".rstrip()))
+def _build(job: Job, tree: str) -> bool:
+    users = job.invocation.runs(f"build-{tree}", job.settings)
+    builds = [build_for(case, job.settings.kernel(case.family.name, name)) for case, name in users]
+    trees, targets = zip(*((build.tree, build.target) for build in builds if build), strict=True)
+    failures = steps.build_step(job.ledger, trees[0], targets, job.held)
+    for target in targets:
+        job.note(f"BUILD_ERROR {failures[target]}" if target in failures else f"built {target}")
+    return True
 
 
-def main(threads: str, marker: Path) -> int:
-    os.environ["KERNELGOLD_THREADS"] = threads
-    folder, step, *names = marker.relative_to(STATE).parts
-    invocation = Invocation(folder.removeprefix("invocation-"))
-
-    def work() -> int:
-        invocation.join()
-        ledger = Ledger(Settings(invocation.get("settings")))
-        if step == "summarise":
-            summarise(invocation, ledger)
-        elif step == "build":
-            _build(invocation, ledger, *names)
-        else:
-            scratch = invocation.folder / f"work-{os.urandom(4).hex()}"
-            try:
-                _case_step(ledger, scratch, step, *names)
-            finally:
-                remove(scratch)
-        write_whole(marker, "")
-        return 0
-
-    return exit_status_of(work, refused=1, context=f" [{step} {'/'.join(names)}]")
+def _run(job: Job, family: str, name: str, kernel_name: str) -> bool:
+    case, kernel, scratch = job.case(family, name), job.settings.kernel(family, kernel_name), job.scratch()
+    try:
+        facts = steps.run_step(job.ledger, case, kernel, scratch, job.held)
+    finally:
+        remove(scratch)
+    if facts["not_started"]:
+        job.note(f"{facts['not_started']} {facts['reason']}")
+    for repeat in facts["repeats"]:
+        job.note(f"ran for {repeat['wall_s']:.3f} s; the ranks' exit statuses: {repeat['statuses']}")
+    return True
 
 
-if __name__ == "__main__":
-    raise SystemExit(main(sys.argv[1], Path(sys.argv[2])))
+def _check(job: Job, family: str, name: str, kernel_name: str) -> bool:
+    case = job.case(family, name)
+    verdict = steps.check_step(job.ledger, case, job.settings.kernel(family, kernel_name))
+    from kernelgold.pipeline.reports import refresh_report
+
+    refresh_report(job.ledger, case, kernel_name)
+    job.tell(printable(f"{verdict['status']} {case} on {kernel_name}  {verdict['reason']}".rstrip()))
+    return True
+
+
+def _report(job: Job, family: str, name: str) -> bool:
+    from kernelgold.pipeline.reports import refresh_report
+    from kernelgold.reporting.rows import ACCEPTED
+
+    rows = refresh_report(job.ledger, job.case(family, name))
+    for row in rows:
+        job.note(f"{row.status} on {row.kernel}")
+    return all(row.status in ACCEPTED for row in rows)
+
+
+def _summarise(job: Job) -> bool:
+    from kernelgold.pipeline.reports import publish
+
+    asked, configured = (job.invocation.runs(purpose, job.settings) for purpose in ("asked", "configured"))
+    publish(job.ledger, asked, (run.case for run in configured), job.options)
+    job.note(f"summarised {len(asked)} runs that were asked for")
+    return True
+
+
+def _gate(job: Job) -> bool:
+    from kernelgold.pipeline.reports import row_of
+    from kernelgold.reporting.closing_table import closing_table, passes
+
+    runs: list[Run] = job.invocation.runs("gated", job.settings)
+    rows = [row_of(job.ledger, run) for run in runs]
+    job.note(table := closing_table(rows))
+    if passes(rows):
+        write_whole(PASSED, f"{table}\n")
+    return passes(rows)
+
+
+# Each with the words that follow its name.
+JOBS: dict[str, tuple[Callable[..., bool], tuple[str, ...]]] = {
+    "golden": (_golden, ("FAMILY", "CASE")),
+    "build": (_build, ("TREE",)),
+    "run": (_run, ("FAMILY", "CASE", "KERNEL")),
+    "check": (_check, ("FAMILY", "CASE", "KERNEL")),
+    "report": (_report, ("FAMILY", "CASE")),
+    "summarise": (_summarise, ()),
+    "gate": (_gate, ()),
+}
+
+
+def run_job(job: Job, step: str, names: Sequence[str]) -> int:
+    work, expected = JOBS[step]
+    if len(names) != len(expected):
+        raise Refusal(f"usage: kernelgold step {' '.join([step, *expected])}")
+    try:
+        return int(not work(job, *names))
+    except Exception as error:
+        message = explain(error)
+        text = (
+            f"{message} [{' '.join([step, '/'.join(names)]).strip()}]" if message else traceback.format_exc()
+        )
+        say(text)
+        with suppress(OSError):
+            job.note(text)
+        return 1

@@ -8,9 +8,9 @@ import socket
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple, TypedDict
 
-from kernelgold.building.program import Program, ready_program
+from kernelgold.building.program import Failure, Program, ready_program
 from kernelgold.building.sources import Sources
 from kernelgold.building.tree import Build, Tree, build_for, toolchain
 from kernelgold.checking.verdict import FORMAT, Verdict
@@ -31,8 +31,12 @@ from kernelgold.system.paths import BUILDS, RESULTS, STATE
 from kernelgold.system.receipts import Receipt, read_receipt, why_stale
 
 Key = dict[str, str]
-Builds = Literal["unknown", "just built", "trusted"]  # a job on a cluster's node cannot verify a build
 _TORCH_HOST = "kernelgold-torch"
+
+
+class BuildFacts(TypedDict):
+    program: Program | None
+    failure: Failure | None
 
 
 class _KernelFacts(NamedTuple):
@@ -51,11 +55,19 @@ def _environment(setup: Path | None) -> dict[str, str]:
 
 class Ledger:
     def __init__(
-        self, settings: Settings, layout: Layout | None = None, digests: Digests | None = None
+        self,
+        settings: Settings,
+        layout: Layout | None = None,
+        digests: Digests | None = None,
+        begun_ns: int | None = None,
     ) -> None:
+        """`begun_ns` is when the invocation began, if this is part of one."""
+        self.begun_ns = begun_ns
         self.settings, self.layout = settings, layout or Layout()
         self.digests = digests or Digests(STATE / "digests.json")
-        self.receipt = cache(read_receipt)
+        self._receipt = cache(read_receipt)
+        self._verdict = cache(self._read_verdict)
+        self._whys: dict[tuple[str, Case, str], str | None] = {}
         self.why_golden = cache(self._why_golden)
         self.why_build = cache(self._why_build)
         self.tree_setting = cache(self._tree_setting)
@@ -64,7 +76,7 @@ class Ledger:
         self._kernel_facts = cache(self._facts_of_kernel)
 
     def anew(self) -> "Ledger":
-        return Ledger(self.settings, self.layout, self.digests)
+        return Ledger(self.settings, self.layout, self.digests, self.begun_ns)
 
     def golden_receipt(self, case: Case) -> Path:
         return self.layout.case(case) / "golden.receipt"
@@ -82,12 +94,15 @@ class Ledger:
         return self.layout.run(case, kernel.name) / "check.receipt"
 
     def stamp(self, path: Path) -> str:
-        receipt = self.receipt(path)
+        receipt = self._receipt(path)
         return receipt["stamp"] if receipt else ""
 
     def verdict(self, case: Case, kernel: Kernel) -> Verdict | None:
         """The last one, stale or not; None if it is not as the check wrote it."""
-        receipt, path = self.receipt(self.check_receipt(case, kernel)), self.layout.run(case, kernel.name)
+        return self._verdict(self.check_receipt(case, kernel))
+
+    def _read_verdict(self, receipt_path: Path) -> Verdict | None:
+        receipt, path = self._receipt(receipt_path), receipt_path.parent
         if receipt and self.digests.unchanged(f"{path}/verdict.json", receipt["wrote"]["verdict.json"]):
             verdict: Verdict | None = read_json(path / "verdict.json", FORMAT)
             return verdict
@@ -133,11 +148,20 @@ class Ledger:
         program = ready_program(kernel, env | dict(kernel.env), self.digests) if kernel.command else None
         return _KernelFacts(key, program, hardware_of(kernel, env))
 
+    def build_facts(self, build: Build) -> BuildFacts | None:
+        receipt: Receipt[BuildFacts] | None = self._receipt(self.build_receipt(build))
+        return receipt["facts"] if receipt else None
+
+    def run_facts(self, case: Case, kernel: Kernel) -> RunFacts | None:
+        receipt: Receipt[RunFacts] | None = self._receipt(self.run_receipt(case, kernel))
+        return receipt["facts"] if receipt else None
+
+    def built_program(self, build: Build) -> Program | None:
+        return facts["program"] if (facts := self.build_facts(build)) else None
+
     def program(self, case: Case, kernel: Kernel) -> Program | None:
         if build := build_for(case, kernel):
-            receipt = self.receipt(self.build_receipt(build))
-            program: Program | None = receipt["facts"].get("program") if receipt else None
-            return program
+            return self.built_program(build)
         return self._kernel_facts(case.family.name, kernel.name).ready_program
 
     def run_key(self, case: Case, kernel: Kernel) -> Key:
@@ -164,7 +188,7 @@ class Ledger:
         return code.checker_code(case.family, self.settings.families.files.get(case.family.name))
 
     def _why(self, path: Path, key: Key) -> str | None:
-        return why_stale(self.receipt(path), path.parent, key, self.digests)
+        return why_stale(self._receipt(path), path.parent, key, self.digests)
 
     def _why_golden(self, case: Case) -> str | None:
         reason = self._why(self.golden_receipt(case), self.golden_key(case))
@@ -172,21 +196,25 @@ class Ledger:
             return f"could not be made: {self.golden_error(case).read_text('utf-8')}"
         return reason
 
-    def _why_build(self, build: Build, just_built: bool = False) -> str | None:
+    def _why_build(self, build: Build) -> str | None:
         """Any file of the source folder may matter, so any change there leads to a build. Right after one,
         only files that it read count: the folder may hold this very invocation's log."""
         path = self.build_receipt(build)
-        receipt = self.receipt(path)
+        receipt = self._receipt(path)
+        just_built = receipt and self.begun_ns is not None and path.stat().st_mtime_ns >= self.begun_ns
         source = receipt["key"].get("the source") if receipt and just_built else None
         return self._why(path, self.build_key(build.tree, source))
 
     def why_run(self, case: Case, kernel: Kernel) -> str | None:
         """Given that its golden and its build are up to date."""
-        path = self.run_receipt(case, kernel)
-        receipt: Receipt | None = self.receipt(path)
-        if (reason := self._why(path, self.run_key(case, kernel))) or receipt is None:
+        if (key := ("run", case, kernel.name)) not in self._whys:
+            self._whys[key] = self._why_run(case, kernel)
+        return self._whys[key]
+
+    def _why_run(self, case: Case, kernel: Kernel) -> str | None:
+        reason = self._why(self.run_receipt(case, kernel), self.run_key(case, kernel))
+        if reason or not (facts := self.run_facts(case, kernel)):
             return reason
-        facts: RunFacts = receipt["facts"]
         if facts["scheduled"] and facts["host"] != socket.gethostname():
             return None  # the node's hardware cannot be seen from here
         if facts["hardware"] != self._kernel_facts(case.family.name, kernel.name).hardware:
@@ -199,15 +227,28 @@ class Ledger:
 
     def why_check(self, case: Case, kernel: Kernel) -> str | None:
         """Given that its run is up to date."""
-        return self._why(self.check_receipt(case, kernel), self.check_key(case, kernel))
+        if (key := ("check", case, kernel.name)) not in self._whys:
+            self._whys[key] = self._why(self.check_receipt(case, kernel), self.check_key(case, kernel))
+        return self._whys[key]
 
-    def why_verdict(self, case: Case, kernel: Kernel, builds: Builds = "unknown") -> str | None:
-        """Why the verdict does not speak for today's sources."""
-        build = None if builds == "trusted" else build_for(case, kernel)
+    def why_inputs(self, case: Case, kernel: Kernel, trusts_build: bool = False) -> str | None:
+        """Why the run's golden or program does not speak for today's sources.
+
+        A job on a cluster's node cannot verify a build, and so has to trust that of its own kernel.
+        """
+        build = None if trusts_build else build_for(case, kernel)
         if reason := self.why_golden(case):
             return f"golden: {reason}"
-        if build and (reason := self.why_build(build, builds == "just built")):
-            return f"build: {reason}"
-        if reason := self.why_run(case, kernel):
-            return f"run: {reason}"
+        return f"build: {reason}" if build and (reason := self.why_build(build)) else None
+
+    def why_output(self, case: Case, kernel: Kernel, trusts_build: bool = False) -> str | None:
+        """The same for what the run wrote."""
+        if reason := self.why_inputs(case, kernel, trusts_build):
+            return reason
+        return f"run: {reason}" if (reason := self.why_run(case, kernel)) else None
+
+    def why_verdict(self, case: Case, kernel: Kernel, trusts_build: bool = False) -> str | None:
+        """The same for its verdict."""
+        if reason := self.why_output(case, kernel, trusts_build):
+            return reason
         return f"check: {reason}" if (reason := self.why_check(case, kernel)) else None

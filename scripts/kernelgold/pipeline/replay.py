@@ -1,4 +1,7 @@
-"""replay.sh: one run again by hand, under a debugger or profiler, leaving its results as they are."""
+"""replay.sh: one run again by hand, under a debugger or profiler, leaving its results as they are.
+
+Stored replay.sh files name this module, so it stays where it is.
+"""
 
 import argparse
 import math
@@ -9,8 +12,10 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict
 
-from kernelgold.config.settings import Settings
+from kernelgold.building.program import Program
+from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.operator.case import Case, parse_case
 from kernelgold.running.launch import GRACE_S, Launcher, run_ranks
 from kernelgold.running.stage import Stage
@@ -33,11 +38,28 @@ exec {python} -P -m kernelgold.pipeline.replay "$folder" "$@"
 """
 
 
+class _Recipe(TypedDict):
+    format: int
+    family: str
+    case: str
+    kernel: str
+    settings: SettingsContent
+    program: Program
+    threads: int
+
+
 def write_replay(folder: Path, launcher: Launcher, settings: Settings) -> list[Path]:
     case, name = launcher.case, launcher.kernel.name
-    recipe = {"format": _FORMAT, "family": case.family.name, "case": case.name, "kernel": name}
-    recipe |= {"settings": settings.for_kernel(case.family.name, name), "program": launcher.program}
-    write_json(folder / "replay.json", recipe | {"threads": launcher.threads}, indent=2)
+    recipe = _Recipe(
+        format=_FORMAT,
+        family=case.family.name,
+        case=case.name,
+        kernel=name,
+        settings=settings.for_kernel(case.family.name, name),
+        program=launcher.program,
+        threads=launcher.threads,
+    )
+    write_json(folder / "replay.json", recipe, indent=2)
     workspace = os.path.relpath(Path.cwd(), folder)
     if (folder / workspace).resolve() != Path.cwd():  # results/ is a link
         workspace = os.getcwd()
@@ -63,7 +85,8 @@ def _print_verdict(case: Case, launcher: Launcher, folder: Path, statuses: list[
 
 
 def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
-    if not (recipe := read_json(run / "replay.json", _FORMAT)):
+    recipe: _Recipe | None = read_json(run / "replay.json", _FORMAT)
+    if not recipe:
         raise Refusal(f"{run}/replay.json is missing or damaged; run the case again")
     settings = Settings(recipe["settings"])
     case = parse_case(settings.families[recipe["family"]], recipe["case"])

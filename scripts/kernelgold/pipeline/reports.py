@@ -1,33 +1,38 @@
-"""How each run stands now, and the reports that say so."""
+"""Keep the reports and summaries on disk true to the ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from kernelgold.operator.case import Case
-from kernelgold.pipeline.ledger import Builds, Ledger
-from kernelgold.reporting.rows import Row
+from kernelgold.operator.case import Case, parse_case
+from kernelgold.pipeline.ledger import Ledger
+from kernelgold.pipeline.targets import Run
+from kernelgold.reporting.rows import ACCEPTED, Row
+from kernelgold.reporting.summaries import remove_summaries, vouched_for, write_summaries
 from kernelgold.reporting.text import case_report
-from kernelgold.system.files import locked, write_whole
+from kernelgold.system.errors import Refusal
+from kernelgold.system.files import locked, remove, write_whole
+from kernelgold.system.paths import PASSED, RESULTS, SUMMARIES
 
 
-def rows_of(ledger: Ledger, case: Case, builds: Builds = "unknown") -> list[Row]:
+def row_of(ledger: Ledger, run: Run, trusts_build: bool = False) -> Row:
+    kernel = ledger.settings.kernel(run.case.family.name, run.kernel)
+    verdict, stale = ledger.verdict(run.case, kernel), ledger.why_verdict(run.case, kernel, trusts_build)
+    return Row(run.case, kernel.name, kernel.device, verdict, stale)
+
+
+def rows_of(ledger: Ledger, case: Case, trusted: str = "") -> list[Row]:
     return [
-        Row(
-            case,
-            kernel.name,
-            kernel.device,
-            ledger.verdict(case, kernel),
-            ledger.why_verdict(case, kernel, builds),
-        )
-        for kernel in ledger.settings.kernels(case.family.name)
+        row_of(ledger, Run(case, k.name), k.name == trusted)
+        for k in ledger.settings.kernels(case.family.name)
     ]
 
 
 def write_report(rows: Sequence[Row]) -> None:
-    replace_report(rows[0].report, case_report(rows), any(row.stale for row in rows))
+    _replace_report(rows[0].report, case_report(rows), any(row.stale for row in rows))
 
 
-def replace_report(path: Path, text: str, stale: bool) -> None:
+def _replace_report(path: Path, text: str, stale: bool) -> None:
     """Only if it changes. One that was marked stale for nothing comes back as it was, with its old mtime."""
     earlier = path.with_name(".report.before-stale")
     if path.is_file() and path.read_bytes() == text.encode(errors="backslashreplace"):
@@ -42,7 +47,83 @@ def replace_report(path: Path, text: str, stale: bool) -> None:
     write_whole(path, text)
 
 
-def refresh_report(ledger: Ledger, case: Case) -> None:
-    """After a check, while those of the case's other kernels may be ending too."""
+def refresh_report(ledger: Ledger, case: Case, trusted: str = "") -> list[Row]:
+    """From a job, while those of the case's other kernels may be ending too.
+
+    `trusted` is the kernel whose build this job has waited for.
+    """
     with locked(ledger.layout.case(case) / ".report.lock"):
-        write_report(rows_of(ledger.anew(), case, "trusted"))
+        write_report(rows := rows_of(ledger.anew(), case, trusted))
+    return rows
+
+
+def reports_on_disk() -> list[Path]:
+    """Ours, and not what a user's rule has written under that name."""
+    reports = RESULTS.glob("*/*/report.txt")
+    return [path for path in reports if any(path.with_name(name).exists() for name in ("runs", "golden.log"))]
+
+
+def _reported_cases(ledger: Ledger) -> list[Case]:
+    """Those that this config can speak for. Other configs may share the workspace."""
+    cases = []
+    for path in reports_on_disk():
+        with suppress(Refusal):
+            family = ledger.settings.families.named(path.parent.parent.name)
+            cases += [parse_case(family, path.parent.name)] if ledger.settings.kernels(family.name) else []
+    return cases
+
+
+def withdraw_summaries() -> None:
+    remove(PASSED)
+    remove_summaries(RESULTS)
+
+
+def retire(ledger: Ledger) -> None:
+    """Mark every stale report, so that no PASS for older sources is left however an invocation ends."""
+    stale = set()
+    for case in _reported_cases(ledger):
+        rows = rows_of(ledger, case)
+        if own := {(str(case), row.kernel) for row in rows if row.stale}:
+            write_report(rows)
+            stale |= own
+    if stale and (not (RESULTS / SUMMARIES[0]).exists() or stale & vouched_for(RESULTS)):
+        withdraw_summaries()
+    ledger.digests.save()
+
+
+def retire_all(why: str) -> None:
+    """Without a config nobody can say which reports still hold. They return if they do."""
+    for path in reports_on_disk():
+        _replace_report(path, f"STALE {path.parent.relative_to(RESULTS)}\n\n{why}\n", stale=True)
+    withdraw_summaries()
+
+
+def remove_orphaned_reports(cases: Iterable[Case], ledger: Ledger) -> None:
+    """After `--delete-all-output`, which knows only of the reports that were asked for."""
+    for case in cases:
+        if not ledger.layout.golden(case).exists():
+            remove(ledger.layout.report(case))
+            withdraw_summaries()
+
+
+def publish(ledger: Ledger, asked: Sequence[Run], others: Iterable[Case], options: Sequence[str]) -> None:
+    """Write all reports and the summaries, in which `others` count once they have run."""
+    rows, is_asked = dict[Run, Row](), set(asked)
+    listed = dict.fromkeys((*others, *(run.case for run in asked)))
+    cases_asked = {run.case for run in asked}
+    reported = set(_reported_cases(ledger))
+    for case in [*listed, *reported.difference(listed)]:
+        if case in cases_asked or case in reported:
+            runs = [Run(case, kernel.name) for kernel in ledger.settings.kernels(case.family.name)]
+            own = [row_of(ledger, run) for run in runs]
+            if ledger.layout.case(case).is_dir():
+                write_report(own)
+            if case in listed:
+                rows |= {
+                    run: row for run, row in zip(runs, own, strict=True) if row.verdict or run in is_asked
+                }
+    if write_summaries(list(rows.values()), RESULTS, options) and any(
+        row.status not in ACCEPTED for row in rows.values()
+    ):
+        remove(PASSED)
+    ledger.digests.save()

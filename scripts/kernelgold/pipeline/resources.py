@@ -1,25 +1,28 @@
-"""The threads, memory and disk that a step takes, from the sizes of its case."""
+"""The threads, memory, disk and cards that a step takes."""
 
 from dataclasses import dataclass
 from functools import cache
 
+from kernelgold.config.settings import Settings
 from kernelgold.operator.case import Case
 from kernelgold.operator.space import output_bytes
+from kernelgold.pipeline.targets import Run
 from kernelgold.system.blocks import MOST_THREADS, thread_count
 
 _INTERPRETER_MB, _BLOCK_MB, _RANK_MB = 100, 80, 30
+_COMPILER_MB = 600
 _WORTH_THREADS = {"flop": 1e10, "byte": 1e8}
 
 
 @dataclass(frozen=True)
-class Demand:
+class Needs:
     threads: int
     mem_mb: int
     disk_mb: int
 
 
 @cache
-def demand(step: str, case: Case) -> Demand:
+def case_needs(step: str, case: Case) -> Needs:
     tensors = list(case.family.tensors(case))
     staged = int(sum(tensor.nbytes * tensor.filled for tensor in tensors if tensor.staged)) >> 20
     golden, outputs = (
@@ -30,10 +33,25 @@ def demand(step: str, case: Case) -> Demand:
     large = work.amount > _WORTH_THREADS[work.unit] if work else golden > 100
     threads = min(thread_count(), MOST_THREADS) if large else 1
     if step == "golden":  # the inputs, some also in float32, and a block for each thread
-        return Demand(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 2 * staged, 1 + golden)
+        return Needs(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 2 * staged, 1 + golden)
     if step == "check":  # some inputs in float64, with their squares
-        return Demand(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 6 * staged, 1 + 8 * outputs)
+        return Needs(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 6 * staged, 1 + 8 * outputs)
     threads = max(threads, min(thread_count(), case.ranks))
-    return Demand(
+    return Needs(
         threads, _INTERPRETER_MB + case.ranks * _RANK_MB + 3 * staged + 2 * outputs, 1 + staged + outputs
+    )
+
+
+def build_needs(trees: int) -> Needs:
+    """For one of so many trees. On a large machine, many trees share the cores."""
+    compilers = max(min(thread_count(), MOST_THREADS), thread_count() // max(1, trees))
+    return Needs(compilers, compilers * _COMPILER_MB, 0)
+
+
+def card_needs(settings: Settings, run: Run) -> int:
+    """None for a run that is going to be UNSUPPORTED."""
+    kernel = settings.kernel(run.case.family.name, run.kernel)
+    count, declared = kernel.cards_for(run.case), settings.devices.get(kernel.device)
+    return (
+        0 if kernel.why_unsupported(run.case) or (declared is not None and count > len(declared)) else count
     )

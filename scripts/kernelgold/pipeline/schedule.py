@@ -1,97 +1,200 @@
-"""One invocation's work, from its start in Snakemake's own process to its closing table."""
+"""One invocation, as Snakemake's own process sees it: from the first look at the config to the last."""
 
-import os
-from collections.abc import Collection, Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from kernelgold.config.load import Config
-from kernelgold.operator.space import require_space
+from kernelgold.operator.case import Case
+from kernelgold.operator.space import SpaceBudget
 from kernelgold.pipeline.invocation import Invocation
-from kernelgold.pipeline.job import summarise
 from kernelgold.pipeline.ledger import Ledger
-from kernelgold.pipeline.plan import TreePlan, plan_builds, plan_cases
-from kernelgold.pipeline.reports import replace_report, rows_of, write_report
-from kernelgold.pipeline.targets import wanted_cases
+from kernelgold.pipeline.plan import Plan
+from kernelgold.pipeline.reports import (
+    publish,
+    remove_orphaned_reports,
+    retire,
+    row_of,
+    rows_of,
+    write_report,
+)
+from kernelgold.pipeline.selection import Selection
+from kernelgold.pipeline.snakemake_internals import Request
+from kernelgold.pipeline.targets import Run, Target, from_workspace, read_target, runs_of
+from kernelgold.pipeline.triggers import Triggers
+from kernelgold.reporting.closing_table import closing_table, passes
+from kernelgold.reporting.rows import ACCEPTED
+from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove
-from kernelgold.system.paths import RESULTS, SUMMARIES
+from kernelgold.system.paths import RESULTS, programs_file
+
+
+@dataclass(frozen=True)
+class Outcome:
+    succeeded: bool
+    text: str
 
 
 class Schedule:
-    """Making one refuses what is wrong. Without an invocation, as in a dry run, it writes nothing."""
+    """It writes under results/ only if the request is to run."""
 
     def __init__(
-        self, config: Config, targets: Iterable[str], forced: Collection[str], invocation: Invocation | None
+        self, config: Config, request: Request, selection: Selection, is_built: Callable[[str], bool]
     ) -> None:
-        self.config, self._forced, self._invocation = config, forced, invocation
-        self.wanted = dict.fromkeys(wanted_cases(config, targets))
-        self._ledger, kernels = Ledger(config.settings), config.settings.kernels
-        new = (case for case in self.wanted if not self._ledger.golden_receipt(case).exists())
-        require_space(
-            ((case, sum(kernel.repeat for kernel in kernels(case.family.name))) for case in new), RESULTS
+        self.config, self.request, self._selection = config, request, selection
+        self.settings, self._runs_steps = config.settings, request.mode == "run"
+        self.plan = Plan(Ledger(config.settings), self._is_forced, is_built if self._runs_steps else None)
+        self.triggers = Triggers(may_alter_results=self._runs_steps)
+        self.invocation: Invocation | None = None
+        self._space = SpaceBudget(RESULTS)
+        self._targets: dict[Target, None] = {}
+        self._asked: dict[Run, None] = {}  # those that are to have a verdict
+        self._gated: dict[Run, None] = {}  # those of them that must pass
+        self._summarised: list[Run] | None = None
+        self._had_goldens: list[Case] = []
+        self._forces_runs = request.forces_targets
+
+    def _is_forced(self, step: str, output: str) -> bool:
+        asked = self.request
+        return (
+            step in asked.forced_steps
+            or output in asked.forced_files
+            or (step == "run" and self._forces_runs)
         )
-        if invocation:
-            invocation.take_workspace()
-        self.trees: dict[str, TreePlan] = plan_builds(self._ledger, list(self.wanted), forced)
-        if invocation:
-            self._hand_over(invocation)
-            self._retire()
 
-    def _hand_over(self, invocation: Invocation) -> None:
-        """Jobs work from this copy, whatever happens to the config meanwhile."""
-        invocation.put("settings", self.config.settings.content)
-        invocation.put("options", self.config.options)
-        for name, cases in (("wanted", self.wanted), ("configured", self.config.cases)):
-            invocation.put(name, [(case.family.name, case.name) for case in cases])
-        for name, plan in self.trees.items():
-            invocation.put(f"build-{name}", list(plan.users.values()))
+    def begin(self, is_made_by_a_user_rule: Callable[[str], bool]) -> None:
+        """Refuse all that is wrong with the command line's targets at once, and take on the rest."""
+        if self.request.touches:
+            raise Refusal("--touch cannot give a verdict; kernelgold goes by content, not by mtime")
+        targets, problems = list[Target](), list[str]()
+        paths = {word: from_workspace(word) for word in self.request.targets}
+        for word, path in paths.items():
+            try:
+                targets += filter(None, [read_target(self.settings, path)])
+            except Refusal as refusal:
+                problems += [] if is_made_by_a_user_rule(word) else [f"{word}: {p}" for p in refusal.problems]
+        if problems:
+            raise Refusal(*problems)
+        self._forces_runs &= all(target.stage == "report" for target in targets)
+        for target in targets:
+            self._count_space(target.case)
+        for target in targets:
+            self.want(target)
 
-    def _retire(self) -> None:
-        """Before any work, so that no PASS for older sources is left however the invocation ends."""
-        ledger = self._ledger
-        for case in (case for case in self.wanted if ledger.layout.report(case).exists()):
-            if any(ledger.why_verdict(case, kernel) for kernel in ledger.settings.kernels(case.family.name)):
-                write_report(rows_of(ledger, case))
-                _remove_summaries()
-        ledger.digests.save()
+    def _count_space(self, case: Case) -> None:
+        if self.request.mode != "inspect" and not self.plan.ledger.golden_receipt(case).exists():
+            self._space.take(case, sum(kernel.repeat for kernel in self.settings.kernels(case.family.name)))
 
-    @cached_property
-    def steps(self) -> dict[str, str]:
-        """To be asked once the trees are built."""
-        if not self._invocation:
-            return plan_cases(self._ledger, list(self.wanted), self._forced, unbuilt=self.trees)
-        steps = plan_cases(
-            self._ledger.anew() if self.trees else self._ledger, list(self.wanted), self._forced
-        )
-        self._invocation.put("steps", steps)
-        return steps
+    def hold_workspace(self) -> None:
+        """Before any work."""
+        if self._runs_steps and not self.invocation:
+            self.invocation = Invocation.begin()
+            self.plan.ledger.begun_ns = self.invocation.begun_ns
+            retire(self.plan.ledger)
+            self.invocation.freeze(self.settings, self.config.options)
 
-    def close(self) -> bool:
-        """Print the closing table, and say if all passed. If a step broke down, the summaries come now."""
-        if not (invocation := self._invocation):
-            return True
-        if invocation.get("closing") is None:
-            summarise(invocation, self._ledger.anew())
-        print(f"\n{invocation.get('closing')}", flush=True)
-        passed = (invocation.folder / "all-passed").exists()
-        remove(invocation.folder)
-        return passed
+    def want(self, target: Target) -> None:
+        """Take on a target that Snakemake has come to, for the command line or for a rule."""
+        if target in self._targets:
+            return
+        self._count_space(target.case)
+        self.hold_workspace()
+        self._targets[target] = None
+        if self.request.mode == "inspect" and target.stage == "golden" and target.path.exists():
+            self._had_goldens.append(target.case)
+        runs = target.runs(self.settings)
+        self._asked |= dict.fromkeys(runs if target.stage in ("check", "report") else ())
+        self._gated |= dict.fromkeys(runs if target.stage == "report" else ())
+        for run in runs:
+            if name := self.plan.add(run):
+                self._hand_over_tree(name)
 
+    def is_wanted(self, target: Target) -> bool:
+        return target in self._targets
 
-def retire_after_refusal(targets: Collection[str], invocation: Invocation) -> None:
-    """Without a config nobody can say whether the targets' reports still hold. They return if they do."""
-    everything = not targets or any(not target.endswith("/report.txt") for target in targets)
-    asked = set(map(os.path.abspath, targets))
-    reports = [
-        path for path in RESULTS.glob("*/*/report.txt") if everything or os.path.abspath(path) in asked
-    ]
-    if reports:
-        invocation.take_workspace()
-        for path in reports:
-            name = path.parent.relative_to(RESULTS)
-            replace_report(path, f"STALE {name}\n\nThe last invocation refused the config.\n", stale=True)
-        _remove_summaries()
+    def _hand_over_tree(self, name: str) -> None:
+        tree = self.plan.trees[name]
+        self.triggers.set_for_tree(name, programs_file(name), stale=bool(tree.reason))
+        if self.invocation:
+            self.invocation.put_runs(f"build-{name}", tree.users.values())
 
+    def want_tree(self, name: str) -> None:
+        """For a tree that is asked for by itself."""
+        if name not in self.plan.trees:
+            self.hold_workspace()
+            for run in (run for case in self.config.cases for run in runs_of(self.settings, case)):
+                if (build := self.plan.build_of(run)) and build.tree.name == name and self.plan.add(run):
+                    self._hand_over_tree(name)
+        if name not in self.plan.trees:
+            raise Refusal(f"no kernel of the config is built in {programs_file(name).parent}")
 
-def _remove_summaries() -> None:
-    for summary in SUMMARIES:
-        remove(RESULTS / summary)
+    def want_all(self) -> list[Run]:
+        """Take on the runs that the summaries and the gate stand for."""
+        if self._summarised is None:
+            runs = self._selection.runs(self.config, self.plan.ledger)
+            for run in runs:
+                self._count_space(run.case)
+            for run in runs:
+                self.want(Target("check", *run))
+            self._gated |= dict.fromkeys(runs)
+            self._summarised = list(self._asked)
+            if self.invocation:
+                self.invocation.put_runs("gated", self._gated)
+                self.invocation.put_runs("asked", self._summarised)
+                self.invocation.put_runs("configured", (Run(case, "") for case in self.config.cases))
+                if not any(map(self.plan.has_work, self._summarised)):
+                    self._publish(self.plan.ledger)
+        return self._summarised
+
+    def all_is_settled(self) -> bool:
+        """Whether the gate would pass without any step."""
+        if any(map(self.plan.has_work, self.want_all())):
+            return False
+        return passes([row_of(self.plan.ledger, run) for run in self._gated])
+
+    def case_is_settled(self, case: Case) -> bool:
+        """The same for one case. With no step to take, its report is brought up to date here."""
+        if any(map(self.plan.has_work, runs_of(self.settings, case))):
+            return False
+        rows = rows_of(self.plan.ledger, case)
+        if self.invocation:
+            write_report(rows)
+        return all(row.status in ACCEPTED for row in rows)
+
+    def _publish(self, ledger: Ledger) -> None:
+        asked = list(self._asked) if self._summarised is None else self._summarised
+        publish(ledger, asked, self.config.cases, self.config.options)
+
+    def _unmade(self, ledger: Ledger) -> Iterator[str]:
+        """The goldens and outputs that were asked for by themselves, and are not up to date."""
+        checked = {*self._asked, *(Run(run.case, "") for run in self._asked)}
+        for target in self._targets:
+            case, path = target.case, target.path / target.file
+            if target.stage in ("golden", "run") and Run(case, target.kernel) not in checked:
+                kernel = self.settings.kernel(case.family.name, target.kernel) if target.kernel else None
+                reason = ledger.why_output(case, kernel) if kernel else ledger.why_golden(case)
+                if reason:
+                    yield f"STALE {path}\n  {reason}"
+                    continue
+            if target.file and not path.exists():
+                yield f"{path} was not written"
+
+    def close(self) -> Outcome:
+        """The last look at the ledger. It writes the summaries too, which a step may have left undone."""
+        if not self.invocation:
+            if self.request.mode == "inspect":
+                remove_orphaned_reports(self._had_goldens, self.plan.ledger.anew())
+            return Outcome(True, "")
+        steps_ran = self.invocation.has_had_jobs or self.plan.is_busy
+        ledger = self.plan.ledger.anew() if steps_ran else self.plan.ledger
+        if steps_ran or self._summarised is None:
+            self._publish(ledger)
+        rows = [row_of(ledger, run) for run in self._asked]
+        remove(self.invocation.folder)
+        problems, note = list(self._unmade(ledger)), []
+        if self.request.stops_early:
+            judged = [row for row in rows if self.request.wants_verdicts and not row.stale]
+            note = [f"Stopped early, as asked; runs left out: {len(rows) - len(judged):,}"]
+            problems, rows = [], judged
+        gated = [row for row in rows if Run(row.case, row.kernel) in self._gated]
+        succeeded = not problems and not any(row.stale for row in rows) and (not gated or passes(gated))
+        return Outcome(succeeded, "\n\n".join([*problems, *([closing_table(rows)] if rows else []), *note]))

@@ -1,12 +1,10 @@
 """The four steps. Each removes its receipt first and writes it last, so a kill only leaves it stale."""
 
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from kernelgold.building.program import linked_libraries
+from kernelgold.building.program import Failure, linked_libraries
 from kernelgold.building.tree import Build, Tree, build_for
 from kernelgold.checking.verdict import Verdict
 from kernelgold.config.kernel import Kernel
@@ -15,7 +13,7 @@ from kernelgold.machine.environment import environment_after, with_libraries
 from kernelgold.operator.case import Case
 from kernelgold.operator.golden import write_golden
 from kernelgold.operator.layout import Layout
-from kernelgold.pipeline.ledger import Ledger
+from kernelgold.pipeline.ledger import BuildFacts, Ledger
 from kernelgold.pipeline.replay import write_replay
 from kernelgold.running.launch import Launcher, why_no_cards
 from kernelgold.running.run import RunFacts, blank_facts, run_repeats
@@ -24,7 +22,7 @@ from kernelgold.system.digests import changed_paths, digest
 from kernelgold.system.disk import disk_full
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove, write_json
-from kernelgold.system.paths import BUILDS
+from kernelgold.system.paths import BUILDS, RUN_FILES, programs_file
 from kernelgold.system.receipts import write_receipt
 
 
@@ -32,39 +30,45 @@ def golden_step(ledger: Ledger, case: Case, scratch: Path) -> None:
     receipt, folder, key = ledger.golden_receipt(case), ledger.layout.golden(case), ledger.golden_key(case)
     for old in (receipt, folder, folder.with_name("reference")):
         remove(old)
-    if (cards := ledger.settings.devices.get("npu")) is not None:
-        os.environ["KERNELGOLD_NPU_CARDS"] = ",".join(map(str, cards))  # for a generator that needs one
-    write_golden(case, scratch)
+    write_golden(case, scratch, ledger.settings.devices.get("npu"))
     folder.parent.mkdir(parents=True, exist_ok=True)
     shutil.move(scratch, folder)
-    write_receipt(receipt, key, [folder])
+    write_receipt(receipt, key, [folder], None)
 
 
-def build_step(ledger: Ledger, tree: Tree, targets: Sequence[str], threads: int) -> dict[str, str]:
+def build_step(
+    ledger: Ledger, tree: Tree, targets: Sequence[str], held: Sequence[int] = ()
+) -> dict[str, str]:
     """Returns why each target that failed did so."""
     from kernelgold.building.build import build_tree
 
     receipts = {name: ledger.build_receipt(Build(tree, name)) for name in targets}
     for receipt in receipts.values():
         remove(receipt)
-    built = build_tree(tree, targets, BUILDS / tree.name, ledger.tree_setting(tree), threads, ledger.digests)
+    built = build_tree(tree, targets, BUILDS / tree.name, ledger.tree_setting(tree), ledger.digests, held)
     if any("No space left" in line for failure in built.failures.values() for line in failure["log"]):
         raise disk_full()
     key = ledger.build_key(tree, built.source_digest)
     for name, receipt in receipts.items():
         program = built.programs.get(name)
         read = built.read | {file: ledger.digests.see(file) for file in (program["files"] if program else ())}
-        write_receipt(receipt, key, [], read, {"program": program, "failure": built.failures.get(name)})
+        write_receipt(receipt, key, [], BuildFacts(program=program, failure=built.failures.get(name)), read)
+    executables = {name: program["words"][0] for name, program in built.programs.items()}
+    write_json(programs_file(tree.name), {"format": 1, "programs": executables}, indent=2)
     return {name: failure["reason"] for name, failure in built.failures.items()}
 
 
-def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, threads: int) -> None:
+def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, held: Sequence[int] = ()) -> RunFacts:
     folder = ledger.layout.run(case, kernel.name)
     key, program = ledger.run_key(case, kernel), ledger.program(case, kernel)
     remove(ledger.check_receipt(case, kernel))
     remove(ledger.run_receipt(case, kernel))
+    # A debugger may be at work in replay/.
     for old in folder.iterdir() if folder.is_dir() else ():
-        if old.name != "replay":  # a debugger may be at work there
+        if RUN_FILES.fullmatch(old.name) and old.name not in (
+            "replay",
+            "run.log",
+        ):
             remove(old)
     folder.mkdir(parents=True, exist_ok=True)
     facts = blank_facts(kernel, program, {})
@@ -73,7 +77,7 @@ def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, threads:
         env = environment_after(kernel.setup)
         facts = blank_facts(kernel, program, env)
         if not _cannot_start(ledger, case, kernel, facts) and program:
-            launcher = Launcher(case, kernel, program, ledger.settings.devices, threads)
+            launcher = Launcher(case, kernel, program, ledger.settings.devices, thread_count(), held)
             wrote = write_replay(folder, launcher, ledger.settings)
             libraries = linked_libraries(
                 program["words"][0], with_libraries(env | dict(kernel.env), program["library_path"])
@@ -84,10 +88,12 @@ def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, threads:
             )
     except Refusal as refusal:
         facts["not_started"], (facts["reason"], *facts["log"]) = "BUILD_ERROR", refusal.problems
-    wrote += [*folder.glob("output*"), *folder.glob("logs*")]
+    (folder / "output").mkdir(exist_ok=True)
+    wrote += [path for path in folder.glob("[ol]*") if RUN_FILES.fullmatch(path.name)]
     # It may have run either version of a file that was edited meanwhile.
     key |= dict.fromkeys(changed_paths(key, ledger.anew().run_key(case, kernel)), "")
-    write_receipt(ledger.run_receipt(case, kernel), key, wrote, read, facts)
+    write_receipt(ledger.run_receipt(case, kernel), key, wrote, facts, read)
+    return facts
 
 
 def _cannot_start(ledger: Ledger, case: Case, kernel: Kernel, facts: RunFacts) -> bool:
@@ -96,8 +102,8 @@ def _cannot_start(ledger: Ledger, case: Case, kernel: Kernel, facts: RunFacts) -
     if reason := kernel.why_unsupported(case):
         facts["not_started"], facts["reason"] = "UNSUPPORTED", reason
     elif build and facts["program"] is None:
-        receipt = ledger.receipt(ledger.build_receipt(build))
-        failure: Any = receipt["facts"]["failure"] if receipt else {"reason": "it was not built", "log": []}
+        built = ledger.build_facts(build)
+        failure = (built["failure"] if built else None) or Failure(reason="it was not built", log=[])
         facts["not_started"], facts["reason"], facts["log"] = "BUILD_ERROR", failure["reason"], failure["log"]
     elif reason := why_no_cards(case, kernel, ledger.settings.devices):
         facts["not_started"], facts["reason"], facts["lacked_cards"] = "UNSUPPORTED", reason, True
@@ -111,15 +117,17 @@ def check_step(ledger: Ledger, case: Case, kernel: Kernel) -> Verdict:
     folder, key = ledger.layout.run(case, kernel.name), ledger.check_key(case, kernel)
     for old in (ledger.check_receipt(case, kernel), folder / "verdict.json", folder / "heat"):
         remove(old)
-    if not (run := ledger.receipt(ledger.run_receipt(case, kernel))):
+    if not (facts := ledger.run_facts(case, kernel)):
         raise Refusal(f"the run of {case} on {kernel.name} has gone from {folder}")
     kept = ledger.layout.case(case) / "reference"
     current = kept / digest(ledger.stamp(ledger.golden_receipt(case)), ledger.checker_code(case))[:12]
     for outdated in (path for path in kept.glob("*") if path != current):
         shutil.rmtree(outdated, ignore_errors=True)  # another kernel's check may be at it too
-    verdict = judge_run(References(case, ledger.layout.golden(case), current), kernel, folder, run["facts"])
+    verdict = judge_run(References(case, ledger.layout.golden(case), current), kernel, folder, facts)
     write_json(folder / "verdict.json", verdict, indent=2)
-    write_receipt(ledger.check_receipt(case, kernel), key, [folder / "verdict.json", *folder.glob("heat")])
+    write_receipt(
+        ledger.check_receipt(case, kernel), key, [folder / "verdict.json", *folder.glob("heat")], None
+    )
     return verdict
 
 
@@ -127,7 +135,7 @@ def all_steps(settings: Settings, layout: Layout, case: Case, kernel: Kernel, sc
     """One case on one kernel in this process, without Snakemake. Only a build is spared if it is fresh."""
     ledger = Ledger(settings, layout)
     if (build := build_for(case, kernel)) and (ledger.why_build(build) or not ledger.program(case, kernel)):
-        build_step(ledger, build.tree, [build.target], thread_count())
+        build_step(ledger, build.tree, [build.target])
     golden_step(ledger.anew(), case, scratch)
-    run_step(ledger.anew(), case, kernel, scratch, thread_count())
+    run_step(ledger.anew(), case, kernel, scratch)
     return check_step(ledger.anew(), case, kernel)

@@ -1,41 +1,82 @@
-"""Which cases the targets on Snakemake's command line ask for."""
+"""The paths under results/ that our rules make, and the cases and runs that they stand for."""
 
 import os
-from collections.abc import Iterable
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
 
-from kernelgold.config.load import Config
+from kernelgold.config.settings import Settings
 from kernelgold.operator.case import Case, parse_case
-from kernelgold.system.errors import Refusal
-from kernelgold.system.paths import RESULTS, SUMMARIES
+from kernelgold.operator.layout import Layout
+from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.paths import PASSED, RESULTS, SUMMARIES
+
+Step: TypeAlias = Literal["golden", "build", "run", "check"]
+STEPS: tuple[Step, ...] = ("golden", "build", "run", "check")
+Stage: TypeAlias = Literal["golden", "run", "check", "report"]
+
+_OF_A_CASE = re.compile(
+    rf"{RESULTS}/(?P<family>[^/]+)/(?P<case>[^/]+)/"
+    r"(?:(?P<report>report\.txt)|(?:golden|runs/(?P<kernel>[^/]+)/output)(?:/(?P<file>.+))?"
+    r"|runs/(?P<checked>[^/]+)/verdict\.json)"
+)
 
 
-def _cases(config: Config, target: str) -> Iterable[Case]:
-    parts = os.path.relpath(target).split(os.sep)
-    if parts[0] != RESULTS.name and RESULTS.name in parts:
-        raise Refusal("this is not in the workspace's results/; give the path from the workspace")
-    if parts[0] != RESULTS.name or (len(parts) == 2 and parts[1] in SUMMARIES):
-        if not config.cases:
-            raise Refusal("the config has nothing to run: list a family's cases under `cases`")
-        return config.cases
-    if len(parts) < 3 or parts[3:] != ["report.txt"]:
-        raise Refusal(f"a target is `all`, a summary, or {RESULTS}/FAMILY/CASE/report.txt")
-    return [parse_case(config.settings.families.named(parts[1]), parts[2])]
+class Run(NamedTuple):
+    case: Case
+    kernel: str
 
 
-def wanted_cases(config: Config, targets: Iterable[str]) -> list[Case]:
-    """`all`, and any other target outside results/, asks for every case of the config."""
-    wanted: dict[Case, None] = {}
-    problems = []
-    for target in targets or ["all"]:
-        try:
-            wanted |= dict.fromkeys(_cases(config, target))
-        except Refusal as refusal:
-            problems += [f"{target}: {problem}" for problem in refusal.problems]
-    for family in dict.fromkeys(case.family.name for case in wanted):
-        if not config.settings.kernels(family):
-            problems.append(
-                f"there is no kernel to run the {family} cases on: add one under kernels.{family}"
-            )
-    if problems:
-        raise Refusal(*problems)
-    return list(wanted)
+@dataclass(frozen=True)
+class Target:
+    """What one rule makes for a case."""
+
+    stage: Stage
+    case: Case
+    kernel: str = ""
+    file: str = ""  # within the golden or the output folder
+
+    @property
+    def path(self) -> Path:
+        layout = Layout()
+        if self.stage in ("golden", "report"):
+            return layout.golden(self.case) if self.stage == "golden" else layout.report(self.case)
+        return layout.run(self.case, self.kernel) / ("output" if self.stage == "run" else "verdict.json")
+
+    def runs(self, settings: Settings) -> list[Run]:
+        if self.stage == "report":
+            return runs_of(settings, self.case)
+        return [Run(self.case, self.kernel)] if self.kernel else []
+
+
+def runs_of(settings: Settings, case: Case) -> list[Run]:
+    if not (kernels := settings.kernels(family := case.family.name)):
+        raise Refusal(f"there is no kernel to run the {family} cases on: add one under kernels.{family}")
+    return [Run(case, kernel.name) for kernel in kernels]
+
+
+def from_workspace(path: str) -> str:
+    """Relative to the workspace, even if it is spelled through a link to that."""
+    root, results, rest = os.path.abspath(path).rpartition(f"/{RESULTS}/")
+    return f"{RESULTS}/{rest}" if results and os.path.realpath(root) == os.getcwd() else os.path.relpath(path)
+
+
+def is_ours(path: str) -> bool:
+    return bool(_OF_A_CASE.fullmatch(path)) or Path(path) in (PASSED, *(RESULTS / name for name in SUMMARIES))
+
+
+def read_target(settings: Settings, path: str) -> Target | None:
+    """None unless it has the form of a case's target."""
+    if not (parts := _OF_A_CASE.fullmatch(path)):
+        return None
+    case = parse_case(settings.families.named(parts["family"]), parts["case"])
+    if parts["report"]:
+        runs_of(settings, case)
+        return Target("report", case)
+    if name := parts["kernel"] or parts["checked"]:
+        settings.kernel(case.family.name, name)
+        return Target("run" if parts["kernel"] else "check", case, name, parts["file"] or "")
+    if parts["file"] and parts["file"] not in (files := [t.file for t in case.family.tensors(case)]):
+        raise Refusal(unknown("golden file", parts["file"], files))
+    return Target("golden", case, file=parts["file"] or "")

@@ -1,156 +1,215 @@
-"""What the rules ask of the package.
+"""What the rules ask of the package: their inputs, their resources and their commands.
 
-Snakemake schedules; the ledger decides what is stale. A rule's output is a marker in this invocation's own
-folder, so exactly the markers asked for are made, whatever mtimes and `.snakemake/` say.
+Snakemake schedules, and the ledger decides what is stale. docs/architecture.md says how the two meet.
 """
 
 import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, TypeAlias, TypeVar
 
-from kernelgold.config.kernel import Kernel
-from kernelgold.config.load import load_config
-from kernelgold.config.settings import Settings
-from kernelgold.machine.hardware import available_memory_mb
-from kernelgold.operator.case import Case, parse_case
-from kernelgold.pipeline.invocation import Invocation
-from kernelgold.pipeline.resources import demand
-from kernelgold.pipeline.schedule import Schedule, retire_after_refusal
-from kernelgold.pipeline.targets import wanted_cases
-from kernelgold.system.blocks import MOST_THREADS, thread_count
-from kernelgold.system.errors import Refusal, explain, say
-from kernelgold.system.paths import RESULTS
+from snakemake.io import ancient
 
-_STEPS = ("golden", "build", "run", "check")
-_COMPILER_MB = 600
+from kernelgold.pipeline.resources import build_needs, card_needs, case_needs
+from kernelgold.pipeline.session import Session
+from kernelgold.pipeline.snakemake_internals import Internals
+from kernelgold.pipeline.targets import Run, Stage, Target, from_workspace, is_ours, read_target
+from kernelgold.pipeline.triggers import quiet_edge
+from kernelgold.system.errors import Refusal
+from kernelgold.system.paths import PASSED, RESULTS, SUMMARIES, programs_file
+
+Wildcards: TypeAlias = Any
+Inputs: TypeAlias = Callable[[Wildcards], list[str]]
+Result = TypeVar("Result")
+
+_NOWHERE = f"{RESULTS}/.not-ours"  # as a missing input, it leaves the file to another rule
 
 
-@contextmanager
-def _refusing() -> Iterator[None]:
-    """Snakemake would wrap any other exception in a traceback."""
-    try:
-        yield
-    except Exception as error:
-        if (message := explain(error)) is None:
-            raise
-        say(message)
-        raise SystemExit(1) from None
+def _refusing(method: Callable[[Any, Wildcards], Result]) -> Callable[[Any, Wildcards], Result]:
+    @wraps(method)
+    def guarded(self: Any, wildcards: Wildcards) -> Result:
+        with self.session.refusing():
+            return method(self, wildcards)
+
+    return guarded
 
 
-def _step_name(step: str, wildcards: Any) -> str:
-    names = [wildcards.family, wildcards.case] + ([] if step == "golden" else [wildcards.kernel])
-    return "/".join([step, *names])
+class CaseRule:
+    """For the rules `golden`, `run`, `check` and `report`, whose output is `pattern`."""
+
+    def __init__(self, session: Session, stage: Stage, pattern: str) -> None:
+        self.session, self._stage, self._pattern = session, stage, pattern
+        self._targets: dict[str, Target | None] = {}
+
+    def target(self, wildcards: Wildcards, pattern: str = "") -> Target | None:
+        """None if the path is not well-formed, but a rule of the user's makes it."""
+        path = (pattern or self._pattern).format_map(dict(wildcards.items()))
+        if path not in self._targets:
+            try:
+                self._targets[path] = read_target(self.session.settings, path)
+            except Refusal as refusal:
+                if not self.session.internals.is_made_by_a_user_rule(path):
+                    raise Refusal(*(f"{path}: {problem}" for problem in refusal.problems)) from None
+                self._targets[path] = None
+            if (target := self._targets[path]) and self.session.is_main:
+                self.session.schedule.want(target)
+        return self._targets[path]
+
+    def _own(self, wildcards: Wildcards) -> Target:
+        target = self.target(wildcards)
+        assert target
+        return target
+
+    def _is_stale(self, target: Target) -> bool:
+        if target.stage != "report":
+            return bool(self.session.why(target))
+        schedule = self.session.schedule
+        runs = target.runs(schedule.settings)
+        # While a build may yet leave everything as it is, nothing that follows the report must be started.
+        if any(map(schedule.plan.awaited_tree, runs)):
+            return any(self.session.why(Target("check", *run)) for run in runs)
+        return not schedule.case_is_settled(target.case)
+
+    def _edges(self, target: Target, sources: list[Target]) -> list[str]:
+        if not self.session.is_main:  # a cluster job knows only of its own steps
+            return [str(source.path) for source in sources if self.session.why(source)]
+        if self._is_stale(target):
+            return [str(source.path) for source in sources]
+        return [quiet_edge(source.path, target.path) for source in sources]
+
+    def after(self, stage: Stage) -> Inputs:
+        """The outputs of that step, for this job's case and kernels."""
+
+        def inputs(wildcards: Wildcards) -> list[str]:
+            with self.session.refusing():
+                if not (target := self.target(wildcards)):
+                    return []
+                kernels = (
+                    [""] if stage == "golden" else [r.kernel for r in target.runs(self.session.settings)]
+                )
+                return self._edges(target, [Target(stage, target.case, kernel) for kernel in kernels])
+
+        return inputs
+
+    @_refusing
+    def build(self, wildcards: Wildcards) -> list[str]:
+        """Snakemake calls a job's input functions again when a checkpoint that it depends on has ended.
+
+        Until then an `ancient` edge keeps the job, and all that follows it, from being taken for stale.
+        """
+        if not ((target := self.target(wildcards)) and self.session.is_main):
+            return []
+        plan, runs = self.session.schedule.plan, target.runs(self.session.settings)
+        tree_of = plan.tree_of if self._stage == "run" else plan.awaited_tree
+        paths = [str(programs_file(tree)) for tree in dict.fromkeys(filter(None, map(tree_of, runs)))]
+        if self._is_stale(target):
+            return paths
+        if self._stage == "run" and self.session.schedule.invocation and plan.has_moved(runs[0]):
+            self.session.internals.forget_inputs(target.path)
+        return list(map(ancient, paths))
+
+    @_refusing
+    def when_stale(self, wildcards: Wildcards) -> list[str]:
+        if not (target := self.target(wildcards)):
+            return [_NOWHERE]
+        if not self.session.is_main:
+            return []
+        return [self.session.schedule.triggers.for_job(target.path, self._is_stale(target))]
+
+    def reason(self, wildcards: Wildcards, input: object) -> str:
+        """Like all our params it takes `input`, so that Snakemake does not rerun a job when it changes."""
+        return self.session.why(self._own(wildcards)) or "Snakemake's own records ask for it"
+
+    def needs(self, what: str) -> Callable[[Wildcards], int]:
+        return lambda wildcards: int(getattr(case_needs(self._stage, self._own(wildcards).case), what))
+
+    def npus(self, wildcards: Wildcards) -> str:
+        """A Slurm GRES, such as `npu:4`. It is the same for all steps of a case, which share one job."""
+        case = self._own(wildcards).case
+        kernels = [
+            kernel for kernel in self.session.settings.kernels(case.family.name) if kernel.device == "npu"
+        ]
+        counts = [self._cards(Run(case, kernel.name)) for kernel in kernels]
+        count = max(
+            [*counts, case.family.golden_cards(case) * self.session.is_planned(Target("golden", case))]
+        )
+        return f"{os.environ.get('KERNELGOLD_NPU_GRES', 'npu')}:{count}" if count else ""
+
+    def gpus(self, wildcards: Wildcards) -> int:
+        (run,) = self._own(wildcards).runs(settings := self.session.settings)
+        return self._cards(run) if settings.kernel(run.case.family.name, run.kernel).device == "cuda" else 0
+
+    def _cards(self, run: Run) -> int:
+        return card_needs(self.session.settings, run) if self.session.is_planned(Target("run", *run)) else 0
+
+
+class BuildRule:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+
+    @_refusing
+    def when_stale(self, wildcards: Wildcards) -> list[str]:
+        self.session.schedule.want_tree(wildcards.tree)
+        return [self.session.schedule.triggers.for_tree(wildcards.tree)]
+
+    def reason(self, wildcards: Wildcards, input: object) -> str:
+        return self.session.schedule.plan.trees[wildcards.tree].reason or "Snakemake's own records ask for it"
+
+    def needs(self, what: str) -> Callable[[Wildcards], int]:
+        def amount(wildcards: Wildcards) -> int:
+            trees = self.session.schedule.plan.trees.values()
+            return int(getattr(build_needs(sum(bool(tree.reason) for tree in trees)), what))
+
+        return amount
 
 
 class Pipeline:
-    """Snakemake knows its targets only after reading the rules, so all is worked out when first asked for."""
+    """Snakemake knows its targets and its config only after reading all rules, so nothing is done at once."""
 
-    job = (sys.executable, "-P", "-m", "kernelgold.pipeline.job")
+    CASE = f"{RESULTS}/{{family}}/{{case}}"
+    RUN = f"{CASE}/runs/{{kernel}}"
 
-    def __init__(self, workflow: Any) -> None:
-        self._workflow = workflow
-        self._is_main: bool = workflow.is_main_process  # a cluster job reads the rules again
-        self._invocation = Invocation.new() if self._is_main else Invocation.current()
-        self.markers = str(self._invocation.folder)
+    def __init__(self, workflow: Any, config: Mapping[str, object], rules: Any, checkpoints: Any) -> None:
+        self.session = Session(Internals(workflow, rules, checkpoints), config, rules)
+        self.golden = CaseRule(self.session, "golden", f"{self.CASE}/golden")
+        self.build = BuildRule(self.session)
+        self.run = CaseRule(self.session, "run", f"{self.RUN}/output")
+        self.check = CaseRule(self.session, "check", f"{self.RUN}/verdict.json")
+        self.report = CaseRule(self.session, "report", f"{self.CASE}/report.txt")
 
-    @property
-    def _executes(self) -> bool:
-        return self._workflow.execution_settings is not None and not self._workflow.output_settings.dryrun
+    def step(self, wildcards: Wildcards, input: object) -> str:
+        """How each rule's command begins."""
+        return self.session.step_command
 
-    @cached_property
-    def _schedule(self) -> Schedule:
-        workflow, asked = self._workflow, self._workflow.dag_settings
-        if workflow.touch:
-            raise Refusal("--touch cannot give a verdict; kernelgold goes by content, not by mtime")
-        try:
-            config = load_config(workflow.overwrite_configfiles, workflow.config_settings.config)
-        except Refusal:
-            if self._executes:
-                with suppress(Refusal):  # the workspace is busy, so its reports are another's to keep
-                    retire_after_refusal(asked.targets, self._invocation)
-            raise
-        for notice in config.notices:
-            say(f"kernelgold: {notice}")
-        forced = _STEPS if asked.forceall else [*asked.forcerun, *["run"] * asked.forcetargets]
-        if self._executes and workflow.local_exec and "mem_mb" not in workflow.global_resources:
-            workflow.register_resource("mem_mb", available_memory_mb())
-        return Schedule(config, asked.targets, forced, self._invocation if self._executes else None)
+    @_refusing
+    def verdicts(self, wildcards: Wildcards) -> list[str]:
+        if not self.session.is_main:
+            return []
+        schedule, output = self.session.schedule, RESULTS / SUMMARIES[0]
+        runs = schedule.want_all()
+        paths, stale = [Target("check", *run).path for run in runs], any(map(schedule.plan.has_work, runs))
+        trees = dict.fromkeys(filter(None, map(schedule.plan.awaited_tree, runs)))
+        stale |= any(tree.reason for tree in schedule.plan.trees.values())
+        edges = [str(path) if stale else ancient(str(path)) for path in paths]
+        return [
+            *edges,
+            *(str(programs_file(tree)) for tree in trees),
+            schedule.triggers.for_job(output, stale),
+        ]
 
-    @cached_property
-    def _settings(self) -> Settings:
-        return self._schedule.config.settings if self._is_main else Settings(self._invocation.get("settings"))
+    @_refusing
+    def unless_settled(self, wildcards: Wildcards) -> list[str]:
+        if not self.session.is_main:
+            return []
+        schedule = self.session.schedule
+        return [schedule.triggers.for_job(PASSED, stale=not schedule.all_is_settled())]
 
-    @cached_property
-    def _steps(self) -> dict[str, str]:
-        return self._schedule.steps if self._is_main else dict(self._invocation.get("steps"))
+    @_refusing
+    def folder_of(self, wildcards: Wildcards) -> list[str]:
+        """For a file in a golden or an output folder."""
+        target = self.golden.target(wildcards, f"{self.CASE}/{{folder}}/{{file}}")
+        return [str(target.path) if target else _NOWHERE]
 
-    def stale_builds(self, wildcards: Any) -> list[str]:
-        with _refusing():
-            return [f"{self.markers}/build/{tree}" for tree in self._schedule.trees]
-
-    def stale_checks(self, build: Any) -> list[str]:
-        """Which runs are stale depends on what the builds give, so this waits for the `build` checkpoint."""
-        with _refusing():
-            for tree in self._schedule.trees if self._executes else ():
-                build.get(tree=tree)
-            return [f"{self.markers}/{step}" for step in self._steps if step.startswith("check/")]
-
-    def gate_for(self, wildcards: Any) -> str:
-        """For a file under results/, which a user's own rule may have asked for too."""
-        with _refusing():
-            target = f"{wildcards.root}{RESULTS}/{wildcards.file}"
-            if not self._schedule.wanted.keys() >= set(wanted_cases(self._schedule.config, [target])):
-                raise Refusal(f"a rule needs {target}: list its case in the config, or add it as a target")
-        return f"{self.markers}/gate"
-
-    def after(self, step: str) -> Callable[[Any], list[str]]:
-        """The marker of the job's earlier `step`, if that has to run."""
-
-        def markers(wildcards: Any) -> list[str]:
-            name = _step_name(step, wildcards)
-            return [f"{self.markers}/{name}"] if name in self._steps else []
-
-        return markers
-
-    def reason(self, step: str) -> Callable[[Any], str]:
-        if step == "build":
-            return lambda wildcards: str(self._schedule.trees[wildcards.tree].reason)
-        return lambda wildcards: self._steps[_step_name(step, wildcards)]
-
-    def _case(self, wildcards: Any) -> Case:
-        return parse_case(self._settings.families[wildcards.family], wildcards.case)
-
-    def _compilers(self) -> int:
-        """For one tree. On a large machine, many trees share the cores."""
-        return max(min(thread_count(), MOST_THREADS), thread_count() // len(self._schedule.trees))
-
-    def needs(self, step: str, what: str) -> Callable[[Any], int]:
-        if step == "build":
-            return lambda wildcards: self._compilers() * (_COMPILER_MB if what == "mem_mb" else 1)
-        return lambda wildcards: int(getattr(demand(step, self._case(wildcards)), what))
-
-    def _cards(self, case: Case, kernel: Kernel) -> int:
-        """What its run takes, if it has to run and is not going to be UNSUPPORTED."""
-        count, declared = kernel.cards_for(case), self._settings.devices.get(kernel.device)
-        unsupported = kernel.why_unsupported(case) or (declared is not None and count > len(declared))
-        return count if f"run/{case}/{kernel.name}" in self._steps and not unsupported else 0
-
-    def npus(self, wildcards: Any) -> str:
-        """A Slurm GRES, such as `npu:4`. It is the same for all steps of a case, which share one job."""
-        case, kernels = self._case(wildcards), self._settings.kernels(wildcards.family)
-        counts = [self._cards(case, kernel) for kernel in kernels if kernel.device == "npu"]
-        count = max([*counts, case.family.golden_cards(case) if f"golden/{case}" in self._steps else 0])
-        return f"{os.environ.get('KERNELGOLD_NPU_GRES', 'npu')}:{count}" if count else ""
-
-    def gpus(self, wildcards: Any) -> int:
-        kernel = self._settings.kernel(wildcards.family, wildcards.kernel)
-        return self._cards(self._case(wildcards), kernel) if kernel.device == "cuda" else 0
-
-    def close(self) -> None:
-        """Fails too where flags such as `--until` have left the gate out."""
-        with _refusing():
-            if "_schedule" in vars(self) and not self._schedule.close():  # a user's own target may need none
-                raise SystemExit(1)
+    def relative_path(self, wildcards: Wildcards) -> list[str]:
+        path = from_workspace(f"{wildcards.root}/{RESULTS}/{wildcards.file}")
+        return [path if is_ours(path) else _NOWHERE]

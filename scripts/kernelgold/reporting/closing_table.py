@@ -1,13 +1,17 @@
 """The table that closes an invocation in the terminal."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kernelgold.checking.verdict import PROGRAM
 from kernelgold.reporting.overview import device_with_chip
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
 from kernelgold.system.paths import RESULTS, SUMMARIES
 from kernelgold.system.text import printable
+
+_MOST_NAMED = 3
+_NUMBER = re.compile(r"\d[\d,.e+–-]*")
 
 
 def passes(rows: Sequence[Row]) -> bool:
@@ -17,6 +21,26 @@ def passes(rows: Sequence[Row]) -> bool:
 def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+
+
+def _diagnosis(row: Row) -> list[str]:
+    outputs = row.current["outputs"] if row.current else []
+    return next((output["patterns"] for output in outputs if output["patterns"]), [])
+
+
+def _kind_of_failure(row: Row) -> tuple[str, ...]:
+    """Failures are alike if their words are, whatever the numbers."""
+    words = [pattern.partition(":")[0] for pattern in _diagnosis(row)] or [row.reason]
+    return row.status, row.case.family.name, row.kernel, *(_NUMBER.sub("#", text) for text in words)
+
+
+def _failure_lines(group: Sequence[Row]) -> Iterator[str]:
+    first, *others = group
+    yield f"{first.status} {first.report} ({first.kernel})"
+    yield from (f"  {text}" for text in (first.reason, *_diagnosis(first)))
+    if others:
+        names = ", ".join(row.case.name for row in others[:_MOST_NAMED])
+        yield f"  and {len(others):,} more like it: {names}{', …' * (len(others) > _MOST_NAMED)}"
 
 
 def closing_table(rows: Sequence[Row]) -> str:
@@ -29,8 +53,11 @@ def closing_table(rows: Sequence[Row]) -> str:
     table = [[*key, *(str(count[status] or "-") for status in statuses)] for key, count in counts.items()]
     lines = _aligned([["family", "kernel", "device", *statuses], *table])
     failures = [row for row in rows if row.status not in ACCEPTED]
-    for row in failures or ([] if passes(rows) else rows[:5]):
-        lines += ["", f"{row.status} {row.report} ({row.kernel})", f"  {row.reason}"]
+    alike: dict[tuple[str, ...], list[Row]] = {}
+    for row in failures or ([] if passes(rows) else rows):
+        alike.setdefault(_kind_of_failure(row), []).append(row)
+    for group in alike.values():
+        lines += ["", *_failure_lines(group)]
     passed = sum(row.status == "PASS" for row in rows)
     if failures:
         outcome = f"{len(failures):,} of {len(rows):,} runs did not pass"

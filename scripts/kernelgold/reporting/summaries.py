@@ -1,12 +1,13 @@
 """The summaries of a workspace: one row for each case and kernel."""
 
+import csv
 from collections.abc import Sequence
 from pathlib import Path
 
 from kernelgold.operator.layout import Layout
 from kernelgold.reporting.rows import Row
 from kernelgold.system.digests import Digests, digest
-from kernelgold.system.files import read_json, write_json, write_whole
+from kernelgold.system.files import read_json, remove, write_json, write_whole
 from kernelgold.system.paths import STATE, SUMMARIES
 
 _FORMAT = 1
@@ -34,10 +35,11 @@ def _contents(rows: Sequence[Row], layout: Layout, options: Sequence[str]) -> di
     )
 
 
-def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] = ()) -> None:
+def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] = ()) -> bool:
     """Unless those on disk already say the same, which spares an idle invocation the import of pandas.
 
     `options` are the words that the page's commands need in order to use this invocation's config.
+    Returns whether they were written.
     """
     layout, digests, record = Layout(results), Digests(), results / STATE.name / "summaries.json"
     sources = digest(_sources(rows, layout, digests), options)
@@ -47,8 +49,25 @@ def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] =
             name: digests.of(results / name) for name in SUMMARIES
         }
 
-    if read_json(record, _FORMAT) != state():
-        for name, text in _contents(rows, layout, options).items():
-            write_whole(results / name, text)
-        digests = Digests()  # a file that is replaced within one tick of the clock may keep its signature
-        write_json(record, state())
+    if read_json(record, _FORMAT) == state():
+        return False
+    for name, text in _contents(rows, layout, options).items():
+        write_whole(results / name, text)
+    digests = Digests()  # a file that is replaced within one tick of the clock may keep its signature
+    write_json(record, state())
+    return True
+
+
+def remove_summaries(results: Path) -> None:
+    for name in SUMMARIES:
+        remove(results / name)
+
+
+def vouched_for(results: Path) -> set[tuple[str, str]]:
+    """The cases and kernels to which the summaries give another status than STALE."""
+    try:
+        with (results / SUMMARIES[0]).open(encoding="utf-8", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["status"] != "STALE"]
+        return {(f"{row['family']}/{row['case']}", row["kernel"]) for row in rows}
+    except (OSError, ValueError, KeyError, csv.Error):
+        return set()

@@ -1,7 +1,6 @@
 """Start all ranks of one run, and see how they end."""
 
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
+import psutil
+
 from kernelgold.building.program import Program
 from kernelgold.config.kernel import Kernel, as_environment, fill, placeholders
 from kernelgold.machine.cards import Card, Lease, card_pool, lease_cards, why_too_few
 from kernelgold.machine.environment import environment_after, with_libraries
 from kernelgold.machine.ports import lease_ports
-from kernelgold.machine.processes import Command, Group, exit_status, process_stat
+from kernelgold.machine.processes import Command, Group, exit_status
 from kernelgold.operator.case import Case, Value
 from kernelgold.operator.family import Launch
 from kernelgold.running.stage import Stage
@@ -48,6 +49,7 @@ class Launcher:
     program: Program
     devices: Mapping[str, Sequence[int]]
     threads: int
+    held: Sequence[int] = ()  # locks to keep while any of its processes lives
 
     def lease(self) -> AbstractContextManager[Lease]:
         if not (count := self.kernel.cards_for(self.case)):
@@ -60,7 +62,7 @@ class Launcher:
         """A group to start the ranks in, and their commands, with ports that are theirs alone."""
         cards = tuple(card.index for card in lease.cards) or tuple(range(self.case.ranks))
         logs.mkdir(parents=True, exist_ok=True)
-        with lease_ports(2) as ports, Group([*lease.locks, *ports.values()]) as group:
+        with lease_ports(2) as ports, Group([*self.held, *lease.locks, *ports.values()]) as group:
             port, session = ports
             shared = environment_after(self.kernel.setup) | {
                 "SHMEM_UID_SESSION_ID": f"127.0.0.1:{session}",
@@ -94,16 +96,14 @@ def log_name(rank: int) -> str:
 
 def _machine_load() -> tuple[float, int]:
     """The processor seconds used so far by everything, and the tasks that can run right now."""
-    text = Path("/proc/stat").read_text()
-    user, nice, system = map(int, text.split(maxsplit=4)[1:4])
-    running = re.search(r"procs_running (\d+)", text)
-    return (user + nice + system) / os.sysconf("SC_CLK_TCK"), int(running[1]) if running else 1
+    times = psutil.cpu_times()
+    runnable = Path("/proc/loadavg").read_text().split()[3].partition("/")[0]  # psutil has no such count
+    return times.user + times.nice + times.system, int(runnable)
 
 
 def _own_seconds(pids: Sequence[int]) -> float:
     """Ours and our ranks', which are still there to be asked since they have not been reaped."""
-    ticks = sum(int(field) for pid in (os.getpid(), *pids) for field in process_stat(pid)[11:15])
-    return ticks / os.sysconf("SC_CLK_TCK")
+    return sum(sum(psutil.Process(pid).cpu_times()[:4]) for pid in (os.getpid(), *pids))
 
 
 def run_ranks(

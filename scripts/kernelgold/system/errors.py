@@ -28,7 +28,8 @@ def unknown(what: str, word: object, valid: Iterable[object]) -> str:
 
 def say(line: str) -> None:
     """To stderr in one write, so that the lines of jobs that run side by side stay whole."""
-    sys.stderr.write(f"{line}\n")
+    over_progress_bar = "\r\033[K" * sys.stderr.isatty()
+    sys.stderr.write(f"{over_progress_bar}{line}\n")
 
 
 def explain(error: Exception) -> str | None:
@@ -51,7 +52,7 @@ def explain(error: Exception) -> str | None:
     return "\n".join(f"kernelgold: {line}" for line in lines)
 
 
-def exit_status_of(run: Callable[[], int], refused: int, context: str = "") -> int:
+def exit_status_of(run: Callable[[], int], refused: int) -> int:
     """Run a program's body. What `explain` can put in words is printed, and gives the status `refused`."""
     try:
         return run()
@@ -60,5 +61,5 @@ def exit_status_of(run: Callable[[], int], refused: int, context: str = "") -> i
     except Exception as error:
         if (message := explain(error)) is None:
             raise
-        say(message + context)
+        say(message)
         return refused

@@ -1,6 +1,7 @@
 """Where the package's own files lie, and the workspace's. The workspace is the working directory."""
 
 import os
+import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
@@ -11,6 +12,18 @@ RESULTS = Path("results")
 BUILDS = RESULTS / "build"
 STATE = RESULTS / ".state"
 SUMMARIES = ("summary.csv", "junit.xml", "index.html")
+PASSED = RESULTS / "passed.txt"  # the gate's output
+TIMESTAMP = ".snakemake_timestamp"  # Snakemake puts one into each folder that is an output
+# What our steps write in a case's folder and in a run's. Anything else there is the user's.
+CASE_FILES = re.compile(r"golden(\.receipt|\.log|\.error)?|reference|report\.(txt|log)|\.report\..*")
+RUN_FILES = re.compile(
+    r"(output|logs)(\.\d+)?|heat|replay(\.sh|\.json)?|(run|check)\.(receipt|log)|verdict\.json|\..*\.partial"
+)
+
+
+def programs_file(tree: str) -> Path:
+    """The output of a tree's build."""
+    return BUILDS / tree / "programs.json"
 
 
 def rules_file() -> str:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from kernelgold.system.errors import say
+
 INTERVAL_S = 3.0
 
 
@@ -20,7 +22,7 @@ def progress(label: str, detail: Callable[[], str] = str) -> Iterator[None]:
 
     def show() -> None:
         while not done.wait(INTERVAL_S):
-            print(f"  {label}: {time.monotonic() - start:.0f} s {detail()}".rstrip(), file=sys.stderr)
+            say(f"  {label}: {time.monotonic() - start:.0f} s {detail()}".rstrip())
 
     threading.Thread(target=show, daemon=True).start()
     try:

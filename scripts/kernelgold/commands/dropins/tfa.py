@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelgold.commands.dropins.tfa_cases import Listed, from_fields, from_json, from_tuple
 from kernelgold.operator.golden import export_golden
-from kernelgold.operator.space import require_space
+from kernelgold.operator.space import SpaceBudget
 from kernelgold.system.errors import Refusal, unknown
 
 _SIZE_OPTIONS = {"head_size": "--head-size", "s0": "--s0", "s1": "--s1"}
@@ -73,7 +73,10 @@ def generate(arguments: argparse.Namespace) -> int:
     listed, causal = _listed(arguments), arguments.causal_mask != 0
     folders = _by_folder(listed if arguments.case is None else _chosen(listed, arguments.case))
     build = arguments.script_folder.parent / "build"
-    require_space([(entry.case, 0) for name, entry in folders.items() if not (build / name).exists()], build)
+    space = SpaceBudget(build)
+    for name, entry in folders.items():
+        if not (build / name).exists():
+            space.take(entry.case, 0)
     for name, entry in folders.items():
         if entry.says_causal not in (None, causal):
             _warn(

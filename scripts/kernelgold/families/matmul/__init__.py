@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelgold import Case, Family, Field, Folder, Host, Launch, Output, Rows, Tensor, Work, paired
-from kernelgold.families.matmul.golden import generate, stored_dtype, tensors
+from kernelgold.families.matmul.golden import generate, generate_on_card, stored_dtype, tensors
 from kernelgold.families.matmul.ops import (
     OPS,
     differs_by_rank,
@@ -117,6 +117,7 @@ FAMILY = Family(
     file_kinds=("pe_#_a.bin", "pe_#_b.bin", "gather_a.bin"),
     generate=generate,
     golden_cards=lambda case: int(case.baseline == "npu"),
+    generate_on_card=generate_on_card,
     outputs=_outputs,
     reference=reference,
     rounding={"accumulate": "float32", "reduce": "dtype", "output": "dtype"},

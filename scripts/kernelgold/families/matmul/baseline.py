@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -15,7 +15,7 @@ from kernelgold.system.errors import Refusal
 _ASKER = "baseline npu"
 
 
-def _declared_cards() -> list[int] | None:
+def _listed_cards() -> list[int] | None:
     if (listed := os.environ.get("KERNELGOLD_NPU_CARDS")) is None:
         return None
     words = listed.replace(",", " ").split()
@@ -25,9 +25,9 @@ def _declared_cards() -> list[int] | None:
 
 
 @contextmanager
-def npu_multiply(dtype: str) -> Iterator[Callable[[Array, Array], Array]]:
+def npu_multiply(dtype: str, cards: Sequence[int] | None) -> Iterator[Callable[[Array, Array], Array]]:
     """A product in `dtype` of float32 arrays that hold such numbers. Any thread may call it."""
-    if not (pool := card_pool("npu", _declared_cards(), os.environ)):
+    if not (pool := card_pool("npu", _listed_cards() if cards is None else cards, os.environ)):
         raise Refusal(f"{_ASKER} needs an NPU, and there is none to lease; baseline emulated needs none")
     runtime = load_torch("npu", _ASKER)
     from kernelgold.machine.torch_device import Device, download

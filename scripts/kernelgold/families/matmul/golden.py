@@ -41,7 +41,7 @@ def _draw(case: Case, key: tuple[int, ...], shape: tuple[int, ...]) -> Array:
     return np.subtract(draws < density / 2, draws > 1 - density / 2, dtype=np.float32)
 
 
-def generate(case: Case) -> Iterator[dict[str, Array]]:
+def generate(case: Case, baseline: Multiply | None = None) -> Iterator[dict[str, Array]]:
     def a(rank: int, rows: slice) -> Array:
         shape = (rows.stop - rows.start, case.k)
         silent = case.inputs == "one_rank" and rank < case.pes - 1
@@ -57,13 +57,14 @@ def generate(case: Case) -> Iterator[dict[str, Array]]:
         return whole
 
     bs = list(map(b, range(case.pes))) if case.inputs == "distinct_b" else [b(0)] * case.pes
-    if case.baseline == "npu":
-        from kernelgold.families.matmul.baseline import npu_multiply
+    yield from files(case, a, bs, baseline)
 
-        with npu_multiply(case.dtype) as multiply:
-            yield from files(case, a, bs, multiply)
-    else:
-        yield from files(case, a, bs)
+
+def generate_on_card(case: Case, cards: Sequence[int] | None) -> Iterator[dict[str, Array]]:
+    from kernelgold.families.matmul.baseline import npu_multiply
+
+    with npu_multiply(case.dtype, cards) as multiply:
+        yield from generate(case, multiply)
 
 
 def files(

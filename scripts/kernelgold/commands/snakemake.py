@@ -1,0 +1,40 @@
+"""Start Snakemake from one of our commands."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from kernelgold.config.load import ConfigSources
+from kernelgold.pipeline.errand import Errand
+from kernelgold.pipeline.selection import Selection
+from kernelgold.system.errors import Refusal
+
+_SNAKEFILES = ("Snakefile", "snakefile", "workflow/Snakefile", "workflow/snakefile")
+_MAY_SET_CONFIG = re.compile(r"\bconfig|\bmodule\b|\binclude:(?! *kernelgold\.rules_file\(\))")
+
+
+def run_selection(selection: Selection, flags: Sequence[str]) -> NoReturn:
+    """Snakemake takes this process's place, and with it Ctrl-C and the exit status."""
+    words = Errand(selection).command(flags)
+    os.execv(words[0], words)
+
+
+def workspace_sources(files: Sequence[Path]) -> ConfigSources:
+    """Where `snakemake --configfile FILES` takes the config from. Only Snakemake can read a Snakefile."""
+    snakefile = next(filter(os.path.isfile, _SNAKEFILES), None)
+    if not (snakefile and _MAY_SET_CONFIG.search(Path(snakefile).read_text(errors="replace"))):
+        return ConfigSources(files)
+    with tempfile.TemporaryDirectory(prefix="kernelgold-") as scratch:
+        answer = os.path.join(scratch, "sources.json")
+        flags = ["--dry-run", *(["--configfile", *map(str, files)] if files else [])]
+        done = subprocess.run(
+            Errand(describe_to=answer).command(flags), capture_output=True, errors="replace"
+        )
+        if not (sources := ConfigSources.saved(answer)):
+            said = (done.stdout + done.stderr).strip().splitlines()[-5:]
+            raise Refusal(f"Snakemake cannot tell which config {snakefile} uses:", *said)
+        return sources

@@ -1,0 +1,46 @@
+"""`kernelgold step` outside Snakemake. It holds the workspace, as an invocation does."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelgold.building.tree import build_for
+from kernelgold.config.load import Config
+from kernelgold.operator.case import parse_case
+from kernelgold.pipeline.invocation import Invocation
+from kernelgold.pipeline.ledger import Ledger
+from kernelgold.pipeline.reports import publish, retire
+from kernelgold.pipeline.selection import Selection
+from kernelgold.pipeline.targets import Run
+from kernelgold.system.errors import Refusal
+from kernelgold.system.files import remove
+
+
+def _require_earlier_steps(ledger: Ledger, step: str, family: str, name: str, kernel_name: str) -> None:
+    case = parse_case(ledger.settings.families.named(family), name)
+    kernel = ledger.settings.kernel(family, kernel_name)
+    if reason := (ledger.why_inputs if step == "run" else ledger.why_output)(case, kernel):
+        raise Refusal(f"an earlier step is not up to date ({reason})")
+
+
+def step_by_hand(config: Config, step: str, names: Sequence[str], log: Path | None) -> int:
+    invocation, ledger = Invocation.begin(), Ledger(config.settings)
+    retire(ledger)
+    invocation.freeze(config.settings, config.options)
+    if step in ("run", "check") and len(names) == 3:
+        _require_earlier_steps(ledger, step, *names)
+    runs = Selection().runs(config, ledger) if step in ("build", "summarise", "gate") else []
+    if step == "build" and len(names) == 1:
+        builds = {build_for(r.case, config.settings.kernel(r.case.family.name, r.kernel)): r for r in runs}
+        if not (users := [run for build, run in builds.items() if build and build.tree.name == names[0]]):
+            raise Refusal(f"no kernel of the config is built in a tree named {names[0]}")
+        invocation.put_runs(f"build-{names[0]}", users)
+    invocation.put_runs("asked", runs)
+    invocation.put_runs("gated", runs)
+    invocation.put_runs("configured", (Run(case, "") for case in config.cases))
+    words = [sys.executable, "-P", "-m", "kernelgold", "step", f"--invocation={invocation.id}", step, *names]
+    status = subprocess.call([*words, *([f"--log={log}"] if log else [])])
+    publish(ledger.anew(), runs if step != "build" else [], config.cases, config.options)
+    remove(invocation.folder)
+    return status

@@ -1,0 +1,39 @@
+"""What one of our commands wants of the Snakemake that it starts. It travels as one key of `--config`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from urllib.parse import quote, unquote
+
+from kernelgold.pipeline.selection import Selection
+from kernelgold.system.paths import PASSED
+
+KEY = "kernelgold"
+
+
+@dataclass(frozen=True)
+class Errand:
+    selection: Selection = field(default_factory=Selection)
+    describe_to: str = ""  # only write to this file where the Snakefile takes its config from
+
+    @staticmethod
+    def read(words: Mapping[str, object]) -> Errand:
+        if KEY not in words:
+            return Errand()
+        content = json.loads(unquote(str(words[KEY])))
+        return Errand(Selection(**content["selection"]), content["describe_to"])
+
+    def command(self, flags: Sequence[str] = ()) -> list[str]:
+        """Of two `--config` Snakemake takes only the last, so ours joins the user's."""
+        words = [
+            part
+            for flag in flags
+            for part in (flag.split("=", 1) if flag.startswith("--config=") else [flag])
+        ]
+        if not (places := [index for index, word in enumerate(words) if word in ("--config", "-C")]):
+            words, places = [*words, "--config"], [len(words)]
+        words.insert(places[-1] + 1, f"{KEY}={quote(json.dumps(asdict(self)))}")
+        return [sys.executable, "-P", "-m", "snakemake", str(PASSED), *words]

@@ -1,0 +1,70 @@
+"""The runs that `kernelgold run` chooses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from kernelgold.config.load import Config
+from kernelgold.operator.case import Case, parse_case
+from kernelgold.pipeline.ledger import Ledger
+from kernelgold.pipeline.targets import Run, runs_of
+from kernelgold.reporting.rows import ACCEPTED
+from kernelgold.system.errors import Refusal, say, unknown
+
+
+@dataclass(frozen=True)
+class Selection:
+    """By default every run of the config."""
+
+    patterns: Sequence[str] = ()
+    kernels: Sequence[str] = ()
+    failed: bool = False
+
+    def runs(self, config: Config, ledger: Ledger) -> list[Run]:
+        if not (config.cases or self.patterns):
+            raise Refusal("the config has nothing to run: list a family's cases under `cases`")
+        problems: list[str] = []
+        cases = dict.fromkeys(() if self.patterns else config.cases)
+        for pattern in self.patterns:
+            try:
+                cases |= dict.fromkeys(_matching(config, pattern.rstrip("/")))
+            except Refusal as refusal:
+                problems += refusal.problems
+        runs: list[Run] = []
+        for case in cases:
+            try:
+                runs += runs_of(config.settings, case)
+            except Refusal as refusal:
+                problems += refusal.problems
+        known = dict.fromkeys(run.kernel for run in runs)
+        problems += [unknown("kernel", name, known) for name in self.kernels if runs and name not in known]
+        if problems:
+            raise Refusal(*dict.fromkeys(problems))
+        runs = [run for run in runs if not self.kernels or run.kernel in self.kernels]
+        if self.failed:
+            if failed := [run for run in runs if _has_failed(ledger, run)]:
+                return failed
+            say("kernelgold: none of these runs failed last time, so all of them are taken")
+        return runs
+
+
+def _matching(config: Config, pattern: str) -> list[Case]:
+    """A whole name without wildcards need not be in the config."""
+    family, _, name = pattern.partition("/")
+    if not set(family) & set("*?["):
+        named = config.settings.families.named(family)
+        if name and not set(name) & set("*?["):
+            return [parse_case(named, name)]
+    found = [
+        c for c in config.cases if fnmatchcase(c.family.name, family) and fnmatchcase(c.name, name or "*")
+    ]
+    if not found:
+        raise Refusal(f"no case of the config matches '{pattern}'; a pattern is FAMILY or FAMILY/CASE")
+    return found
+
+
+def _has_failed(ledger: Ledger, run: Run) -> bool:
+    """A run that was begun and has no verdict counts too."""
+    if verdict := ledger.verdict(run.case, ledger.settings.kernel(run.case.family.name, run.kernel)):
+        return verdict["status"] not in ACCEPTED
+    return ledger.layout.run(*run).exists() or ledger.golden_error(run.case).exists()
