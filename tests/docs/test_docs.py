@@ -35,6 +35,7 @@ def snapshot(tmp_path_factory):
     kernels = {family: {"cpu": {"source": "kernels", "target": family}} for family in ("tfa", "dispatch")}
     workspace.config = {"cases": cases(TFA), "kernels": kernels}
     workspace.save()
+    workspace.snakemake()
     return Snapshot(workspace)
 
 
@@ -96,9 +97,6 @@ def test_the_worked_rule_plots_the_verdicts(workspace):
 
 
 def test_the_rule_graph_is_that_of_the_rules(workspace):
-    workspace.config["kernels"]["tfa"]["cpu"]["source"] = "../attention"
-    workspace.config["kernels"]["tfa"]["cpu"]["target"] = "attention"
-    workspace.save()
     targets = ("all", f"results/{TFA}/report.txt")
     workspace.snakemake(*targets)
     shown = set(re.findall(r"(\w+) --> (\w+)", blocks("architecture.md", "mermaid")[0]))

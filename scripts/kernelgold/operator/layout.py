@@ -1,10 +1,17 @@
 """Where a case's files lie under results/."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from kernelgold.operator.case import Case
 from kernelgold.system.paths import RESULTS
+
+
+@lru_cache(1 << 16)
+def _below(root: Path, *names: str) -> Path:
+    """Making paths is much of the cost of an invocation with nothing stale."""
+    return root.joinpath(*names)
 
 
 @dataclass(frozen=True)
@@ -12,13 +19,13 @@ class Layout:
     root: Path = RESULTS
 
     def case(self, case: Case) -> Path:
-        return self.root.joinpath(case.family.name, case.name)
+        return _below(self.root, case.family.name, case.name)
 
     def golden(self, case: Case) -> Path:
-        return self.case(case) / "golden"
+        return _below(self.root, case.family.name, case.name, "golden")
 
     def report(self, case: Case) -> Path:
-        return self.case(case) / "report.txt"
+        return _below(self.root, case.family.name, case.name, "report.txt")
 
     def run(self, case: Case, kernel: str) -> Path:
-        return self.root.joinpath(case.family.name, case.name, "runs", kernel)
+        return _below(self.root, case.family.name, case.name, "runs", kernel)

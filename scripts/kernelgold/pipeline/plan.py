@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kernelgold.building.tree import Build, build_for
 from kernelgold.checking.verdict import TRIED_AGAIN
+from kernelgold.operator.case import Case
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.targets import Run, Target
 from kernelgold.system.paths import programs_file
@@ -67,6 +68,10 @@ class Plan:
             if reason or self._tree_of.get(Run(target.case, target.kernel)) != name
         }
         return None
+
+    def awaited_trees(self, case: Case) -> list[str]:
+        runs = (Run(case, kernel.name) for kernel in self.ledger.settings.kernels(case.family.name))
+        return list(filter(None, (self.awaited_tree(run) for run in runs if run in self._tree_of)))
 
     def why(self, target: Target) -> str | None:
         """None for a golden, run or check that need not run, or not as far as is known before its build."""

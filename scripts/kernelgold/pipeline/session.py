@@ -20,7 +20,7 @@ from kernelgold.pipeline.snakefile_config import config_sources
 from kernelgold.pipeline.snakemake_internals import Internals
 from kernelgold.pipeline.targets import Target
 from kernelgold.system.errors import Refusal, explain, say
-from kernelgold.system.paths import PASSED
+from kernelgold.system.paths import PASSED, RESULTS, SUMMARIES
 
 
 class Session:
@@ -112,6 +112,8 @@ class Session:
             self._outcome = Outcome(False, "")
             with self.refusing():
                 self._outcome = self._schedule.close() if self._schedule else self._finish_unasked()
+                for name in SUMMARIES if self._schedule and self._schedule.invocation else ():
+                    self.internals.forget_inputs(RESULTS / name)  # they are other ones each time
         return self._outcome
 
     def _finish_unasked(self) -> Outcome:

@@ -66,7 +66,7 @@ class CaseRule:
         schedule = self.session.schedule
         runs = target.runs(schedule.settings)
         # While a build may yet leave everything as it is, nothing that follows the report must be started.
-        if any(map(schedule.plan.awaited_tree, runs)):
+        if schedule.plan.awaited_trees(target.case):
             return any(self.session.why(Target("check", *run)) for run in runs)
         return not schedule.case_is_settled(target.case)
 
@@ -102,8 +102,10 @@ class CaseRule:
         plan, runs = self.session.schedule.plan, target.runs(self.session.settings)
         tree_of = plan.tree_of if self._stage == "run" else plan.awaited_tree
         paths = [str(programs_file(tree)) for tree in dict.fromkeys(filter(None, map(tree_of, runs)))]
-        if self._is_stale(target):
-            return paths
+        if self._is_stale(target):  # no kernel of a case runs before all its kernels are built
+            return list(
+                dict.fromkeys([*paths, *map(str, map(programs_file, plan.awaited_trees(target.case)))])
+            )
         if self._stage == "run" and self.session.schedule.invocation and plan.has_moved(runs[0]):
             self.session.internals.forget_inputs(target.path)
         return list(map(ancient, paths))
@@ -183,18 +185,20 @@ class Pipeline:
 
     @_refusing
     def verdicts(self, wildcards: Wildcards) -> list[str]:
+        """A run with nothing to do is left out, unless the graph is only to be shown: each job costs time."""
         if not self.session.is_main:
             return []
-        schedule, output = self.session.schedule, RESULTS / SUMMARIES[0]
-        runs = schedule.want_all()
-        paths, stale = [Target("check", *run).path for run in runs], any(map(schedule.plan.has_work, runs))
-        trees = dict.fromkeys(filter(None, map(schedule.plan.awaited_tree, runs)))
-        stale |= any(tree.reason for tree in schedule.plan.trees.values())
-        edges = [str(path) if stale else ancient(str(path)) for path in paths]
+        schedule, plan = self.session.schedule, self.session.schedule.plan
+        busy = list(filter(plan.has_work, runs := schedule.want_all()))
+        stale = bool(busy) or any(tree.reason for tree in plan.trees.values())
+        paths = [
+            str(Target("check", *run).path) for run in (runs if schedule.request.mode == "inspect" else busy)
+        ]
+        trees = dict.fromkeys(filter(None, map(plan.awaited_tree, busy)))
         return [
-            *edges,
+            *(paths if stale else map(ancient, paths)),
             *(str(programs_file(tree)) for tree in trees),
-            schedule.triggers.for_job(output, stale),
+            schedule.triggers.for_job(RESULTS / SUMMARIES[0], stale),
         ]
 
     @_refusing
