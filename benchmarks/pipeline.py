@@ -4,16 +4,12 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import chdir
 from itertools import count
 from pathlib import Path
 
 from benchmarks.kernels import Row
 from benchmarks.processes import Cost, cost_of, median_costs
 from kernelgold.commands.init import create_workspace
-from kernelgold.config.load import ConfigSources, load_config
-from kernelgold.operator.layout import Layout
-from kernelgold.pipeline.steps import all_steps
 
 REPORT = "results/tfa/case_float_H_128_S0_512_S1_2048/report.txt"
 LONG = "case_float_H_128_S0_32768_S1_32768+lean"
@@ -61,10 +57,7 @@ def edit(workspace: Path) -> Row:
 def thousand(workspace: Path) -> Row:
     sweep = {"head_size": 8, "s0": list(range(1, 41)), "s1": list(range(1, 26))}
     (workspace / "many.yaml").write_text(json.dumps({"cases": {"tfa": [sweep]}}))
-    with chdir(workspace):  # the pipeline's own steps, without 3,000 starts of Python
-        config = load_config(ConfigSources([Path("many.yaml")]))
-        for case in config.cases:
-            all_steps(config.settings, Layout(), case, config.settings.kernel("tfa", "cpu"), Path("scratch"))
+    cost_of("benchmarks.finished_cases", workspace, "many.yaml")
     (cost,) = median_costs(lambda: snakemake(workspace, "-j8", "all", "--configfile", "many.yaml"))
     return "1,000 finished cases, nothing stale", f"{cost.seconds:.1f} s", "15 s", cost.seconds <= 15
 

@@ -3,13 +3,17 @@
 Only the names in `__all__` are kept stable between releases.
 """
 
-from kernelgold.numerics.estimate import Estimate, dot, rounded, row_sum, summed
-from kernelgold.numerics.formats import Array, numpy_dtype
-from kernelgold.numerics.tensors import Folder, Rows, Tensor, paired, zero_rows
-from kernelgold.operator.case import Case, Field
-from kernelgold.operator.family import Catalogue, Family, Host, Launch, Output, Work
-from kernelgold.system.blocks import in_parallel, row_blocks
-from kernelgold.system.paths import rules_file
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernelgold.numerics.estimate import Estimate, dot, rounded, row_sum, summed
+    from kernelgold.numerics.formats import Array, numpy_dtype
+    from kernelgold.numerics.tensors import Folder, Rows, Tensor, paired, zero_rows
+    from kernelgold.operator.case import Case, Field
+    from kernelgold.operator.family import Catalogue, Family, Host, Launch, Output, Work
+    from kernelgold.system.blocks import in_parallel, row_blocks
+    from kernelgold.system.paths import rules_file
 
 __all__ = [
     "Array",
@@ -36,3 +40,24 @@ __all__ = [
     "summed",
     "zero_rows",
 ]
+# Imported when first used: a step starts sooner, and depends only on the modules that it needs.
+_HOMES = {
+    "numerics.estimate": ("Estimate", "dot", "rounded", "row_sum", "summed"),
+    "numerics.formats": ("Array", "numpy_dtype"),
+    "numerics.tensors": ("Folder", "Rows", "Tensor", "paired", "zero_rows"),
+    "operator.case": ("Case", "Field"),
+    "operator.family": ("Catalogue", "Family", "Host", "Launch", "Output", "Work"),
+    "system.blocks": ("in_parallel", "row_blocks"),
+    "system.paths": ("rules_file",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"{__name__}.{home}"), name))
+        raise AttributeError(f"module 'kernelgold' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,3 +1,9 @@
-from kernelgold.commands.cli import main
+import sys
+
+from kernelgold.watching.start import watch_if_a_step
+
+watch_if_a_step(sys.argv[1:])
+
+from kernelgold.commands.cli import main  # noqa: E402
 
 raise SystemExit(main())

@@ -7,7 +7,16 @@ properties:
   operators:
     description: Python files that each define an operator family
     type: array
-    items: {type: string, minLength: 1}
+    items:
+      type: [string, object]
+      minLength: 1
+      required: [file]
+      additionalProperties: false
+      properties:
+        file: {type: string, minLength: 1}
+        watch: &paths
+          type: array
+          items: {type: string, minLength: 1}
   cases:
     description: for each family, mappings of fields, case names and case sheets
     type: object
@@ -42,9 +51,7 @@ properties:
           tuning:
             type: object
             additionalProperties: {type: [integer, boolean, string]}
-          watch:
-            type: array
-            items: {type: string, minLength: 1}
+          watch: *paths
           timeout: {type: number, exclusiveMinimum: 0}
           repeat: {type: integer, minimum: 1, maximum: 10000}
           rounding:

@@ -60,8 +60,8 @@ class Builder:
         request_replies(self.binary)
         (self.binary / "CMakeCache.txt").unlink(missing_ok=True)
         for name, text in self.tree.files:
-            if not (self.binary / name).exists():
-                write_whole(self.binary / name, text)
+            if not ((path := self.binary / name).is_file() and path.read_bytes() == text.encode()):
+                write_whole(path, text)
         words = [CMAKE, "-S", plain_path(self.tree.source), "-B", plain_path(self.binary)]
         words += [*self.generator.configure_words, *map(_from_workspace, self.tree.cmake_args)]
         return self._run(words, self.folder / "configure.log", f"configuring {self.tree.source}")

@@ -12,6 +12,7 @@ from kernelgold.machine.environment import find_program
 from kernelgold.system.digests import Digests, digest
 from kernelgold.system.links import reported_path
 from kernelgold.system.paths import portable_path
+from kernelgold.watching.journal import unwatched
 
 
 class Failure(TypedDict):
@@ -47,6 +48,7 @@ def ready_program(kernel: Kernel, env: Mapping[str, str], digests: Digests) -> P
     )
 
 
+@unwatched()
 def linked_libraries(executable: str, env: Mapping[str, str]) -> list[str]:
     """The shared libraries that the loader would give it under `env`."""
     if not (ldd := shutil.which("ldd")):

@@ -10,9 +10,9 @@ from pathlib import Path
 from kernelgold.system.digests import Digests, digest
 from kernelgold.system.files import read_json, write_json
 from kernelgold.system.paths import RESULTS
+from kernelgold.watching.states import UNSURE
 
 _FORMAT = 1
-UNSURE = ""  # in place of the digest of a file that changed during a build, which may have read either
 _READ_BY_CMAKE = (".txt", ".cmake", ".in")
 
 
@@ -21,6 +21,7 @@ class Writes:
     """What is known of the files that one build wrote."""
 
     started_ns: int
+    seen: set[str]  # by the watcher
     while_configuring: set[str]
     declared: set[str]
     output_folders: set[str]
@@ -28,6 +29,10 @@ class Writes:
 
 def changed_since(paths: Iterable[str], time_ns: int) -> set[str]:
     return {path for path in paths if os.path.exists(path) and os.stat(path).st_ctime_ns > time_ns}
+
+
+def _entry(path: str) -> str:
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 def holds_sources(folder: str) -> bool:
@@ -44,19 +49,19 @@ class Sources:
         return dict((read_json(self._record, _FORMAT) or {"files": {}})["files"])
 
     def settle(self, own: Mapping[str, str], writes: Writes, digests: Digests) -> dict[str, str]:
-        """Each file that changed during a build is its product, or else the user's edit.
+        """A file that changed during a build is the user's edit, unless the build was seen to write it.
 
         Records the products. Takes the sources from before the build, and returns those it was built from.
         """
         after, earlier = self.all_files(digests), self.products()
         changed = changed_since(after, writes.started_ns)
         folders = tuple(f"{folder}/" for folder in writes.output_folders if not holds_sources(folder))
-        written = writes.declared | {
-            path for path in writes.while_configuring if not path.endswith(_READ_BY_CMAKE)
-        }
-        written |= {
-            path for path in changed if path not in own or path in earlier or path.startswith(folders)
-        }
+        # It must also look like a product, since a hook such as a formatter may edit a source.
+        likely = {path for path in writes.while_configuring if not path.endswith(_READ_BY_CMAKE)}
+        likely |= {path for path in changed if path not in own or path in earlier or path.startswith(folders)}
+        ours = {path for path in changed if {path, os.path.realpath(path), _entry(path)} & writes.seen}
+        written = writes.declared | (likely & ours)
+        changed -= {path for path in ours if own.get(path) == after[path]}
         products = {path: now for path, now in after.items() if path in written or earlier.get(path) == now}
         write_json(self._record, {"format": _FORMAT, "files": products})
         return {path: UNSURE if path in changed else own[path] for path in own.keys() - products.keys()}

@@ -17,7 +17,10 @@ from kernelgold.system.digests import Digests, digest
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import locked, remove
 from kernelgold.system.progress import progress
-from kernelgold.system.receipts import Receipt, read_receipt, why_stale, write_receipt
+from kernelgold.watching.journal import unwatched
+from kernelgold.watching.reads import Lookout
+from kernelgold.watching.receipts import Receipt, read_receipt, why_stale, write_receipt
+from kernelgold.watching.watch import UNWATCHED, Watch
 
 # One element of a reference. The three shares of its variance are in 255ths.
 RECORD = np.dtype(
@@ -93,10 +96,15 @@ def reference_blocks(
 
 
 class References:
-    """The references kept in `folder`, which must belong to this golden and this code alone."""
+    """The references kept in `folder`, which must belong to this golden alone.
 
-    def __init__(self, case: Case, golden: Path, folder: Path) -> None:
-        self.case = case
+    Without `watch` it must belong to this code too. `begun_ns` is when the invocation began.
+    """
+
+    def __init__(
+        self, case: Case, golden: Path, folder: Path, watch: Watch | None = None, begun_ns: int | None = 0
+    ) -> None:
+        self.case, self._watch, self._begun_ns = case, watch, begun_ns
         self.golden = Folder(golden, case.family.tensors(case))
         self._folder = folder
         self._opened: dict[str, dict[str, Reference]] = {}
@@ -107,9 +115,16 @@ class References:
             folder, path = self._folder / name, self._folder / f"{name}.receipt"
             with locked(self._folder / f"{name}.lock"):
                 receipt: Receipt[dict[str, _Stored]] | None = read_receipt(path)
-                if receipt is None or why_stale(receipt, self._folder, {}, Digests()):
+                programs = self._watch.path_variable if self._watch else ""
+                with unwatched():
+                    stale = why_stale(receipt, path, {}, Lookout(Digests()), programs, self._begun_ns)
+                if receipt is None or stale:
                     path.unlink(missing_ok=True)
-                    receipt = write_receipt(path, {}, [folder], self._compute(rounding, folder))
+                    stored = self._compute(rounding, folder)
+                    reads = self._watch.record() if self._watch else UNWATCHED
+                    receipt = write_receipt(path, {}, [folder], stored, reads)
+                elif self._watch:
+                    self._watch.adopt(receipt["reads"])
             self._opened[name] = {
                 result: Reference(TensorFile(folder / file, RECORD, (rows, columns)), format)
                 for result, (file, rows, columns, format) in receipt["facts"].items()

@@ -13,7 +13,9 @@ from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.reports import publish
 from kernelgold.system.disk import readable_size
 from kernelgold.system.files import files_under, remove
-from kernelgold.system.paths import BUILDS, CASE_FILES, RESULTS, RUN_FILES
+from kernelgold.system.paths import BUILDS, CASE_FILES, READS, RESULTS, RUN_FILES
+from kernelgold.watching.receipts import read_receipt
+from kernelgold.watching.watch import prune_reads
 
 _TREE = re.compile(r"\w+-[0-9a-f]{10}")
 
@@ -72,6 +74,12 @@ def run_clean(config: Config, dry_run: bool) -> int:
         kept = "; files that kernelgold did not write are kept there" * (not dry_run and folder.exists())
         print(f"{'would remove' if dry_run else 'removed'} {folder}{kept}")
     if invocation:
+        receipts = (
+            read_receipt(path)
+            for name in ("*", "runs/*/*", "reference/*/*")
+            for path in RESULTS.glob(f"*/*/{name}.receipt")
+        )
+        prune_reads(READS, (receipt.get("reads", "") for receipt in receipts if receipt))
         if unnamed:
             publish(Ledger(config.settings), [], config.cases, config.options)
         remove(invocation.folder)

@@ -90,6 +90,8 @@ def _check(arguments: argparse.Namespace) -> int:
     for folder in (arguments.golden, arguments.output):
         if not folder.is_dir():
             raise Refusal(f"{folder} is no folder")
+    if arguments.json and arguments.json.is_dir():
+        raise Refusal(f"--json takes a file, and {arguments.json} is a folder")
     pictures = arguments.json and arguments.json.with_name(f"{arguments.json.stem}_heat")
     with tempfile.TemporaryDirectory(prefix="kernelgold-") as scratch:
         references = References(case, arguments.golden, Path(scratch))

@@ -4,13 +4,17 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
+from kernelgold.building.tree import build_for
+from kernelgold.commands.step_by_hand import start_job
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
 from kernelgold.operator.case import Case, Field
 from kernelgold.operator.layout import Layout
 from kernelgold.operator.space import SpaceBudget
 from kernelgold.pipeline.invocation import Invocation
-from kernelgold.pipeline.steps import all_steps
+from kernelgold.pipeline.ledger import Ledger
+from kernelgold.pipeline.steps import case_steps
+from kernelgold.pipeline.targets import Run
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove
 from kernelgold.system.paths import RESULTS
@@ -71,6 +75,7 @@ def run_shrink(settings: Settings, case: Case, kernel: Kernel, most_runs: int, o
     """Only a case with the first one's status counts: a size that the program rejects is another fault."""
     SpaceBudget(RESULTS).take(case, kernel.repeat)
     invocation = Invocation.begin()
+    invocation.freeze(settings, options)
     layout = Layout(invocation.folder / "results")  # thrown away; builds are the workspace's own
     statuses: dict[Case, str] = {}
 
@@ -81,7 +86,14 @@ def run_shrink(settings: Settings, case: Case, kernel: Kernel, most_runs: int, o
             if len(statuses) == most_runs:
                 raise _OutOfRuns
             remove(layout.root)
-            verdict = all_steps(settings, layout, candidate, kernel, invocation.folder / "work")
+            ledger, build = (
+                Ledger(settings, layout, begun_ns=invocation.begun_ns),
+                build_for(candidate, kernel),
+            )
+            if build and (ledger.why_build(build) or not ledger.built_program(build)):
+                invocation.put_runs(f"build-{build.tree.name}", [Run(candidate, kernel.name)])
+                start_job(invocation, "build", build.tree.name)  # watched, since later invocations use it
+            verdict = case_steps(ledger, candidate, kernel, invocation.folder / "work")
             statuses[candidate] = verdict["status"]
             print(f"{len(statuses):>3}/{most_runs}  {verdict['status']:<11} {candidate.name}", flush=True)
         return statuses[candidate]

@@ -1,14 +1,13 @@
 """`kernelgold step` outside Snakemake. It holds the workspace, as an invocation does."""
 
 import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from kernelgold.building.tree import build_for
 from kernelgold.config.load import Config
 from kernelgold.operator.case import parse_case
-from kernelgold.pipeline.invocation import Invocation
+from kernelgold.pipeline.invocation import Invocation, step_command
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.reports import publish, retire
 from kernelgold.pipeline.selection import Selection
@@ -22,6 +21,11 @@ def _require_earlier_steps(ledger: Ledger, step: str, family: str, name: str, ke
     kernel = ledger.settings.kernel(family, kernel_name)
     if reason := (ledger.why_inputs if step == "run" else ledger.why_output)(case, kernel):
         raise Refusal(f"an earlier step is not up to date ({reason})")
+
+
+def start_job(invocation: Invocation, *words: str) -> int:
+    """As a rule would. Returns its exit status."""
+    return subprocess.call([*step_command(invocation), *words])
 
 
 def step_by_hand(config: Config, step: str, names: Sequence[str], log: Path | None) -> int:
@@ -39,8 +43,12 @@ def step_by_hand(config: Config, step: str, names: Sequence[str], log: Path | No
     invocation.put_runs("asked", runs)
     invocation.put_runs("gated", runs)
     invocation.put_runs("configured", (Run(case, "") for case in config.cases))
-    words = [sys.executable, "-P", "-m", "kernelgold", "step", f"--invocation={invocation.id}", step, *names]
-    status = subprocess.call([*words, *([f"--log={log}"] if log else [])])
-    publish(ledger.anew(), runs if step != "build" else [], config.cases, config.options)
+    status = start_job(invocation, step, *names, *([f"--log={log}"] if log else []))
+    publish(
+        Ledger(config.settings, begun_ns=invocation.begun_ns),
+        runs if step != "build" else [],
+        config.cases,
+        config.options,
+    )
     remove(invocation.folder)
     return status

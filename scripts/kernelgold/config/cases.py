@@ -21,6 +21,7 @@ from kernelgold.operator.case import (
 )
 from kernelgold.operator.family import Family
 from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.paths import expanded
 
 MOST_CASES = 100_000
 _MOST_PROBLEMS = 20  # from one entry
@@ -103,7 +104,7 @@ def _source(entry: Entry, family: Family, written: Any, notices: list[str]) -> _
     problems: list[str] = []
     for key, values in written.items():
         if key == "sheet" and isinstance(values, str):
-            rows = _sheet_rows(Path(values).expanduser(), family, problems, notices)
+            rows = _sheet_rows(expanded(values), family, problems, notices)
         elif key not in fields:
             problems.append(unknown("field", key, fields) if key != "sheet" else "sheet must be one path")
         elif values == []:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -30,7 +31,6 @@ class Document:
     content: dict[str, Any] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     _places: dict[Entry, str] = field(default_factory=dict)
-    _values: int = 0
 
     def place(self, *entry: str | int) -> str:
         """Such as `config/config.yaml:7: cases.tfa[2]`."""
@@ -50,6 +50,8 @@ class Document:
             node = yaml.compose(text, Loader)
             if isinstance(node, yaml.MappingNode):
                 node.value = [pair for pair in node.value if takes(str(pair[0].value))]
+            if node is not None and _size(node, {}) > _MOST_VALUES:
+                raise Refusal(f"{source} holds more than {_MOST_VALUES:,} values")
             content = {} if node is None else self._build(node, (), source)
         except yaml.MarkedYAMLError as error:
             line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -62,9 +64,6 @@ class Document:
         self.content |= content
 
     def _build(self, node: yaml.Node, entry: Entry, source: str) -> Any:
-        self._values += 1
-        if self._values > _MOST_VALUES:
-            raise Refusal(f"{source} holds more than {_MOST_VALUES:,} values")
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
@@ -101,12 +100,23 @@ class Document:
                 _mark_invalid(self.content, entry[:4])
 
 
+def _size(node: yaml.Node, counted: dict[int, int]) -> int:
+    """How many values it would expand to, without expanding it."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1
+    if id(node) not in counted:
+        counted[id(node)] = _MOST_VALUES + 1  # for an alias within what it names
+        items = node.value if isinstance(node, yaml.SequenceNode) else (value for _, value in node.value)
+        counted[id(node)] = 1 + sum(_size(item, counted) for item in items)
+    return counted[id(node)]
+
+
 class Invalid:
     """Stands for a value that has been complained of, so that the rest can still be checked."""
 
 
 def _mark_invalid(content: Any, entry: Entry) -> None:
-    keys = [key for key in entry if isinstance(key, str)]
+    keys = list(takewhile(lambda key: isinstance(key, str), entry))
     for key in keys[:-1]:
         content = content.get(key) if isinstance(content, dict) else None
     if isinstance(content, dict) and keys:

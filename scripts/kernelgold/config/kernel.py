@@ -12,6 +12,7 @@ from kernelgold.checking.criteria import Criteria, Tolerance
 from kernelgold.numerics.formats import dtype_name
 from kernelgold.operator.case import Case, Value, spell
 from kernelgold.operator.family import Family
+from kernelgold.system.paths import expanded
 
 LEASED_DEVICES = ("npu", "cuda")
 _PLACEHOLDER = re.compile(r"\$\{[^{}]*\}|\{\{|\}\}|\{(\w+)\}")
@@ -67,8 +68,8 @@ class Kernel:
             judge=Tolerance(**judge) if isinstance(judge, dict) else judge,
             **{key: own.pop(key) for key in ("ignore_padding", "dumps", "success") if key in own},
         )
-        own |= {key: Path(own[key]).expanduser() for key in ("source", "setup") if key in own}
-        own["watch"] = [Path(path).expanduser() for path in own.get("watch", ())]
+        own |= {key: expanded(own[key]) for key in ("source", "setup") if key in own}
+        own["watch"] = [expanded(path) for path in own.get("watch", ())]
         own["only"] = {
             key: allowed_values(family, key, values) for key, values in own.get("only", {}).items()
         }

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from kernelgold.checking.criteria import rounding_problems
@@ -14,6 +13,7 @@ from kernelgold.numerics.formats import dtype_name
 from kernelgold.operator.case import Case
 from kernelgold.operator.family import PER_RANK_NAMES, VARIABLE_NAMES, Family
 from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.paths import expanded
 
 _Problems = Iterator[tuple[str, str]]  # a key, and what is wrong with it
 
@@ -43,18 +43,15 @@ def _kind(keys: Mapping[str, Any]) -> _Problems:
 
 
 def _files(keys: Mapping[str, Any]) -> _Problems:
-    if (
-        "source" in keys
-        and not (source := Path(keys["source"]).expanduser()).joinpath("CMakeLists.txt").is_file()
-    ):
+    if "source" in keys and not (source := expanded(keys["source"])).joinpath("CMakeLists.txt").is_file():
         yield (
             "source",
             f"{source} has no CMakeLists.txt" if source.is_dir() else f"the folder {source} does not exist",
         )
-    if "setup" in keys and not Path(keys["setup"]).expanduser().is_file():
+    if "setup" in keys and not expanded(keys["setup"]).is_file():
         yield "setup", f"the script {keys['setup']} does not exist"
     for path in keys.get("watch", ()):
-        if not Path(path).expanduser().exists():
+        if not expanded(path).exists():
             yield "watch", f"{path} does not exist"
     if "command" in keys:
         word = keys["command"][0]

@@ -14,6 +14,7 @@ from kernelgold.config.document import Document, Invalid, top_level_keys
 from kernelgold.config.kernels import check_kernels
 from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.families import Families
+from kernelgold.machine.environment import search_paths
 from kernelgold.operator.case import Case
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import read_json, write_whole
@@ -68,17 +69,27 @@ def _document(sources: ConfigSources) -> Document:
     return document
 
 
+def _operators(document: Document) -> dict[str, list[str]]:
+    """Each file, with what is watched for it."""
+    entries = (e if isinstance(e, dict) else {"file": e} for e in document.content.get("operators", ()))
+    return {os.path.expanduser(entry["file"]): entry.get("watch", []) for entry in entries}
+
+
 def operator_files(sources: ConfigSources) -> list[str]:
     """The `operators` of the config here, if there is one, whatever else is wrong with it."""
-    return list(_document(sources).content.get("operators", ()))
+    return list(_operators(_document(sources)))
 
 
 def load_config(sources: ConfigSources) -> Config:
     if not (sources.given or sources.named or sources.overrides or DEFAULT.exists()):
         raise Refusal(f"there is no {DEFAULT} here; go to your workspace, or make one with `kernelgold init`")
     document = _document(sources)
+    operators = _operators(document)
+    for path in (path for paths in operators.values() for path in paths):
+        if not os.path.exists(os.path.expanduser(path)):
+            document.complain(("operators",), f"the watched {path} does not exist")
     try:
-        families = Families(document.content.get("operators", ()))
+        families = Families(operators)
     except Refusal as refusal:
         document.complain(("operators",), *refusal.problems)
         raise Refusal(*document.problems) from None
@@ -89,7 +100,12 @@ def load_config(sources: ConfigSources) -> Config:
         raise Refusal(*dict.fromkeys(document.problems))
     options = ["--configfile", *map(os.path.relpath, sources.given)] if sources.given else []
     content = SettingsContent(
-        operators=document.content.get("operators", []),
+        operators=list(operators),
+        watched={
+            name: [path for entry, paths in operators.items() if Path(entry) == file for path in paths]
+            for name, file in families.files.items()
+        },
+        search_paths=search_paths(os.environ),
         defined_in={name: str(file) for name, file in families.files.items()},
         kernels=document.content.get("kernels", {}),
         devices=document.content.get("devices", {}),

@@ -11,6 +11,8 @@ from kernelgold.system.errors import Refusal, unknown
 class SettingsContent(TypedDict, total=False):
     operators: list[str]
     defined_in: dict[str, str]  # the operator file of each family, so that a job loads only its own
+    watched: dict[str, list[str]]  # by family
+    search_paths: dict[str, str]  # as they were for Snakemake, whatever a cluster adds for its jobs
     kernels: dict[str, dict[str, dict[str, Any]]]  # by family and name, the keys as the schema has them
     devices: dict[str, list[int]]
 

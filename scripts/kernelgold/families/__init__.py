@@ -1,14 +1,13 @@
 """The built-in operator families, and those that users add as files."""
 
 import importlib
-import sys
-import types
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
 from pathlib import Path
 
+from kernelgold.families.operator_files import load_operator
 from kernelgold.operator.family import Family
-from kernelgold.system.errors import OPERATOR_MODULE, Refusal, explain, unknown
+from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.paths import expanded
 
 BUILT_IN = ("dispatch", "combine", "matmul", "w4a8", "tfa")
 
@@ -20,10 +19,10 @@ class Families(Mapping[str, Family]):
         self._added: dict[str, Family] = {}
         self.files = {name: Path(file) for name, file in (defined_in or {}).items()}  # of users' families
         for file in operators if defined_in is None else ():
-            self._add(Path(file).expanduser())
+            self._add(expanded(file))
 
     def _add(self, file: Path) -> None:
-        for family in _load(file):
+        for family in load_operator(file):
             if family.name in BUILT_IN or self._added.setdefault(family.name, family) is not family:
                 raise Refusal(f"{file}: there is already a family named {family.name}")
             self.files[family.name] = file
@@ -51,28 +50,3 @@ class Families(Mapping[str, Family]):
         if name not in self:
             raise Refusal(unknown("family", name, self))
         return self[name]
-
-
-def _load(file: Path) -> list[Family]:
-    if not file.is_file():
-        raise Refusal(f"the operator file {file} does not exist")
-    try:
-        found = _execute(file.resolve(), file.read_bytes())
-    except Refusal as refusal:
-        raise Refusal(*(f"{file}: {problem}" for problem in refusal.problems)) from None
-    except Exception as error:
-        problem = explain(error) or f"{file}: {type(error).__name__}: {error}"
-        raise Refusal(problem.removeprefix("kernelgold: ")) from None
-    if not found:
-        raise Refusal(f"{file} defines no kernelgold.Family")
-    return found
-
-
-@cache
-def _execute(file: Path, source: bytes) -> list[Family]:
-    """Runs the text itself: cached bytecode goes by mtime, and could be that of an older edit."""
-    name = f"{OPERATOR_MODULE}{len(sys.modules)}"
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__file__ = str(file)
-    exec(compile(source, file, "exec"), vars(module))
-    return [value for value in vars(module).values() if isinstance(value, Family)]

@@ -12,6 +12,7 @@ from pathlib import Path
 from kernelgold.machine.hardware import accelerators
 from kernelgold.system.errors import Refusal
 from kernelgold.system.progress import progress
+from kernelgold.watching.journal import unwatched
 
 _VISIBLE = {"npu": "ASCEND_RT_VISIBLE_DEVICES", "cuda": "CUDA_VISIBLE_DEVICES"}
 _ASSIGNED = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
@@ -77,6 +78,7 @@ def why_too_few(device: str, pool: Sequence[Card], count: int, consecutive: bool
     return None
 
 
+@unwatched()
 def _try_lock(device: str, card: Card) -> int | None:
     folder = Path(os.environ.get("KERNELGOLD_LOCK_DIR", "/tmp/kernelgold-cards"))
     with suppress(FileExistsError):

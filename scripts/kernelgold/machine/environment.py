@@ -13,6 +13,7 @@ from kernelgold.machine.logs import telling_lines
 from kernelgold.machine.processes import Command, status_of
 from kernelgold.system.errors import Refusal
 from kernelgold.system.links import plain_path
+from kernelgold.watching.start import users_preload
 
 _SETUP_TIMEOUT_S = 120
 _SOURCE = '_script=$1 _result=$2; set --; source "$_script" && exec /usr/bin/env -0 > "$_result"'
@@ -23,6 +24,13 @@ def _own_environment() -> dict[str, str]:
     path = os.environ.get("PATH", os.defpath).split(os.pathsep)
     reach = dict.fromkeys([*path, sysconfig.get_path("scripts")])
     return {**os.environ, "PATH": os.pathsep.join(reach), "KERNELGOLD_PYTHON": sys.executable}
+
+
+def search_paths(env: Mapping[str, str]) -> dict[str, str]:
+    """Where libraries and modules are looked for. A folder that is repeated is no change."""
+    paths = {name: env.get(name, "") for name in ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME")}
+    paths["LD_PRELOAD"] = users_preload(env)
+    return {name: os.pathsep.join(dict.fromkeys(path.split(os.pathsep))) for name, path in paths.items()}
 
 
 def environment_after(setup: Path | None) -> dict[str, str]:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from kernelgold.watching.journal import unwatched
+
 NONE_FOUND = "declared, none found"
 _DRIVER_FILE = Path("/usr/local/Ascend/driver/version.info")
 _CANN_FILES = ("*/ascend_toolkit_install.info", "compiler/version.info", "version.info", "version.cfg")
@@ -25,6 +27,7 @@ class Accelerators:
     uuids: list[str] = field(default_factory=list)
 
 
+@unwatched()
 def _output_of(*words: str) -> str:
     if not shutil.which(words[0]):
         return ""

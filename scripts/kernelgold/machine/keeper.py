@@ -13,13 +13,13 @@ _SIGKILL = 9
 
 
 def _marked(id: str) -> list[int]:
-    """The processes with this id in their environment, which those that left their group still have."""
+    """The processes whose id in the environment begins so. Those that left their group still have it."""
     import psutil
 
     found = []
-    for pid in psutil.pids():
+    for pid in set(psutil.pids()) - {os.getpid()}:
         try:
-            found += [pid] if psutil.Process(pid).environ().get(MARKER) == id else []
+            found += [pid] if psutil.Process(pid).environ().get(MARKER, "").startswith(id) else []
         except (psutil.Error, OSError):
             continue
     return found

@@ -16,7 +16,7 @@ _TROUBLE = re.compile(
 _END, _WIDTH = 1 << 16, 300  # the bytes read at each end of a log; the characters kept of a line
 
 
-def _decoded(line: bytes) -> str:
+def decoded(line: bytes) -> str:
     for encoding in ("utf-8", "gbk"):
         try:
             return line.decode(encoding)
@@ -28,7 +28,7 @@ def _decoded(line: bytes) -> str:
 def all_lines(log: Path) -> Iterator[str]:
     with log.open("rb") as file:
         while line := file.readline(_END):
-            yield _decoded(line).rstrip("\r\n")
+            yield decoded(line).rstrip("\r\n")
 
 
 def _shortened(line: str) -> str:
@@ -45,7 +45,7 @@ def telling_lines(log: Path, troubles: int = 8, last: int = 8) -> list[str]:
         if (rest := os.fstat(file.fileno()).st_size - len(data)) > 0:
             file.seek(-min(rest, _END), os.SEEK_END)
             data += b"\n" * (rest > _END) + file.read(_END)
-    lines = [line for raw in data.splitlines() if (line := _shortened(_decoded(raw)))]
+    lines = [line for raw in data.splitlines() if (line := _shortened(decoded(raw)))]
     found = [index for index, line in enumerate(lines) if _TROUBLE.search(line)][:troubles]
     kept = sorted({*found, *(index + 1 for index in found), *range(len(lines))[-last:]} - {len(lines)})
     shown = []

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import fcntl
 import math
 import os
+import resource
 import secrets
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from kernelgold.machine import keeper
+from kernelgold.machine.bounded_logs import BoundedLogs
+from kernelgold.system.digests import digest
 from kernelgold.system.errors import Refusal
+from kernelgold.watching.journal import unwatched
 
 _PATIENCE_S = 10  # a process stuck in a driver may take any time to die; its keeper then stays on alone
 
@@ -28,13 +34,51 @@ class Command:
     cwd: Path
 
 
-class Group:
-    """On leaving it, all its processes and their descendants are gone. `held` are locks to keep till then."""
+def _workspace_label() -> str:
+    return f"{digest(os.getcwd())[:12]}-"
 
-    def __init__(self, held: Sequence[int] = ()) -> None:
-        self._id = secrets.token_hex(8)
-        self._groups: list[int] = []
+
+def end_strays() -> None:
+    """End what a killed invocation of this workspace has left running in sessions of its own."""
+    keeper.end_all([], _workspace_label(), _PATIENCE_S)
+
+
+def _lifeline() -> tuple[int, int]:
+    """A pipe whose reader's owner gets SIGKILL from the system itself when the writer closes."""
+    theirs, ours = os.pipe()
+    fcntl.fcntl(theirs, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(theirs, fcntl.F_SETFL, os.O_ASYNC)
+    return theirs, ours
+
+
+def _make_room_for(descriptors: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < (wanted := descriptors + 256):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
+
+
+class Group:
+    """On leaving it, all its processes and their descendants are gone.
+
+    `held` are locks to keep till then. The processes inherit `leases` too, so that a card is never free while
+    one of them lives. `size` and `keep` are for their logs. A group `by_hand` is no part of an invocation.
+    """
+
+    @unwatched()
+    def __init__(
+        self,
+        held: Sequence[int] = (),
+        leases: Sequence[int] = (),
+        size: int = 1,
+        keep: str | None = None,
+        by_hand: bool = False,
+    ) -> None:
+        self._id, self._leases = _workspace_label() * (not by_hand) + secrets.token_hex(8), leases
         self._started: list[subprocess.Popen[bytes]] = []
+        self._groups: list[int] = []
+        self._lifelines: list[int] = []
+        self.left_out: dict[Path, int] = {}  # the bytes of each log that was cut, known on leaving
+        _make_room_for(2 * size + len(leases))
         self._keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", keeper.__file__, self._id, os.path.dirname(psutil.__path__[0])],
             bufsize=0,
@@ -42,16 +86,20 @@ class Group:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
-            pass_fds=held,
+            pass_fds=[*held, *leases],
         )
         assert self._keeper.stdout
         with self._keeper.stdout as greeting:
             greeting.readline()
+        self._logs = BoundedLogs(size, keep)
 
     def start(self, command: Command, log: Path | None) -> int:
         """Returns the process id. Without a log the process gets our terminal, as a debugger needs."""
         assert self._keeper.stdin
-        with log.open("ab") if log else nullcontext() as out:
+        with ExitStack() as closing:
+            out, (lifeline, ours) = self._logs.pipe_to(log) if log else None, _lifeline()
+            for descriptor in filter(None, (out, lifeline)):
+                closing.callback(os.close, descriptor)
             try:
                 process = subprocess.Popen(
                     command.words,
@@ -61,12 +109,16 @@ class Group:
                     stdout=out,
                     stderr=out,
                     start_new_session=bool(log),
+                    pass_fds=[lifeline, *self._leases],
                 )
             except OSError as error:
+                os.close(ours)
                 raise Refusal(f"cannot start {command.words[0]}: {error.strerror}") from None
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -process.pid if log else process.pid)
         if log:
-            self._groups.append(process.pid)
             self._keeper.stdin.write(b"%d\n" % process.pid)
+            self._groups.append(process.pid)
+        self._lifelines.append(ours)
         self._started.append(process)
         return process.pid
 
@@ -78,9 +130,12 @@ class Group:
         if keeper.end_all(self._groups, self._id, _PATIENCE_S):
             self._keeper.kill()
         self._keeper.stdin.close()
+        for descriptor in self._lifelines:
+            os.close(descriptor)
         with suppress(subprocess.TimeoutExpired):
             for process in (self._keeper, *self._started):
                 process.wait(1)
+        self.left_out = self._logs.close()
 
 
 def exit_status(pid: int) -> int | None:

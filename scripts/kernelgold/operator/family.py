@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from dataclasses import field as default
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from kernelgold.numerics.formats import FORMATS, Array
 from kernelgold.numerics.tensors import Folder, Rows, Tensor, TensorFile, matrix_shape
@@ -111,9 +111,9 @@ class Catalogue:
     faulty: Mapping[str, Callable[[], Mapping[str, Array]]]
 
 
-def lazy_catalogue(module: str) -> Callable[[Case, Folder, Rounding], Catalogue]:
-    """The function `catalogue` of a module that only an audit imports."""
-    return lambda case, golden, rounding: import_module(module).catalogue(case, golden, rounding)
+def lazy(module: str, name: str) -> Callable[..., Any]:
+    """A function whose module is imported when it is called, so that other steps do not depend on that."""
+    return lambda *arguments: getattr(import_module(module), name)(*arguments)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

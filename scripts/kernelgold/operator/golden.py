@@ -1,7 +1,6 @@
 """Write a case's golden folder."""
 
 import re
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from kernelgold.operator.space import SpaceBudget
 from kernelgold.system.blocks import one_blas_thread
 from kernelgold.system.errors import Refusal
 from kernelgold.system.progress import progress
+from kernelgold.system.scratch import remove_abandoned, scratch_in
 
 
 def write_golden(case: Case, folder: Path, cards: Sequence[int] | None = None) -> None:
@@ -29,14 +29,14 @@ def export_golden(case: Case, folder: Path, outdated: Iterable[str] = ()) -> Non
     """Generate into a user's folder: an earlier golden's files go, as do `outdated` kinds; others stay."""
     if folder.exists() and not folder.is_dir():
         raise Refusal(f"{folder} is a file, not a folder")
+    remove_abandoned(folder)
     SpaceBudget(folder).take(case, 0)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".kernelgold-", dir=folder) as scratch:
-        write_golden(case, Path(scratch))
+    with scratch_in(folder) as scratch:
+        write_golden(case, scratch)
         _remove(folder, [*case.family.file_kinds, *outdated])
         for tensor in case.family.tensors(case):
             (folder / tensor.file).parent.mkdir(parents=True, exist_ok=True)
-            (Path(scratch) / tensor.file).replace(folder / tensor.file)
+            (scratch / tensor.file).replace(folder / tensor.file)
 
 
 def _remove(folder: Path, kinds: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ import fcntl
 import os
 import secrets
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import TypeAlias, TypedDict
 
 from kernelgold.config.settings import Settings, SettingsContent
+from kernelgold.machine.processes import end_strays
 from kernelgold.operator.case import parse_case
 from kernelgold.pipeline.targets import Run
 from kernelgold.system.errors import Refusal
@@ -79,6 +81,7 @@ class Invocation:
         _CURRENT.unlink(missing_ok=True)
         with locked(_FENCE):
             for old in STATE.glob("invocation-*"):
+                end_strays()
                 remove(old)
         new = Invocation(secrets.token_hex(4))
         fcntl.flock(_open_lock(new.folder / "alive.lock"), fcntl.LOCK_EX)
@@ -136,3 +139,9 @@ class Invocation:
 
         threading.Thread(target=watch, daemon=True).start()
         return fence
+
+
+def step_command(invocation: Invocation | None) -> list[str]:
+    """The words before a step's name."""
+    words = [sys.executable, "-P", "-m", "kernelgold", "step"]
+    return [*words, f"--invocation={invocation.id}"] if invocation else words

@@ -24,6 +24,7 @@ from kernelgold.machine.logs import all_lines, cann_errors, telling_lines
 from kernelgold.operator.case import Case
 from kernelgold.running.launch import log_name
 from kernelgold.running.run import Repeat, RunFacts
+from kernelgold.system.disk import readable_size
 from kernelgold.system.paths import numbered
 
 _MOST_LOGS = 3
@@ -158,8 +159,18 @@ def judge_run(references: References, kernel: Kernel, folder: Path, facts: RunFa
         driver=hardware["driver"],
         source_digest=program["source_digest"] if program else None,
     )
+    verdict["notes"] += _cut_logs(repeats)
     verdict["notes"] += _program_notes(folder / "output" / "notes.txt")
     return verdict
+
+
+def _cut_logs(repeats: Sequence[Repeat]) -> list[str]:
+    if not (
+        cut := {rank: size for repeat in repeats for rank, size in enumerate(repeat["left_out"]) if size}
+    ):
+        return []
+    left_out = readable_size(sum(cut.values()))
+    return [f"{_ranks(sorted(cut))} printed too much: {left_out} is left out of the middle of the log"]
 
 
 def _program_notes(file: Path) -> list[str]:

@@ -1,10 +1,12 @@
 """What each step depends on, and so which steps are stale. It goes by content, never by Snakemake's records.
 
+A step depends on its key, which is made here from the config, and on all that it was seen to read.
 A ledger remembers what it has read: use `anew` after a step has run.
 """
 
 import os
 import socket
+import sys
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -21,17 +23,17 @@ from kernelgold.machine.hardware import accelerators, cann_version
 from kernelgold.operator.case import Case
 from kernelgold.operator.family import Launch
 from kernelgold.operator.layout import Layout
-from kernelgold.pipeline import code
 from kernelgold.running.launch import why_no_cards
 from kernelgold.running.run import Hardware, RunFacts, hardware_of
 from kernelgold.system.digests import Digests, digest
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import read_json
-from kernelgold.system.paths import BUILDS, RESULTS, STATE
-from kernelgold.system.receipts import Receipt, read_receipt, why_stale
+from kernelgold.system.paths import BUILDS, PACKAGE, RESULTS, STATE, expanded, portable_path
+from kernelgold.watching.reads import Lookout
+from kernelgold.watching.receipts import Receipt, is_from_since, read_receipt, why_stale
+from kernelgold.watching.watch import Watch
 
 Key = dict[str, str]
-_TORCH_HOST = "kernelgold-torch"
 
 
 class BuildFacts(TypedDict):
@@ -41,6 +43,7 @@ class BuildFacts(TypedDict):
 
 class _KernelFacts(NamedTuple):
     key: Key  # the part of a run's key that is the same for all cases
+    path_variable: str
     ready_program: Program | None
     hardware: Hardware
 
@@ -65,6 +68,9 @@ class Ledger:
         self.begun_ns = begun_ns
         self.settings, self.layout = settings, layout or Layout()
         self.digests = digests or Digests(STATE / "digests.json")
+        self.lookout = Lookout(self.digests)
+        self.path_variable = cache(self._path_variable)
+        self._operator_key = cache(self._key_of_operator)
         self._receipt = cache(read_receipt)
         self._verdict = cache(self._read_verdict)
         self._whys: dict[tuple[str, Case, str], str | None] = {}
@@ -108,12 +114,34 @@ class Ledger:
             return verdict
         return None
 
-    def golden_key(self, case: Case) -> Key:
-        operator = self.settings.families.files.get(case.family.name)
+    def _path_variable(self, setup: Path | None = None) -> str:
+        return _environment(setup).get("PATH", "")
+
+    def run_path(self, case: Case, kernel: Kernel) -> str:
+        return self._kernel_facts(case.family.name, kernel.name).path_variable
+
+    def watch(self, case: Case, kernel: Kernel | None = None) -> Watch:
+        """For the run of that kernel, or else for a step that only the operator's code takes part in."""
+        owner = f"{case.family.name}/{kernel.name}" if kernel else case.family.name
+        path_variable = self.run_path(case, kernel) if kernel else self.path_variable()
+        return Watch(owner, self.digests, path_variable, self.layout.case(case))
+
+    def _key_of_operator(self, family: str) -> Key:
+        """Where its code comes from. Which files that code then reads is seen when it runs."""
+        file, search_paths = (
+            self.settings.families.files.get(family),
+            self.settings.content.get("search_paths", {}),
+        )
+        places = [portable_path(str(path)) for path in (sys.prefix, PACKAGE)]
+        watched = self.settings.content.get("watched", {}).get(family, ())
         return {
-            "the generator's code": code.generator_code(case.family, operator),
-            "the case": digest(case.values),
+            "the operator's file": portable_path(str(file)) if file else "",
+            "the Python environment": digest(places, search_paths.get("PYTHONPATH")),
+            **{f"the watched {path}": self._watched(expanded(path)) for path in watched},
         }
+
+    def golden_key(self, case: Case) -> Key:
+        return self._operator_key(case.family.name) | {"the case": digest(case.values)}
 
     def _tree_setting(self, tree: Tree) -> Key:
         env, npus = _environment(tree.setup), None
@@ -141,12 +169,11 @@ class Ledger:
         key["`dumps`"] = digest(kernel.criteria.dumps)
         key["`setup`"] = self.digests.of(kernel.setup) if kernel.setup else ""
         key |= {f"the watched {path}": self._watched(path) for path in kernel.watch}
-        key["the launcher's code"] = code.launcher_code()
-        if any(os.path.basename(word) == _TORCH_HOST for word in kernel.command):
-            key["torch or its host program"] = code.torch_host_code()
+        key |= {name: digest(path) for name, path in self.settings.content.get("search_paths", {}).items()}
+        key["the Python environment"] = self._operator_key(family)["the Python environment"]
         env = _environment(kernel.setup)
         program = ready_program(kernel, env | dict(kernel.env), self.digests) if kernel.command else None
-        return _KernelFacts(key, program, hardware_of(kernel, env))
+        return _KernelFacts(key, (env | dict(kernel.env)).get("PATH", ""), program, hardware_of(kernel, env))
 
     def build_facts(self, build: Build) -> BuildFacts | None:
         receipt: Receipt[BuildFacts] | None = self._receipt(self.build_receipt(build))
@@ -181,14 +208,12 @@ class Ledger:
         }
         return {f"`{name}`": digest(value) for name, value in criteria.items()} | {
             "the run": self.stamp(self.run_receipt(case, kernel)),
-            "the checker's code": self.checker_code(case),
+            **self._operator_key(case.family.name),
         }
 
-    def checker_code(self, case: Case) -> str:
-        return code.checker_code(case.family, self.settings.families.files.get(case.family.name))
-
-    def _why(self, path: Path, key: Key) -> str | None:
-        return why_stale(self._receipt(path), path.parent, key, self.digests)
+    def _why(self, path: Path, key: Key, path_variable: str | None = None) -> str | None:
+        programs = self.path_variable() if path_variable is None else path_variable
+        return why_stale(self._receipt(path), path, key, self.lookout, programs, self.begun_ns)
 
     def _why_golden(self, case: Case) -> str | None:
         reason = self._why(self.golden_receipt(case), self.golden_key(case))
@@ -201,9 +226,9 @@ class Ledger:
         only files that it read count: the folder may hold this very invocation's log."""
         path = self.build_receipt(build)
         receipt = self._receipt(path)
-        just_built = receipt and self.begun_ns is not None and path.stat().st_mtime_ns >= self.begun_ns
+        just_built = receipt and is_from_since(path, self.begun_ns)
         source = receipt["key"].get("the source") if receipt and just_built else None
-        return self._why(path, self.build_key(build.tree, source))
+        return self._why(path, self.build_key(build.tree, source), self.path_variable(build.tree.setup))
 
     def why_run(self, case: Case, kernel: Kernel) -> str | None:
         """Given that its golden and its build are up to date."""
@@ -212,9 +237,13 @@ class Ledger:
         return self._whys[key]
 
     def _why_run(self, case: Case, kernel: Kernel) -> str | None:
-        reason = self._why(self.run_receipt(case, kernel), self.run_key(case, kernel))
+        reason = self._why(
+            self.run_receipt(case, kernel), self.run_key(case, kernel), self.run_path(case, kernel)
+        )
         if reason or not (facts := self.run_facts(case, kernel)):
             return reason
+        if facts["success"] != kernel.criteria.success and any(any(r["left_out"]) for r in facts["repeats"]):
+            return "`success` changed, and a part of the log is left out"
         if facts["scheduled"] and facts["host"] != socket.gethostname():
             return None  # the node's hardware cannot be seen from here
         if facts["hardware"] != self._kernel_facts(case.family.name, kernel.name).hardware:

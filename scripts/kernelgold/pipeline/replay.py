@@ -93,7 +93,7 @@ def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
     if only_rank is not None and not 0 <= only_rank < case.ranks:
         raise Refusal(f"--rank must be from 0 to {case.ranks - 1}")
     kernel = settings.kernel(case.family.name, recipe["kernel"])
-    launcher = Launcher(case, kernel, recipe["program"], settings.devices, recipe["threads"])
+    launcher = Launcher(case, kernel, recipe["program"], settings.devices, recipe["threads"], by_hand=True)
     folder = run / "replay"
     with launcher.lease() as lease:
         remove(folder)

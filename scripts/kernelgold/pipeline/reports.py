@@ -8,7 +8,7 @@ from kernelgold.operator.case import Case, parse_case
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.targets import Run
 from kernelgold.reporting.rows import ACCEPTED, Row
-from kernelgold.reporting.summaries import remove_summaries, vouched_for, write_summaries
+from kernelgold.reporting.summaries import remove_summaries, set_aside_foreign, vouched_for, write_summaries
 from kernelgold.reporting.text import case_report
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import locked, remove, write_whole
@@ -74,12 +74,13 @@ def _reported_cases(ledger: Ledger) -> list[Case]:
 
 
 def withdraw_summaries() -> None:
-    remove(PASSED)
     remove_summaries(RESULTS)
+    remove(PASSED)
 
 
 def retire(ledger: Ledger) -> None:
     """Mark every stale report, so that no PASS for older sources is left however an invocation ends."""
+    set_aside_foreign(RESULTS)
     stale = set()
     for case in _reported_cases(ledger):
         rows = rows_of(ledger, case)

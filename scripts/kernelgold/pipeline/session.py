@@ -13,7 +13,7 @@ from kernelgold.config.load import load_config
 from kernelgold.config.settings import Settings
 from kernelgold.machine.hardware import available_memory_mb
 from kernelgold.pipeline.errand import Errand
-from kernelgold.pipeline.invocation import Invocation
+from kernelgold.pipeline.invocation import Invocation, step_command
 from kernelgold.pipeline.reports import reports_on_disk, retire_all
 from kernelgold.pipeline.schedule import Outcome, Schedule
 from kernelgold.pipeline.snakefile_config import config_sources
@@ -100,12 +100,9 @@ class Session:
     @cached_property
     def step_command(self) -> str:
         """Outside an invocation, as in a dry run, it is one that can be typed as it stands."""
-        words = [sys.executable, "-P", "-m", "kernelgold", "step"]
-        if invocation := self.schedule.invocation if self.is_main else Invocation.current():
-            words.append(f"--invocation={invocation.id}")
-        else:
-            words += [f"--configfile={file}" for file in self.schedule.config.options[1:]]
-        return shlex.join(words)
+        invocation = self.schedule.invocation if self.is_main else Invocation.current()
+        files = [] if invocation else [f"--configfile={file}" for file in self.schedule.config.options[1:]]
+        return shlex.join([*step_command(invocation), *files])
 
     def _finish(self) -> Outcome:
         if self._outcome is None:

@@ -4,16 +4,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelgold.building.program import Failure, linked_libraries
+from kernelgold.building.program import Failure
 from kernelgold.building.tree import Build, Tree, build_for
 from kernelgold.checking.verdict import Verdict
 from kernelgold.config.kernel import Kernel
-from kernelgold.config.settings import Settings
-from kernelgold.machine.environment import environment_after, with_libraries
+from kernelgold.machine.environment import environment_after
 from kernelgold.operator.case import Case
 from kernelgold.operator.golden import write_golden
-from kernelgold.operator.layout import Layout
-from kernelgold.pipeline.ledger import BuildFacts, Ledger
+from kernelgold.pipeline.ledger import BuildFacts, Key, Ledger
 from kernelgold.pipeline.replay import write_replay
 from kernelgold.running.launch import Launcher, why_no_cards
 from kernelgold.running.run import RunFacts, blank_facts, run_repeats
@@ -23,7 +21,16 @@ from kernelgold.system.disk import disk_full
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove, write_json
 from kernelgold.system.paths import BUILDS, RUN_FILES, programs_file
-from kernelgold.system.receipts import write_receipt
+from kernelgold.watching.receipts import read_receipt, write_receipt
+from kernelgold.watching.states import state_at
+from kernelgold.watching.watch import Watch, prune_reads
+
+_LOADER_CACHE = "/etc/ld.so.cache"  # where the loader finds a library last; it reads that unseen
+
+
+def _unless_edited(before: Key, after: Key) -> Key:
+    """The step may have met either version of a file that was edited meanwhile."""
+    return before | dict.fromkeys(changed_paths(before, after), "")
 
 
 def golden_step(ledger: Ledger, case: Case, scratch: Path) -> None:
@@ -33,7 +40,13 @@ def golden_step(ledger: Ledger, case: Case, scratch: Path) -> None:
     write_golden(case, scratch, ledger.settings.devices.get("npu"))
     folder.parent.mkdir(parents=True, exist_ok=True)
     shutil.move(scratch, folder)
-    write_receipt(receipt, key, [folder], None)
+    write_receipt(
+        receipt,
+        _unless_edited(key, ledger.anew().golden_key(case)),
+        [folder],
+        None,
+        ledger.watch(case).record(),
+    )
 
 
 def build_step(
@@ -45,14 +58,27 @@ def build_step(
     receipts = {name: ledger.build_receipt(Build(tree, name)) for name in targets}
     for receipt in receipts.values():
         remove(receipt)
-    built = build_tree(tree, targets, BUILDS / tree.name, ledger.tree_setting(tree), ledger.digests, held)
+    watch, folder = (
+        Watch(str(tree.source), ledger.digests, ledger.path_variable(tree.setup)),
+        BUILDS / tree.name,
+    )
+    built = build_tree(tree, targets, folder, ledger.tree_setting(tree), watch, held)
     if any("No space left" in line for failure in built.failures.values() for line in failure["log"]):
         raise disk_full()
     key = ledger.build_key(tree, built.source_digest)
     for name, receipt in receipts.items():
-        program = built.programs.get(name)
-        read = built.read | {file: ledger.digests.see(file) for file in (program["files"] if program else ())}
-        write_receipt(receipt, key, [], BuildFacts(program=program, failure=built.failures.get(name)), read)
+        facts = BuildFacts(program=built.programs.get(name), failure=built.failures.get(name))
+        files = facts["program"]["files"] if facts["program"] else []
+        write_receipt(
+            receipt,
+            key,
+            [Path(file) for file in files if Path(file).is_relative_to(folder)],
+            facts,
+            built.reads,
+        )
+    prune_reads(
+        folder, (kept.get("reads", "") for path in folder.glob("*.receipt") if (kept := read_receipt(path)))
+    )
     executables = {name: program["words"][0] for name, program in built.programs.items()}
     write_json(programs_file(tree.name), {"format": 1, "programs": executables}, indent=2)
     return {name: failure["reason"] for name, failure in built.failures.items()}
@@ -72,17 +98,13 @@ def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, held: Se
             remove(old)
     folder.mkdir(parents=True, exist_ok=True)
     facts = blank_facts(kernel, program, {})
-    wrote, read = [], {}
+    wrote = []
     try:
         env = environment_after(kernel.setup)
         facts = blank_facts(kernel, program, env)
         if not _cannot_start(ledger, case, kernel, facts) and program:
             launcher = Launcher(case, kernel, program, ledger.settings.devices, thread_count(), held)
             wrote = write_replay(folder, launcher, ledger.settings)
-            libraries = linked_libraries(
-                program["words"][0], with_libraries(env | dict(kernel.env), program["library_path"])
-            )
-            read = {file: ledger.digests.see(file) for file in libraries if file not in program["files"]}
             facts["repeats"], facts["cards"] = run_repeats(
                 launcher, ledger.layout.golden(case), folder, scratch
             )
@@ -90,9 +112,9 @@ def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, held: Se
         facts["not_started"], (facts["reason"], *facts["log"]) = "BUILD_ERROR", refusal.problems
     (folder / "output").mkdir(exist_ok=True)
     wrote += [path for path in folder.glob("[ol]*") if RUN_FILES.fullmatch(path.name)]
-    # It may have run either version of a file that was edited meanwhile.
-    key |= dict.fromkeys(changed_paths(key, ledger.anew().run_key(case, kernel)), "")
-    write_receipt(ledger.run_receipt(case, kernel), key, wrote, facts, read)
+    key = _unless_edited(key, ledger.anew().run_key(case, kernel))
+    reads = ledger.watch(case, kernel).record({_LOADER_CACHE: ["", state_at(_LOADER_CACHE, ledger.digests)]})
+    write_receipt(ledger.run_receipt(case, kernel), key, wrote, facts, reads)
     return facts
 
 
@@ -120,22 +142,20 @@ def check_step(ledger: Ledger, case: Case, kernel: Kernel) -> Verdict:
     if not (facts := ledger.run_facts(case, kernel)):
         raise Refusal(f"the run of {case} on {kernel.name} has gone from {folder}")
     kept = ledger.layout.case(case) / "reference"
-    current = kept / digest(ledger.stamp(ledger.golden_receipt(case)), ledger.checker_code(case))[:12]
+    current = kept / digest(ledger.stamp(ledger.golden_receipt(case)), ledger.golden_key(case))[:12]
     for outdated in (path for path in kept.glob("*") if path != current):
         shutil.rmtree(outdated, ignore_errors=True)  # another kernel's check may be at it too
-    verdict = judge_run(References(case, ledger.layout.golden(case), current), kernel, folder, facts)
-    write_json(folder / "verdict.json", verdict, indent=2)
-    write_receipt(
-        ledger.check_receipt(case, kernel), key, [folder / "verdict.json", *folder.glob("heat")], None
-    )
+    watch = ledger.watch(case)
+    references = References(case, ledger.layout.golden(case), current, watch, ledger.begun_ns)
+    write_json(folder / "verdict.json", verdict := judge_run(references, kernel, folder, facts), indent=2)
+    key = _unless_edited(key, ledger.anew().check_key(case, kernel))
+    wrote = [folder / "verdict.json", *folder.glob("heat")]
+    write_receipt(ledger.check_receipt(case, kernel), key, wrote, None, watch.record())
     return verdict
 
 
-def all_steps(settings: Settings, layout: Layout, case: Case, kernel: Kernel, scratch: Path) -> Verdict:
-    """One case on one kernel in this process, without Snakemake. Only a build is spared if it is fresh."""
-    ledger = Ledger(settings, layout)
-    if (build := build_for(case, kernel)) and (ledger.why_build(build) or not ledger.program(case, kernel)):
-        build_step(ledger, build.tree, [build.target])
+def case_steps(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path) -> Verdict:
+    """One case on one kernel that is built, in this process and without Snakemake."""
     golden_step(ledger.anew(), case, scratch)
     run_step(ledger.anew(), case, kernel, scratch)
     return check_step(ledger.anew(), case, kernel)

@@ -1,16 +1,26 @@
 """The summaries of a workspace: one row for each case and kernel."""
 
 import csv
+import re
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 
 from kernelgold.operator.layout import Layout
 from kernelgold.reporting.rows import Row
 from kernelgold.system.digests import Digests, digest
+from kernelgold.system.errors import say
 from kernelgold.system.files import read_json, remove, write_json, write_whole
-from kernelgold.system.paths import STATE, SUMMARIES
+from kernelgold.system.paths import PASSED, STATE, SUMMARIES
 
 _FORMAT = 1
+# By which ours are known when their record has gone.
+_BEGINNINGS = {
+    "summary.csv": rb"family,case,kernel,device,status,chip,judge,",
+    "junit.xml": rb'.*\n<testsuites name="kernelgold"',
+    "index.html": rb"(?s).*<title>kernelgold",
+    PASSED.name: rb"family +kernel +device",
+}
 
 
 def _sources(rows: Sequence[Row], layout: Layout, digests: Digests) -> str:
@@ -51,6 +61,8 @@ def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] =
 
     if read_json(record, _FORMAT) == state():
         return False
+    set_aside_foreign(results)
+    remove(record)
     for name, text in _contents(rows, layout, options).items():
         write_whole(results / name, text)
     digests = Digests()  # a file that is replaced within one tick of the clock may keep its signature
@@ -58,7 +70,24 @@ def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] =
     return True
 
 
+def set_aside_foreign(results: Path) -> None:
+    """Keep a file under one of our names that is not as we wrote it, before it is replaced or removed."""
+    record, digests = read_json(results / STATE.name / "summaries.json", _FORMAT) or {}, Digests()
+    for name, beginning in _BEGINNINGS.items():
+        if not (path := results / name).is_file():
+            continue
+        with path.open("rb") as file:
+            is_ours = (
+                digests.of(path) == record[name] if name in record else re.match(beginning, file.read(2000))
+            )
+        if not is_ours:
+            names = (path.with_stem(f"{path.stem}.kept-{number}") for number in count(1))
+            path.rename(kept := next(name for name in names if not name.exists()))
+            say(f"kernelgold: {path} is not as kernelgold wrote it, and is kept as {kept}")
+
+
 def remove_summaries(results: Path) -> None:
+    set_aside_foreign(results)
     for name in SUMMARIES:
         remove(results / name)
 

@@ -50,6 +50,7 @@ class Launcher:
     devices: Mapping[str, Sequence[int]]
     threads: int
     held: Sequence[int] = ()  # locks to keep while any of its processes lives
+    by_hand: bool = False
 
     def lease(self) -> AbstractContextManager[Lease]:
         if not (count := self.kernel.cards_for(self.case)):
@@ -62,7 +63,11 @@ class Launcher:
         """A group to start the ranks in, and their commands, with ports that are theirs alone."""
         cards = tuple(card.index for card in lease.cards) or tuple(range(self.case.ranks))
         logs.mkdir(parents=True, exist_ok=True)
-        with lease_ports(2) as ports, Group([*self.held, *lease.locks, *ports.values()]) as group:
+        size, keep = self.case.ranks, self.kernel.criteria.success
+        with (
+            lease_ports(2) as ports,
+            Group([*self.held, *ports.values()], lease.locks, size, keep, self.by_hand) as group,
+        ):
             port, session = ports
             shared = environment_after(self.kernel.setup) | {
                 "SHMEM_UID_SESSION_ID": f"127.0.0.1:{session}",

@@ -27,6 +27,7 @@ class Hardware(TypedDict):
 
 class Repeat(Ending):
     kernel_us: float | None
+    left_out: list[int]  # by rank, the bytes that its log was cut by
 
 
 class RunFacts(TypedDict):
@@ -36,6 +37,7 @@ class RunFacts(TypedDict):
     lacked_cards: bool
     repeats: list[Repeat]
     timeout: float
+    success: str | None  # the lines that were looked for in what is left out of the logs
     cards: list[int]
     program: Program | None
     hardware: Hardware
@@ -58,6 +60,7 @@ def blank_facts(kernel: Kernel, program: Program | None, env: Mapping[str, str])
         lacked_cards=False,
         repeats=[],
         timeout=kernel.timeout,
+        success=kernel.criteria.success,
         cards=[],
         program=program,
         hardware=hardware_of(kernel, env),
@@ -88,7 +91,13 @@ def run_repeats(
             _stop_if_full(stage)
             stage.collect(output)
             ending["shared"] &= not lease.cards
-            repeats.append(Repeat(**ending, kernel_us=reported_time_us(output)))
+            repeats.append(
+                Repeat(
+                    **ending,
+                    kernel_us=reported_time_us(output),
+                    left_out=[group.left_out.get(file, 0) for file in files],
+                )
+            )
             if any(status != 0 for status in ending["statuses"]):
                 break
     return repeats, [card.id for card in lease.cards]

@@ -1,7 +1,6 @@
 """A run's private folder: copies of the golden files go in, and what the program wrote comes out."""
 
 import csv
-import math
 import os
 import shutil
 from pathlib import Path
@@ -10,6 +9,7 @@ from kernelgold.operator.case import Case
 from kernelgold.system.files import files_under, next_data, remove
 
 _TIMES = "report.csv"
+_SHORTEST_US, _LONGEST_US = 1e-3, 1e14  # a nanosecond and three years; beyond them it is no time
 
 
 def copy_sparse(source: Path, target: Path) -> None:
@@ -67,4 +67,4 @@ def reported_time_us(output: Path) -> float | None:
             time = float(list(csv.DictReader(file, skipinitialspace=True))[-1]["duration_us"])
     except (OSError, LookupError, TypeError, ValueError, csv.Error):
         return None
-    return time if math.isfinite(time) and time > 0 else None
+    return time if _SHORTEST_US <= time <= _LONGEST_US else None

@@ -17,6 +17,7 @@ Seen: TypeAlias = list[str]
 ABSENT = "absent"
 _FORMAT = 1
 _BLOCK = 1 << 18
+_COSTLY = 1 << 23
 _ZEROS = bytes(_BLOCK)
 _NOT_SOURCES = {".git", ".hg", ".svn", ".snakemake", ".cache", ".idea", ".vscode", "__pycache__"}
 _SCRATCH_ENDINGS = ("~", ".swp", ".swo", ".swx", ".DS_Store", ".log", "nohup.out")
@@ -41,7 +42,7 @@ def _file_digest(path: str) -> str:
     return state.hexdigest()
 
 
-def _signature(path: str) -> str:
+def signature(path: str) -> str:
     try:
         stat = os.stat(path)
     except OSError:
@@ -59,27 +60,27 @@ class Digests:
     def __init__(self, cache: Path | None = None) -> None:
         self._cache = cache
         self._known: dict[str, Seen] | None = None
-        self._learned = False
+        self._learned = 0  # about the bytes read since the last save
 
     def see(self, path: Path | str) -> Seen:
         path = os.fspath(path)
-        if (signature := _signature(path)) == ABSENT:
+        if (now := signature(path)) == ABSENT:
             return [ABSENT, ABSENT]
         if self._known is None:
             self._known = ((self._cache and read_json(self._cache, _FORMAT)) or {"files": {}})["files"]
-        if self._known.get(path, [None])[0] != signature:
+        if self._known.get(path, [None])[0] != now:
             try:
-                self._known[path] = [signature, _file_digest(path)]
+                self._known[path] = [now, _file_digest(path)]
             except (PermissionError, FileNotFoundError):
-                return [signature, "unreadable"]
-            self._learned = True
+                return [now, "unreadable"]
+            self._learned += 1 + int(now.partition(" ")[0])
         return self._known[path]
 
     def of(self, path: Path | str) -> str:
         return self.see(path)[1]
 
     def unchanged(self, path: str, seen: Seen) -> bool:
-        return _signature(path) == seen[0] or self.of(path) == seen[1]
+        return signature(path) == seen[0] or self.of(path) == seen[1]
 
     def under(self, root: Path, excluded: Iterable[Path]) -> dict[str, str]:
         """The digest of `root`, or of each source file below it, by path."""
@@ -89,9 +90,19 @@ class Digests:
 
     def save(self) -> None:
         if self._cache and self._known and self._learned:
-            current = {path: seen for path, seen in self._known.items() if _signature(path) == seen[0]}
+            current = {path: seen for path, seen in self._known.items() if signature(path) == seen[0]}
             write_json(self._cache, {"format": _FORMAT, "files": current})
-            self._learned = False
+            self._learned = 0
+
+    def save_if_costly(self) -> None:
+        """From a job, so that the next ones do not read the same large libraries again."""
+        if self._learned > _COSTLY:
+            self.save()
+
+
+def is_passed_over(name: str) -> bool:
+    """Version control, caches, logs and editors' files."""
+    return name in _NOT_SOURCES or name.endswith(_SCRATCH_ENDINGS) or name.startswith(".#")
 
 
 def _sources(folder: str, visited: set[str]) -> Iterator[str]:
@@ -102,7 +113,7 @@ def _sources(folder: str, visited: set[str]) -> Iterator[str]:
     except (PermissionError, FileNotFoundError):
         return
     for entry in entries:
-        if entry.name in _NOT_SOURCES or entry.name.endswith(_SCRATCH_ENDINGS) or entry.name.startswith(".#"):
+        if is_passed_over(entry.name):
             continue
         if not entry.is_dir():
             yield os.path.normpath(entry.path)

@@ -10,7 +10,7 @@ from kernelgold.system.digests import digest
 _UP_TO_AWKWARD = re.compile(r"""(.*[";:$\\|\[\]*?`\n][^/]*)(.*)""", re.DOTALL)
 
 
-def _links() -> str:
+def links_folder() -> str:
     return os.path.join(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kernelgold/links"
     )
@@ -21,8 +21,8 @@ def plain_path(path: Path | str) -> str:
     absolute = os.path.abspath(path)
     if not (parts := _UP_TO_AWKWARD.fullmatch(absolute)):
         return absolute
-    link = os.path.join(_links(), digest(parts[1])[:16])
-    os.makedirs(_links(), exist_ok=True)
+    link = os.path.join(links_folder(), digest(parts[1])[:16])
+    os.makedirs(links_folder(), exist_ok=True)
     with suppress(FileExistsError):
         os.symlink(parts[1], link)
     return link + parts[2]
@@ -30,7 +30,7 @@ def plain_path(path: Path | str) -> str:
 
 def reported_path(folder: Path | str, path: str) -> str:
     """The absolute path, not through our link, of one that a tool gave relative to `folder`."""
-    absolute, links = os.path.abspath(os.path.join(folder, path)), _links() + os.sep
+    absolute, links = os.path.abspath(os.path.join(folder, path)), links_folder() + os.sep
     if not absolute.startswith(links):
         return absolute
     name, slash, rest = absolute.removeprefix(links).partition(os.sep)

@@ -11,6 +11,7 @@ SHIPPED = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.p
 RESULTS = Path("results")
 BUILDS = RESULTS / "build"
 STATE = RESULTS / ".state"
+READS = RESULTS / ".reads"  # what the steps were seen to read
 SUMMARIES = ("summary.csv", "junit.xml", "index.html")
 PASSED = RESULTS / "passed.txt"  # the gate's output
 TIMESTAMP = ".snakemake_timestamp"  # Snakemake puts one into each folder that is an output
@@ -38,5 +39,10 @@ def numbered(name: str, repeat: int) -> str:
 
 def portable_path(path: str) -> str:
     """Relative if it lies in the workspace, so that it still holds after a move."""
-    relative = os.path.relpath(path)
-    return os.path.abspath(path) if relative.split(os.sep)[0] == os.pardir else relative
+    absolute, workspace = os.path.abspath(path), os.getcwd()
+    return "." if absolute == workspace else absolute.removeprefix(os.path.join(workspace, ""))
+
+
+def expanded(path: str) -> Path:
+    """With `~` and `~user` replaced. An unknown user stays as written, and so names no file."""
+    return Path(os.path.expanduser(path))

@@ -7,8 +7,7 @@ import numpy as np
 from kernelgold import Case, Family, Folder, Output, Rows, Tensor, paired
 from kernelgold.families import dispatch
 from kernelgold.families.combine.golden import STEMS, generate, tensors
-from kernelgold.families.combine.reference import reference, terms
-from kernelgold.operator.family import lazy_catalogue
+from kernelgold.operator.family import lazy
 
 
 def _outputs(case: Case) -> Iterator[Output]:
@@ -42,13 +41,13 @@ FAMILY = Family(
     file_kinds=[f"rank_#/{stem}.bin" for stem in STEMS],
     generate=generate,
     outputs=_outputs,
-    reference=reference,
+    reference=lazy(f"{__name__}.reference", "reference"),
     rounding={"accumulate": "float32", "output": "dtype"},
     host=dispatch.HOST,
     work=dispatch.bytes_moved,
     locate=_locate,
-    terms=terms,
+    terms=lazy(f"{__name__}.reference", "terms"),
     vendor_rule=_vendor_rule,
-    catalogue=lazy_catalogue(f"{__name__}.catalogue"),
+    catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("routing",),
 )

@@ -19,8 +19,9 @@ from kernelgold import (
     paired,
 )
 from kernelgold.families.dispatch.golden import RESULTS, generate, result_tensors, tensors
-from kernelgold.operator.family import lazy_catalogue
+from kernelgold.operator.family import lazy
 
+_LARGEST_INT32 = 2**31 - 1
 FIELDS = (
     Field("bs"),
     Field("h"),
@@ -36,6 +37,9 @@ FIELDS = (
 def constraints(case: Case) -> Iterator[str]:
     if case.experts % case.pes:
         yield f"pes ({case.pes}) must divide experts ({case.experts})"
+    for name, size in (("experts", case.experts), ("pes × bs × topk", case.pes * case.bs * case.topk)):
+        if size > _LARGEST_INT32:
+            yield f"{name} ({size}) must be at most {_LARGEST_INT32}, since ids and counts are int32"
     if case.routing == "distinct" and case.topk > case.experts:
         yield f"distinct routing needs topk ({case.topk}) to be at most experts ({case.experts})"
 
@@ -107,6 +111,6 @@ FAMILY = Family(
     work=bytes_moved,
     locate=_locate,
     vendor_rule=_vendor_rule,
-    catalogue=lazy_catalogue(f"{__name__}.catalogue"),
+    catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("routing",),
 )

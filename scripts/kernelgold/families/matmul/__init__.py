@@ -14,8 +14,7 @@ from kernelgold.families.matmul.ops import (
     result_rows,
     scatters,
 )
-from kernelgold.families.matmul.reference import reference, terms
-from kernelgold.operator.family import lazy_catalogue
+from kernelgold.operator.family import lazy
 
 
 def _constraints(case: Case) -> Iterator[str]:
@@ -119,13 +118,13 @@ FAMILY = Family(
     golden_cards=lambda case: int(case.baseline == "npu"),
     generate_on_card=generate_on_card,
     outputs=_outputs,
-    reference=reference,
+    reference=lazy(f"{__name__}.reference", "reference"),
     rounding={"accumulate": "float32", "reduce": "dtype", "output": "dtype"},
     host=Host(arguments=_arguments, output="data"),
     work=lambda case: Work(2 * result_rows(case) * case.n * case.k * case.pes, "flop"),
     locate=_locate,
-    terms=terms,
+    terms=lazy(f"{__name__}.reference", "terms"),
     vendor_rule=_vendor_rule,
-    catalogue=lazy_catalogue(f"{__name__}.catalogue"),
+    catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("inputs",),
 )

@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from kernelgold import Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
-from kernelgold.families.tfa.dumps import first_wrong_stage
-from kernelgold.families.tfa.golden import PER_TILE, WHOLE, generate, tensors
-from kernelgold.families.tfa.reference import reference, visible_keys
+from kernelgold.families.tfa.golden import PER_TILE, WHOLE, generate, tensors, visible_keys
 from kernelgold.operator.case import Value
-from kernelgold.operator.family import lazy_catalogue
+from kernelgold.operator.family import lazy
 
 
 def _outputs(case: Case) -> Iterator[Output]:
@@ -65,7 +63,7 @@ FAMILY = Family(
     file_kinds=[*(f"{stem}.bin" for stem in WHOLE), *(f"{stem}#.bin" for stem in PER_TILE)],
     generate=generate,
     outputs=_outputs,
-    reference=reference,
+    reference=lazy(f"{__name__}.reference", "reference"),
     rounding={"scores": "float32", "p": "float16", "accumulate": "float32", "output": "float32"},
     host=Host(
         arguments=lambda launch: [f"--npu={launch.cards[0]}", f"--case={launch.case.stem}"],
@@ -77,8 +75,8 @@ FAMILY = Family(
     work=_work,
     locate=_locate,
     vendor_rule=_vendor_rule,
-    catalogue=lazy_catalogue(f"{__name__}.catalogue"),
+    catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("inputs",),
-    read_dumps=first_wrong_stage,
+    read_dumps=lazy(f"{__name__}.dumps", "first_wrong_stage"),
     smaller_on_disk=lambda case: case.replace(lean=True),
 )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder, row_blocks
-from kernelgold.families.tfa.reference import visible_keys
+from kernelgold.families.tfa.golden import visible_keys
 from kernelgold.numerics.emulation import Cast, coarser, spans, split, truncate
 from kernelgold.numerics.formats import round_to
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelgold import Case, Folder, row_blocks
-from kernelgold.families.tfa.golden import tile_count
-from kernelgold.families.tfa.reference import visible_keys
+from kernelgold.families.tfa.golden import tile_count, visible_keys
 from kernelgold.numerics.formats import FORMATS
 
 # Each stage's golden stems, in the order in which a kernel works on a tile.

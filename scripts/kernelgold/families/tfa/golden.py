@@ -16,6 +16,14 @@ def tile_count(case: Case) -> int:
     return int(-(-case.s1 // case.tile_s1))
 
 
+def visible_keys(case: Case, rows: slice) -> Array:
+    """How many keys each of these query rows sees; they are always the first ones."""
+    queries = np.arange(rows.start, rows.stop)
+    if not case.causal:
+        return np.full_like(queries, case.s1)
+    return np.asarray(np.clip(queries + 1 + (case.s1 - case.s0) * (case.align == "bottom_right"), 0, case.s1))
+
+
 def tensors(case: Case) -> Iterator[Tensor]:
     queries, keys, head = {"query row": case.s0}, {"key": case.s1}, {"head column": case.head_size}
     yield Tensor("q.bin", "float16", queries | head)

@@ -6,20 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from kernelgold import Array, Case, Estimate, Folder, in_parallel, row_blocks
+from kernelgold.families.tfa.golden import visible_keys
 from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Variance, dot_variance
 from kernelgold.numerics.formats import FORMATS
 
 _SINGLE = FORMATS["float32"].unit
 _EXP_ERROR = 8 * _SINGLE  # four units in the last place
 _NEGLIGIBLE = 2.0**-40  # smaller p are raised to this in the variance, which keeps it out of subnormals
-
-
-def visible_keys(case: Case, rows: slice) -> Array:
-    """How many keys each of these query rows sees; they are always the first ones."""
-    queries = np.arange(rows.start, rows.stop)
-    if not case.causal:
-        return np.full_like(queries, case.s1)
-    return np.asarray(np.clip(queries + 1 + (case.s1 - case.s0) * (case.align == "bottom_right"), 0, case.s1))
 
 
 def reference(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Iterator[dict[str, Estimate]]:

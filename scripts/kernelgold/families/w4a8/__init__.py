@@ -6,8 +6,7 @@ import numpy as np
 
 from kernelgold import Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
 from kernelgold.families.w4a8.golden import generate, tensors
-from kernelgold.families.w4a8.reference import reference
-from kernelgold.operator.family import lazy_catalogue
+from kernelgold.operator.family import lazy
 
 _DATA = "examples/36_w4a8_matmul_msd/data"
 
@@ -48,7 +47,7 @@ FAMILY = Family(
     tensors=tensors,
     generate=generate,
     outputs=_outputs,
-    reference=reference,
+    reference=lazy(f"{__name__}.reference", "reference"),
     rounding={"accumulate": "float16", "output": "bfloat16"},
     host=Host(
         arguments=lambda launch: [
@@ -65,6 +64,6 @@ FAMILY = Family(
     work=lambda case: Work(2 * case.m * case.n * case.k, "flop"),
     locate=lambda case, golden, output, index: f"16×16 tile ({index[0] // 16}, {index[1] // 16})",
     vendor_rule=_vendor_rule,
-    catalogue=lazy_catalogue(f"{__name__}.catalogue"),
+    catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("inputs",),
 )

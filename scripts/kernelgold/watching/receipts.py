@@ -3,11 +3,13 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Generic, TypedDict, TypeVar
+from typing import Any, Generic, NotRequired, TypedDict, TypeVar
 
 from kernelgold.system.digests import Digests, Seen, changed_paths, digest
 from kernelgold.system.files import files_under, read_json, write_json
 from kernelgold.system.paths import TIMESTAMP
+from kernelgold.watching.reads import Lookout
+from kernelgold.watching.watch import UNWATCHED
 
 FORMAT = 1
 Facts = TypeVar("Facts")
@@ -17,7 +19,7 @@ class Receipt(TypedDict, Generic[Facts]):
     format: int
     key: dict[str, str]  # a digest for each thing that the step depends on, named in the user's words
     stamp: str  # a digest of what it wrote and of its facts, by which later steps depend on it
-    read: dict[str, Seen]  # files that only running the step could tell; relative to the workspace
+    reads: NotRequired[str]  # the file with what it was seen to read; the first release had none
     wrote: dict[str, Seen]  # relative to the receipt's folder
     folders: list[str]  # these hold what it wrote and nothing else
     facts: Facts
@@ -25,7 +27,7 @@ class Receipt(TypedDict, Generic[Facts]):
 
 def read_receipt(path: Path) -> Receipt[Any] | None:
     content = read_json(path, FORMAT)
-    return content if content and content.keys() == Receipt.__required_keys__ else None
+    return content if content and content.keys() >= Receipt.__required_keys__ else None
 
 
 def write_receipt(
@@ -33,7 +35,7 @@ def write_receipt(
     key: Mapping[str, str],
     wrote: Iterable[Path],
     facts: Facts,
-    read: Mapping[str, Seen] | None = None,
+    reads: str,
 ) -> Receipt[Facts]:
     digests = Digests()
     files, folders = [], []
@@ -49,7 +51,7 @@ def write_receipt(
         format=FORMAT,
         key=dict(key),
         stamp=digest({file: content for file, (_, content) in seen.items()}, facts),
-        read=dict(read or {}),
+        reads=reads,
         wrote=seen,
         folders=folders,
         facts=facts,
@@ -58,17 +60,34 @@ def write_receipt(
     return receipt
 
 
+def is_from_since(path: Path, time_ns: int | None) -> bool:
+    return time_ns is not None and path.stat().st_mtime_ns >= time_ns
+
+
 def why_stale(
-    receipt: Receipt[Any] | None, folder: Path, key: Mapping[str, str], digests: Digests
+    receipt: Receipt[Any] | None,
+    path: Path,
+    key: Mapping[str, str],
+    lookout: Lookout,
+    path_variable: str,
+    begun_ns: int | None,
 ) -> str | None:
-    """Why the step whose receipt lies in `folder` has to run; None if it does not."""
+    """Why the step whose receipt lies at `path` has to run; None if it does not.
+
+    One that could not be watched holds only for its own invocation, which began at `begun_ns`.
+    """
+    folder, digests = path.parent, lookout.digests
     if receipt is None:
         return "not made yet"
+    if "reads" not in receipt:
+        return "an earlier release made it"
     if parts := changed_paths(receipt["key"], key):
         return f"{' and '.join(parts)} changed"
-    for file, seen in receipt["read"].items():
-        if not digests.unchanged(file, seen):
-            return f"{file} changed"
+    if receipt["reads"] == UNWATCHED:
+        if not is_from_since(path, begun_ns):
+            return "what it read could not be watched, which needs a C compiler and free disk"
+    elif reason := lookout.first_change(receipt["reads"], path_variable):
+        return reason
     for file, seen in receipt["wrote"].items():
         if not digests.unchanged(f"{folder}/{file}", seen):
             return f"{file} was changed or removed"

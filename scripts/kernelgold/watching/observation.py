@@ -1,0 +1,226 @@
+"""From a step's journal to what it depends on: files, the links on the way, and the places tried before."""
+
+import os
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelgold.system.digests import ABSENT, Digests, Seen, is_passed_over, signature
+from kernelgold.system.links import links_folder
+from kernelgold.system.paths import BUILDS, READS, RESULTS, STATE, portable_path
+from kernelgold.watching import states
+from kernelgold.watching.installed import is_packages_folder, stand_ins
+from kernelgold.watching.journal import LIST, LOADED, LOOK, READ, RUN, SEARCHED, SOUGHT, WRITE, Event
+from kernelgold.watching.states import FOLDER, PRESENT, UNSURE
+from kernelgold.watching.ways import Ways
+
+ON_PATH = "$PATH/"  # before the name of a program that was found there
+REWRITTEN = "rewritten"  # in place of the signature of a file that the step both read and wrote
+
+_NEVER_INPUTS = ("/__pycache__/", "/.git/", "/.hg/", "/.svn/", "/.snakemake/")
+_VOLATILE = (
+    "/proc",
+    "/sys",
+    "/dev",
+    "/run",
+    "/var/log",
+    "/etc/hosts",
+    "/etc/resolv.conf",
+    "/etc/ld.so.cache",
+)
+
+
+@dataclass(frozen=True)
+class Scope:
+    started_ns: int
+    path_variable: str  # PATH, as the step's programs got it
+    own_folder: Path | None = None  # under results/; other receipts speak for it
+    # A program that only looks at a file may still go by its mtime, as make does. A build's tree has read it.
+    looks_count: bool = True
+
+
+@dataclass
+class Observation:
+    """Paths are relative if they lie in the workspace. A folder's names stand under its path and a slash."""
+
+    read: dict[str, Seen] = field(default_factory=dict)
+    readers: dict[str, set[int]] = field(default_factory=dict)  # the processes that opened each file
+    written: dict[str, str] = field(default_factory=dict)  # each with the state it was left in
+
+
+def reported(paths: Iterable[str], pid: int = 0) -> list[Event]:
+    """For files that a tool says it read, in case the watcher could not see into it."""
+    return [Event(READ, pid, "", os.path.abspath(path)) for path in paths]
+
+
+def _with_library_searches(events: Sequence[Event]) -> Iterator[Event]:
+    """Each library counts as looked for in every folder that its process searches, whatever the order."""
+    folders, names = defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
+    for event in events:
+        if event.kind == SEARCHED:
+            folders[event.pid].add(event.path)
+        elif event.kind == SOUGHT or (event.kind == LOADED and stand_ins(event.path) is None):
+            names[event.pid].add(os.path.basename(event.path))
+        if event.kind not in (SEARCHED, SOUGHT):
+            yield event._replace(kind=READ) if event.kind == LOADED else event
+    for searched, sought in {(frozenset(folders[pid]), frozenset(names[pid])) for pid in folders}:
+        for folder in (folder for folder in searched if stand_ins(folder) is None):
+            yield from (Event(LOOK, 0, "", f"{folder}/{name}") for name in (*sought, "glibc-hwcaps"))
+
+
+def _now(path: str) -> str:
+    return FOLDER if os.path.isdir(path) else signature(path)
+
+
+def _is_under(path: str, folders: Iterable[str]) -> bool:
+    return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
+
+
+class _Observer:
+    def __init__(self, events: Sequence[Event], scope: Scope, digests: Digests) -> None:
+        self._scope, self._digests, self._ways = scope, digests, Ways()
+        self._results = os.path.realpath(RESULTS)
+        ours = (STATE, READS, BUILDS, Path(links_folder()), scope.own_folder or STATE)
+        self._unseen = [
+            *map(os.path.realpath, ours),
+            *(f for f in _VOLATILE if not _is_under(os.getcwd(), [f])),
+        ]
+        self._pythons = {event.pid for event in events if event.path.endswith(".py")}
+        self._events: defaultdict[str, list[Event]] = defaultdict(list)  # by where their ways end
+        # Of an operator's imports, this process has told the watcher each name that it looked for.
+        imported_from = {os.path.realpath(folder) for folder in sys.path_importer_cache}
+        given = map(os.path.realpath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+        self._searched_by_name = imported_from.difference(given)
+        self._links: dict[str, str] = {}
+        for event in _with_library_searches(events):
+            self._add(event)
+        self._written = {path for path, own in self._events.items() if self._was_written(path, own)}
+        self._touched = {self._entry(event.path) for event in events if event.kind == WRITE}
+
+    def _entry(self, path: str) -> str:
+        """The path's last part, even if that is a link."""
+        folder, name = os.path.split(path.rstrip("/"))
+        return f"{self._ways.to(folder).end}/{name}"
+
+    def _is_unseen(self, path: str, kind: str) -> bool:
+        if _is_under(path, self._unseen) or any(part in f"{path}/" for part in _NEVER_INPUTS):
+            return True
+        if kind == LOOK and is_passed_over(os.path.basename(path)):
+            return True
+        return kind not in (READ, RUN, WRITE) and _is_under(path, [self._results])
+
+    def _add(self, event: Event) -> None:
+        if (others := stand_ins(event.path)) is None:
+            way = self._ways.to(event.path)
+            self._links.update(way.links)
+            if (others := stand_ins(way.end)) is None and not self._is_unseen(way.end, event.kind):
+                self._events[way.end or "/"].append(
+                    event if way.arrives else event._replace(kind=self._miss(event, way.end))
+                )
+        for path in others or ():
+            if path not in self._events:
+                self._links.update(self._ways.to(path).links)
+                self._events[path].append(Event(READ, 0, "", path))
+
+    def _miss(self, event: Event, end: str) -> str:
+        """Writing below a folder that is gone says nothing about that folder."""
+        return LOOK if event.kind == WRITE and self._entry(event.path) != end else event.kind
+
+    @staticmethod
+    def _was_written(path: str, events: Sequence[Event]) -> bool:
+        """By the step, and by nobody else after the step last read it."""
+        if not any(event.kind == WRITE for event in events):
+            return False
+        now, last = _now(path), next(e for e in reversed(events) if e.kind in (READ, WRITE))
+        changed = any(event.there not in ("", now) for event in events)
+        return changed and (last.kind == WRITE or now == ABSENT or last.there.split()[:2] == now.split()[:2])
+
+    def _is_ours(self, path: str) -> bool:
+        while path and path not in self._written:
+            path = path.rpartition("/")[0]
+        return bool(path)
+
+    def _is_new(self, path: str) -> bool:
+        return os.path.lexists(path) and os.lstat(path).st_ctime_ns > self._scope.started_ns
+
+    def _file(self, path: str, events: Sequence[Event]) -> Seen | None:
+        kinds, now = {event.kind for event in events}, _now(path)
+        if self._is_ours(path):
+            was_input = events[0].kind == READ and events[0].there not in (ABSENT, FOLDER) and now != ABSENT
+            return [REWRITTEN, states.state_at(path, self._digests)] if was_input else None
+        if kinds == {WRITE}:
+            return None
+        met = {event.there for event in events}
+        is_file = now not in (ABSENT, FOLDER)
+        if is_file and not (kinds & {READ, RUN} or self._scope.looks_count):
+            return [UNSURE, UNSURE if ABSENT in met or (met == {""} and self._is_new(path)) else PRESENT]
+        state = states.state_at(path, self._digests)
+        if met - {"", now} or _now(path) != now or (is_file and "" in met and self._is_new(path)):
+            return [UNSURE, UNSURE]
+        return [now if is_file else UNSURE, state]
+
+    def _names(self, folder: str, listers: set[int], suffixes: set[str]) -> Seen | None:
+        """Python lists the folders that it imports from. There, modules count and files like those read."""
+        if listers == {os.getpid()} and folder in self._searched_by_name:
+            if not (suffixes := suffixes.difference(states.MODULES)) or is_packages_folder(folder):
+                return None
+        elif listers <= self._pythons and states.names_in(folder, states.MODULES):
+            suffixes = suffixes.union(states.MODULES)
+        else:
+            suffixes = set()
+        names = states.names_in(folder, suffixes)
+        if self._is_new(folder):  # what the user added meanwhile may have come too late
+            names = [
+                n for n in names if self._is_ours(f"{folder}/{n}") or not self._was_added(f"{folder}/{n}")
+            ]
+        return [UNSURE, states.listing(suffixes, names)]
+
+    def _was_added(self, path: str) -> bool:
+        met = any(event.there not in ("", ABSENT) for event in self._events.get(path, ()))
+        return self._is_new(path) and not met and not os.path.isdir(path)
+
+    def _programs(self, events: Sequence[Event]) -> Iterator[tuple[str, Seen]]:
+        """Those that PATH leads to today, so that another PATH shows."""
+        for path in {event.path for event in events if event.kind == RUN and event.pid != os.getpid()}:
+            name = os.path.basename(path)
+            if shutil.which(name, path=self._scope.path_variable) == path:
+                yield f"{ON_PATH}{name}", [UNSURE, portable_path(path)]
+
+    def observation(self, events: Sequence[Event]) -> Observation:
+        found, suffixes = Observation(dict(self._programs(events))), defaultdict[str, set[str]](set)
+        for path, own in self._events.items():
+            if seen := self._file(path, own):
+                found.read[name := portable_path(path)] = seen
+                if readers := {event.pid for event in own if event.kind in (READ, RUN)}:
+                    found.readers[name] = readers
+                    suffixes[os.path.dirname(path)].add(os.path.splitext(path)[1])
+        for path, own in self._events.items():
+            listers = {event.pid for event in own if event.kind == LIST}
+            is_listed = listers and os.path.isdir(path) and not self._is_ours(path)
+            if is_listed and (seen := self._names(path, listers, suffixes[path])):
+                found.read[f"{portable_path(path)}/"] = seen
+        for path, text in self._links.items():
+            if path not in self._touched and not self._is_ours(path) and not self._is_unseen(path, READ):
+                found.read[portable_path(path)] = [
+                    UNSURE,
+                    UNSURE if self._is_new(path) else states.LINK + text,
+                ]
+        left = {
+            path
+            for path in self._events.keys() | self._written
+            if self._is_ours(path) and os.path.exists(path)
+        }
+        found.written = {portable_path(path): states.state_at(path, self._digests) for path in left}
+        found.written |= {
+            portable_path(path): states.link_at(path)
+            for path in self._touched
+            if os.path.islink(path) and self._is_new(path) and not self._is_unseen(path, WRITE)
+        }
+        return found
+
+
+def observe(events: Sequence[Event], scope: Scope, digests: Digests) -> Observation:
+    return _Observer(events, scope, digests).observation(events)
