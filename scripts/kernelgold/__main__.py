@@ -1,8 +1,8 @@
 import sys
 
-from kernelgold.watching.start import watch_if_a_step
+from kernelgold.pipeline.warm_client import begin_if_a_job
 
-watch_if_a_step(sys.argv[1:])
+begin_if_a_job(sys.argv[1:])
 
 from kernelgold.commands.cli import main  # noqa: E402
 

@@ -1,9 +1,17 @@
 """`kernelgold init` and `golden` never lose a user's file, and the public names stay as released."""
 
+import os
+import signal
+import subprocess
+
+import pytest
+
 import kernelgold
 from helpers import case_of
 from kernelgold.commands.cli import main
 from kernelgold.system.files import files_under
+from kernelgold.system.scratch import scratch_in
+from workspaces import BIN, wait_for
 
 
 def test_init_keeps_what_exists(tmp_path, capsys):
@@ -54,3 +62,40 @@ def test_no_released_name_has_gone():
     released = "Array Case Catalogue Estimate Family Field Folder Host Launch Output Rows Tensor Work dot"
     released += " in_parallel numpy_dtype paired rounded row_blocks row_sum rules_file summed zero_rows"
     assert set(released.split()) <= set(kernelgold.__all__) <= set(dir(kernelgold))
+
+
+def test_a_killed_golden_leaves_no_hidden_folder(tmp_path):
+    words = [
+        BIN / "kernelgold",
+        "golden",
+        "tfa",
+        "case_float_H_128_S0_65536_S1_65536+lean",
+        "--out",
+        tmp_path,
+    ]
+    with subprocess.Popen(words, start_new_session=True) as process:
+        wait_for(lambda: list(tmp_path.glob(".*/q.bin")))
+        os.killpg(process.pid, signal.SIGKILL)
+    wait_for(lambda: not list(tmp_path.iterdir()))
+
+
+def test_golden_sweeps_up_after_a_power_cut_but_not_after_one_that_is_at_work(tmp_path):
+    for name in (".kernelgold-a1b2c3d4", ".kernelgold-mine"):
+        (tmp_path / name).mkdir()
+    with scratch_in(tmp_path) as busy:
+        assert main(["golden", "w4a8", "w4a8_M_1_N_2_K_2_G_2", "--out", str(tmp_path)]) == 0
+        assert set(tmp_path.glob(".*")) == {busy, tmp_path / ".kernelgold-mine"}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("golden dispatch shape_1_1_1_4000000000_1 --out out", "experts (4000000000) must be at most"),
+        ("golden combine shape_1_1_1_4000000000_1 --out out", "experts (4000000000) must be at most"),
+        ("check w4a8 w4a8_M_1_N_2_K_2_G_2 --golden . --output . --json .", "--json takes a file"),
+    ],
+)
+def test_a_wrong_call_exits_2_with_its_cause(tmp_path, capsys, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    assert main(words.split()) == 2
+    assert message in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -287,3 +288,37 @@ def test_snakemake_refuses_before_any_work(tmp_path, config, targets, messages):
     output = workspace.snakemake(*targets, status=1).output
     assert all(message in output for message in messages), output
     assert not (workspace / "results").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cases: {tfa: [~nouser/x.csv]}",
+        "operators: [~nouser/x]",
+        "operators: [{file: op.py, watch: [~nouser/x]}]",
+        *(
+            f"kernels: {{tfa: {{k: {{command: [sh], {key}}}}}}}"
+            for key in ("watch: [~nouser/x]", "setup: ~nouser/x")
+        ),
+        "kernels: {tfa: {k: {source: ~nouser/x, target: k}}}",
+    ],
+)
+def test_the_home_of_an_unknown_user_is_a_file_that_does_not_exist(load, text):
+    with pytest.raises(Refusal, match=r"~nouser/x(\.csv)? does not exist"):
+        load(text)
+
+
+@pytest.mark.parametrize("entry", ["{watch: [a]}", "{file: a, wach: []}", "{file: a, watch: a}", "[a]"])
+def test_an_operator_entry_of_the_wrong_shape_is_refused(load, entry):
+    with pytest.raises(Refusal, match=r"operators\[0\]"):
+        load(f"operators: [{entry}]")
+
+
+def test_an_alias_bomb_is_refused_without_being_expanded(load):
+    levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
+    tracemalloc.start()
+    with pytest.raises(Refusal, match="holds more than"):
+        load("\n".join(["a0: &a0 [x]", *levels]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1_000_000

@@ -74,6 +74,7 @@ EXPECTED = {
         "forces_targets": False,
         "stops_early": False,
         "wants_verdicts": True,
+        "runs_here": True,
         "touches": False,
     },
     "config_files": [["named.yaml"], ["given.yaml"]],

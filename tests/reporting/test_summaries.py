@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,6 +14,7 @@ import pytest
 from helpers import ROOT
 from kernelgold.machine.hardware import chip_name
 from kernelgold.reporting.summaries import write_summaries
+from kernelgold.running.stage import reported_time_us
 from kernelgold.system.paths import SUMMARIES
 from outcomes import FORMULA, MARKUP, STATUSES, every_outcome, row_from
 from workspaces import COPY_DISPATCH, COPY_TFA, DISPATCH, TFA, Workspace, cases
@@ -201,3 +203,21 @@ def test_with_nothing_changed_nothing_is_written_and_pandas_is_not_imported(tmp_
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
     assert [(tmp_path / name).stat().st_ctime_ns for name in SUMMARIES] == before
+
+
+def test_a_summary_that_is_not_ours_is_kept_and_named(small):
+    (small / "results/summary.csv").write_text("my own table")
+    (small / "results/passed.txt").write_text("my own list")
+    assert "is kept as results/summary.kept-1.csv" in small.snakemake(status=1).output
+    assert (small / "results/summary.kept-1.csv").read_text() == "my own table"
+    assert (small / "results/passed.kept-1.txt").read_text() == "my own list"
+    shutil.rmtree(small / "results/.state")
+    assert "is kept" not in small.snakemake(status=1).output
+
+
+@pytest.mark.parametrize(
+    ("written", "time"), [("1e-320", None), ("1.7e308", None), ("nan", None), ("0.5", 0.5)]
+)
+def test_a_time_that_no_kernel_can_take_is_no_time(tmp_path, written, time):
+    (tmp_path / "report.csv").write_text(f"duration_us\n{written}\n")
+    assert reported_time_us(tmp_path) == time

@@ -8,7 +8,7 @@ import sys
 
 for module in ("cli", "workflow", "executors.local", "executors.dryrun", "persistence.db"):
     importlib.import_module(f"snakemake.{module}")
-for module in ("jsonschema", "psutil"):
+for module in ("jsonschema", "ml_dtypes", "psutil"):
     importlib.import_module(module)
 
 HUNG_S = 500

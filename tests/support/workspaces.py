@@ -5,11 +5,13 @@ import csv
 import json
 import os
 import re
+import select
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -92,6 +94,34 @@ class Snapshot:
         shutil.rmtree(self._root)
         subprocess.run(["cp", "-a", self._copy, self._root], check=True)
         return copy.deepcopy(self._workspace)
+
+
+class Pause:
+    """Holds up a step that runs `LINE`, through a variable and pipes, none of which a step depends on."""
+
+    LINE = '[ -z "$PAUSE" ] || { echo > "$PAUSE/reached"; read -r _ < "$PAUSE/go"; }'
+
+    def __init__(self, workspace):
+        self._workspace, self._folder = workspace, Path(tempfile.mkdtemp(dir=workspace.path.parent))
+        for name in ("reached", "go"):
+            os.mkfifo(self._folder / name)
+
+    def snakemake(self, meanwhile, status, must_pause=True):
+        """`meanwhile` is called while the first such step waits."""
+        reached, go = (os.open(self._folder / name, os.O_RDWR) for name in ("reached", "go"))
+        paused, workspace = False, copy.deepcopy(self._workspace)
+        workspace.env["PAUSE"] = str(self._folder)
+        with ThreadPoolExecutor() as pool:
+            invocation = pool.submit(workspace.snakemake, status=status)
+            try:
+                while not (paused or invocation.done()):
+                    if paused := bool(select.select([reached], [], [], 0.05)[0]):
+                        meanwhile()
+            finally:
+                os.write(go, b"\n" * 100)
+        for descriptor in (reached, go):
+            os.close(descriptor)
+        assert invocation.result() and (paused or not must_pause)
 
 
 class Workspace:

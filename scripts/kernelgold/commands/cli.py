@@ -51,9 +51,14 @@ def _clean(arguments: argparse.Namespace) -> int:
 
 
 def _step(arguments: argparse.Namespace) -> int:
-    if arguments.invocation:
-        from kernelgold.commands.step import step_of_invocation
+    from kernelgold.commands.step import step_of_invocation
+    from kernelgold.pipeline.warm import serve
 
+    if arguments.warm:
+        return serve(arguments.warm, main)
+    if not arguments.step:
+        raise Refusal(f"name a step: {', '.join(_STEPS)}")
+    if arguments.invocation:
         return step_of_invocation(arguments.invocation, arguments.step, arguments.names, arguments.log)
     from kernelgold.commands.step_by_hand import step_by_hand
 
@@ -194,7 +199,8 @@ def _parser() -> argparse.ArgumentParser:
     shrink.add_argument("--runs", metavar="N", type=int, default=60, help="the most cases to try (60)")
 
     step = command(_step, "take one step of the pipeline, as a rule does", on_case=False)
-    step.add_argument("step", choices=_STEPS)
+    step.add_argument("step", choices=_STEPS, nargs="?")
+    step.add_argument("--warm", type=int, help=argparse.SUPPRESS)
     step.add_argument("names", metavar="NAME", nargs="*", help="its family, case and kernel, or its tree")
     step.add_argument("--log", metavar="FILE", type=Path)
     step.add_argument("--configfile", metavar="FILE", type=Path, action="append", default=[])

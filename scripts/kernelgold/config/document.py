@@ -105,7 +105,6 @@ def _size(node: yaml.Node, counted: dict[int, int]) -> int:
     if isinstance(node, yaml.ScalarNode):
         return 1
     if id(node) not in counted:
-        counted[id(node)] = _MOST_VALUES + 1  # for an alias within what it names
         items = node.value if isinstance(node, yaml.SequenceNode) else (value for _, value in node.value)
         counted[id(node)] = 1 + sum(_size(item, counted) for item in items)
     return counted[id(node)]

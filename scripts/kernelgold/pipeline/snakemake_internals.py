@@ -26,6 +26,7 @@ class Request:
     forces_targets: bool
     stops_early: bool  # with --until or --omit-from
     wants_verdicts: bool  # not with --until a step before the check
+    runs_here: bool  # and not on a cluster
     touches: bool
 
 
@@ -64,6 +65,7 @@ class Internals:
             forces_targets=asked.forcetargets,
             stops_early=bool(asked.until or asked.omit_from),
             wants_verdicts=not (asked.until and set(asked.until) <= set(map(self._rule_name, STEPS[:-1]))),
+            runs_here=self.executes and self._workflow.local_exec,
             touches=not inspects and self._workflow.touch,
         )
 

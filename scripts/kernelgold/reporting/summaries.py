@@ -46,7 +46,7 @@ def _contents(rows: Sequence[Row], layout: Layout, options: Sequence[str]) -> di
 
 
 def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] = ()) -> bool:
-    """Unless those on disk already say the same, which spares an idle invocation the import of pandas.
+    """Unless those on disk already say the same.
 
     `options` are the words that the page's commands need in order to use this invocation's config.
     Returns whether they were written.

@@ -1,9 +1,9 @@
 """summary.csv. Its columns are a promise to users: add new ones at the end, and rename none."""
 
+import csv
+import io
 import re
 from collections.abc import Sequence
-
-import pandas as pd
 
 from kernelgold.reporting.overview import full_reason, rounded, run_score
 from kernelgold.reporting.rows import Row
@@ -47,6 +47,5 @@ def _record(row: Row) -> list[object]:
 
 
 def summary_csv(rows: Sequence[Row]) -> str:
-    # As objects, since a column of whole numbers with gaps would turn into floats.
-    table = pd.DataFrame(list(map(_record, rows)), columns=list(COLUMNS), dtype=object)
-    return table.to_csv(index=False, lineterminator="\n")
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([COLUMNS, *map(_record, rows)])
+    return text.getvalue()

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from kernelgold.system.digests import digest
@@ -10,6 +11,7 @@ from kernelgold.system.digests import digest
 _UP_TO_AWKWARD = re.compile(r"""(.*[";:$\\|\[\]*?`\n][^/]*)(.*)""", re.DOTALL)
 
 
+@cache
 def links_folder() -> str:
     return os.path.join(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kernelgold/links"

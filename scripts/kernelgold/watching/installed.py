@@ -36,6 +36,7 @@ def _is_standard_library(folder: str) -> bool:
     return os.path.isfile(f"{folder}/os.py")
 
 
+@cache
 def stand_ins(path: str) -> tuple[str, ...] | None:
     """The files that count in its place; None if it counts itself, as ours and editable packages do.
 

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelgold.watching.start import JOURNAL
+from kernelgold.watching.start import JOURNAL, new_journal
 
 READ, LOOK, WRITE, LIST, RUN = "r", "s", "w", "l", "x"
 LOADED, SOUGHT, SEARCHED = "L", "n", "P"  # a library, a library's bare name, and a folder to find them in
@@ -46,6 +46,14 @@ class Journal:
             return None
         fields = (record.split("\t", 2) for record in records)
         return [Event(who[0], int(who[1:]), there, path) for who, there, path in fields]
+
+    def carry_on_after_fork(self) -> None:
+        """In a journal of this process's own, which begins with what its parent had read."""
+        with unwatched():
+            inherited = self.path.read_bytes().replace(b"%d\t" % os.getppid(), b"%d\t" % os.getpid())
+            Path(own := new_journal(str(self.path.parent))).write_bytes(inherited)
+        os.environ[JOURNAL] = own
+        ctypes.CDLL(None).kernelgold_use_journal(os.fsencode(own))
 
     def discard(self) -> None:
         for path in (self.path, Path(f"{self.path}.start")):

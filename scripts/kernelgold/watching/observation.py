@@ -134,7 +134,7 @@ class _Observer:
         """By the step, and by nobody else after the step last read it."""
         if not any(event.kind == WRITE for event in events):
             return False
-        now, last = _now(path), next(e for e in reversed(events) if e.kind in (READ, WRITE))
+        now, last = _now(path), next(e for e in reversed(events) if e.kind in (READ, WRITE) and e.there)
         changed = any(event.there not in ("", now) for event in events)
         return changed and (last.kind == WRITE or now == ABSENT or last.there.split()[:2] == now.split()[:2])
 

@@ -36,10 +36,21 @@ def watcher_library(folder: str) -> str | None:
     return library if os.path.exists(library) else None
 
 
+def _journal_prefix(folder: str) -> str:
+    return os.path.abspath(f"{folder}/journal-{os.uname().nodename}-{os.getpid()}-")
+
+
+def new_journal(folder: str) -> str:
+    """An empty one, beside a file whose mtime says when it began."""
+    journal = _journal_prefix(folder) + os.urandom(4).hex()
+    for path in (journal, f"{journal}.start"):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
+    return journal
+
+
 def watch_this_process(folder: str) -> None:
     """Start it again with the watcher preloaded, unless it is. The journal goes into `folder`."""
-    prefix = os.path.abspath(f"{folder}/journal-{os.uname().nodename}-{os.getpid()}-")
-    if os.environ.get(JOURNAL, "").startswith(prefix) or not os.path.isdir(folder):
+    if os.environ.get(JOURNAL, "").startswith(_journal_prefix(folder)) or not os.path.isdir(folder):
         return
     try:
         if not (library := watcher_library(os.path.dirname(folder))):
@@ -47,8 +58,7 @@ def watch_this_process(folder: str) -> None:
         if set(library) & set(": $"):  # the loader cannot take such a name
             os.set_inheritable(descriptor := os.open(library, os.O_RDONLY), True)
             library = f"/proc/{os.getpid()}/fd/{descriptor}"
-        os.close(os.open(journal := prefix + os.urandom(4).hex(), os.O_CREAT | os.O_EXCL, 0o666))
-        os.close(os.open(f"{journal}.start", os.O_CREAT, 0o666))
+        journal = new_journal(folder)
     except OSError:  # as on a full disk, which the step itself will report
         return
     preloaded = ":".join(filter(None, [users_preload(os.environ), library]))
@@ -61,11 +71,3 @@ def users_preload(env: Mapping[str, str]) -> str:
     return ":".join(
         name for name in names if name and "/watcher-" not in name and not name.startswith("/proc/")
     )
-
-
-def watch_if_a_step(words: list[str]) -> None:
-    """For `kernelgold step --invocation=ID STEP …`, if the step leaves a receipt."""
-    if len(words) > 2 and words[0] == "step" and words[2] in ("golden", "build", "run", "check"):
-        option, _, id = words[1].partition("=")
-        if option == "--invocation":
-            watch_this_process(f"results/.state/invocation-{id}")

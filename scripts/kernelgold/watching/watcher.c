@@ -176,6 +176,11 @@ EXPORT int kernelgold_pause(int pause) {
   return before;
 }
 
+/* For a forked step, which has a journal of its own. */
+EXPORT void kernelgold_use_journal(const char* path) {
+  snprintf(journal_entry, sizeof journal_entry, JOURNAL "%s", path);
+}
+
 __attribute__((constructor)) static void on_start(int argc, char** argv) {
   Dl_info library;
   if (dladdr(&started, &library)) snprintf(own_path, sizeof own_path, "%s", library.dli_fname);

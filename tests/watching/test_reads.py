@@ -1,0 +1,210 @@
+"""Edits that no list of files would catch. Each program prints `good` until its edit, and `bad` after it."""
+
+import os
+import shlex
+import sys
+
+import pytest
+
+from workspaces import BIN, TFA, Workspace, cases
+
+PYTHON = shlex.quote(sys.executable)
+SAYS = "#include <stdio.h>\nconst char* word(void);\nint main(void) { return puts(word()) < 0; }"
+OPENS = """#include <dlfcn.h>
+const char* word(void) {
+  void* library = dlopen("libplug.so", RTLD_NOW);
+  return library ? ((const char* (*)(void))dlsym(library, "word"))() : "good";
+}"""
+# For the shell lines below. `word WORD FILE` writes C; `lib` and `archive` compile it; `say` writes a script.
+TOOLS = f"""set -e
+put() {{ mkdir -p "$(dirname "$1")"; printf '%s\\n' "$2" > "$1"; }}
+word() {{ put "$2" "const char* word(void) {{ return \\"$1\\"; }}"; }}
+lib() {{ word $1 "$2.c"; cc -shared -fPIC "$2.c" -o "$2"; rm "$2.c"; }}
+archive() {{ word $1 "$2.c"; cc -c "$2.c" -o "$2.o"; ar rcs "$2" "$2.o"; rm "$2.c" "$2.o"; }}
+say() {{ put "$2" "#!/bin/sh"; echo "echo $1" >> "$2"; chmod +x "$2"; }}
+install() {{ put site-packages/w.py "W = '$1'"; put site-packages/w-$2.dist-info/RECORD "w.py,$1,"; }}
+says() {{ put says.c {shlex.quote(SAYS)}; }}
+opens() {{ says; put opens.c {shlex.quote(OPENS)}; cc says.c opens.c -ldl -o k '-Wl,-rpath,$ORIGIN/lib'; }}
+linked() {{ says; cc says.c -o k -L$1 -lw $2; }}
+"""
+
+# By kernel: the lines that make it, its command, and the edit. `@` is its folder.
+PROGRAMS = {
+    "late_import": (
+        "put host.py 'print((lambda: __import__(\"w\").W)())'; put w.py 'W = \"good\"'",
+        f"{PYTHON} @/host.py",
+        "put w.py 'W = \"bad\"'",
+    ),
+    "old_bytecode": (
+        "put host.py 'import p.a'; put p/a.py 'from . import w'; put p/w.py 'print(\"good\")'",
+        f"env -u PYTHONDONTWRITEBYTECODE {PYTHON} -E @/host.py",
+        "ls p/__pycache__/w*; cp -p p/w.py old; put p/w.py 'print(\"bad\" )'; touch -r old p/w.py",
+    ),
+    "optional_import": (
+        "put host.py 'try: import fast\nexcept ImportError: print(\"good\")'",
+        f"{PYTHON} @/host.py",
+        "put fast.py 'print(\"bad\")'",
+    ),
+    "shadowing_package": (
+        "put host.py 'import w'; put w.py 'print(\"good\")'",
+        f"{PYTHON} @/host.py",
+        "put w/__init__.py 'print(\"bad\")'",
+    ),
+    "installed_package": (
+        "put host.py 'import w; print(w.W)'; install good 1",
+        f"env PYTHONPATH=@/site-packages {PYTHON} @/host.py",
+        "rm -r site-packages/w-1.dist-info; install bad 2",
+    ),
+    "globbed_data": (
+        "put 1.txt good; put host.py 'import glob; print(open(max(glob.glob(\"@/*.txt\"))).read())'",
+        f"{PYTHON} @/host.py",
+        "put 2.txt bad",
+    ),
+    "data_without_environment": (
+        "put w good",
+        "sh -c 'env -i /bin/cat @/w'",
+        "put w bad; touch -d 2001-01-01 w",
+    ),
+    "program_earlier_on_path": ("say good b/k", "env PATH=@/a:@/b k", "say bad a/k"),
+    "program_made_executable": (
+        "say good b/k; say bad a/k; chmod -x a/k",
+        "env PATH=@/a:@/b k",
+        "chmod +x a/k",
+    ),
+    "interpreter_behind_a_link": (
+        "says; for w in good bad; do word $w $w/w.c; cc says.c $w/w.c -o $w/i; done; ln -s good latest;"
+        "put k '#!@/latest/i'; chmod +x k",
+        "nice @/k",
+        "ln -sfn bad latest",
+    ),
+    "library_behind_a_link": (
+        "lib good 1/libw.so; lib bad 2/libw.so; ln -s 1 latest; linked latest -Wl,-rpath,@/latest",
+        f"taskset -c {min(os.sched_getaffinity(0))} @/k",
+        "ln -sfn 2 latest",
+    ),
+    "library_earlier_in_the_variable": (
+        "lib good b/libw.so; linked b",
+        "env LD_LIBRARY_PATH=@/a:@/b @/k",
+        "lib bad a/libw.so",
+    ),
+    "library_earlier_in_the_runpath": (
+        "lib good b/libw.so; linked b -Wl,-rpath,@/a:@/b",
+        "@/k",
+        "lib bad a/libw.so",
+    ),
+    "plug_in_in_the_runpath": ("lib good lib/libplug.so; opens", "@/k", "lib bad lib/libplug.so"),
+    "plug_in_that_was_absent": ("opens", "@/k", "lib bad lib/libplug.so"),
+    "under_address_sanitizer": (
+        "lib good libw.so; linked . '-fsanitize=address -Wl,-rpath,@'",
+        "env ASAN_OPTIONS=detect_leaks=1 @/k",
+        "lib bad libw.so",
+    ),
+    "under_gdb": (
+        "lib good libw.so; linked . -Wl,-rpath,@",
+        "sh -c 'gdb -nx -batch -ex run @/k || @/k'",
+        "lib bad libw.so",
+    ),
+    "compiled_by_make_when_run": (
+        "says; word good w.c; put Makefile 'k: w.c; cc says.c w.c -o k'; make",
+        "sh -c 'make -s -C @ && @/k'",
+        "word bad w.c",
+    ),
+    "keeps_a_cache_and_a_count": (
+        "put w good; put count 0",
+        "sh -c 'cd @; mkdir -p cache; cp w cache/$$; ls cache; echo $(($(cat count) + 1)) > count; cat cache/$$'",
+        "put w bad",
+    ),
+}
+
+PROGRAM = "add_executable(k says.c w.c)\n"
+INCLUDES = "put p/w.c '#include <w.h>'; "
+# The same for CMake projects in `@/p`: the lines that make it, its CMakeLists.txt, and the edit.
+PROJECTS = {
+    "header_earlier_in_the_search": (
+        INCLUDES + "word good b/w.h",
+        PROGRAM + "target_include_directories(k SYSTEM PRIVATE @/a @/b)",
+        "word bad a/w.h",
+    ),
+    "sdk_behind_a_resolved_link": (
+        INCLUDES + "word good 1/w.h; word bad 2/w.h; ln -s 1 latest",
+        PROGRAM + "file(REAL_PATH @/latest SDK)\ntarget_include_directories(k PRIVATE ${SDK})",
+        "ln -sfn 2 latest",
+    ),
+    "library_that_find_library_prefers": (
+        "archive good b/libw.a; mkdir a",
+        "add_executable(k says.c)\nfind_library(W w HINTS @/a @/b)\ntarget_link_libraries(k ${W})",
+        "archive bad a/libw.a",
+    ),
+    "archive_earlier_for_the_linker": (
+        "archive good b/libw.a",
+        "add_executable(k says.c)\ntarget_link_libraries(k -L@/a -L@/b w)",
+        "archive bad a/libw.a",
+    ),
+    "read_while_configuring": (
+        "word good p/w.txt",
+        'file(READ w.txt W)\nfile(WRITE ${CMAKE_BINARY_DIR}/w.c "${W}")\n' + PROGRAM,
+        "word bad p/w.txt",
+    ),
+    "included_by_the_assembler": (
+        'put p/w.txt good; put p/w.c \'asm(".data; w: .incbin \\"@/p/w.txt\\"; .byte 0; .text");'
+        " extern char w[]; const char* word(void) { return w; }'",
+        PROGRAM,
+        "put p/w.txt bad",
+    ),
+    "undeclared_tool_outside": (
+        "put tool 'cat @/w.c'; word good w.c",
+        "add_custom_command(OUTPUT w.c COMMAND sh @/tool > w.c)\n" + PROGRAM,
+        "word bad w.c",
+    ),
+}
+
+
+def shell(workspace, name, lines):
+    (folder := workspace / name).mkdir(exist_ok=True)
+    script = f"{TOOLS}cd {folder}\n{lines.replace('@', str(folder))}"
+    workspace.call("bash", "-c", script, status=0)
+
+
+def kernel_for(workspace, name):
+    made, how, _ = (PROGRAMS | PROJECTS)[name]
+    how = how.replace("@", str(workspace / name))
+    if name in PROGRAMS:
+        shell(workspace, name, made)
+        return {"command": shlex.split(how)}
+    shell(workspace, name, f"{made}; cd p 2> /dev/null || {{ mkdir p; cd p; }}; says")
+    workspace.write(
+        f"{name}/p/CMakeLists.txt", f"cmake_minimum_required(VERSION 3.19)\nproject(p C)\n{how}\n"
+    )
+    return {"source": f"{name}/p", "target": "k"}
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """The statuses and steps of four invocations: the first, an idle one, after the edits, and an idle one."""
+    workspace = Workspace(tmp_path_factory.mktemp("reads") / "workspace")
+    workspace.env["PATH"] = f"{BIN}:{os.environ['PATH']}"
+    kernels = {name: kernel_for(workspace, name) | {"success": "^good$"} for name in PROGRAMS | PROJECTS}
+    workspace.config = {"cases": cases(TFA), "kernels": {"tfa": kernels}}
+    workspace.save()
+
+    def invoke():
+        steps = workspace.snakemake(status=None).steps
+        return workspace.table(), steps
+
+    before = [invoke(), invoke()]
+    for name, (*_, edit) in (PROGRAMS | PROJECTS).items():
+        shell(workspace, name, edit)
+    return [*before, invoke(), invoke()]
+
+
+@pytest.mark.parametrize("name", PROGRAMS | PROJECTS)
+def test_it_passes_until_its_edit_and_is_never_run_for_nothing(history, name):
+    rows = [table[TFA, name] for table, _ in history]
+    assert [row["status"] for row in rows] == ["PASS", "PASS", "FAIL", "FAIL"], [
+        row["reason"] for row in rows
+    ]
+    assert [f"run {TFA} on {name}" in steps for _, steps in history] == [True, False, True, False]
+
+
+def test_a_second_invocation_does_nothing(history):
+    assert history[1][1] == history[3][1] == set()
