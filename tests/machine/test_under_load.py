@@ -39,7 +39,8 @@ def test_a_log_within_the_bound_is_whole(tmp_path):
 
 def test_a_kernel_dies_with_its_job_and_keeper_and_a_stray_holds_the_card_until_it_is_ended(tmp_path):
     workspace = Workspace(tmp_path / "workspace")
-    hang = f'[ -z "$HANG" ] || {{ setsid sleep 600 & stray=$!; sleep 600 & echo $$ $! $stray > "{tmp_path}/pids"; wait; }}'
+    children = f'setsid sleep 600 & stray=$!; sleep 600 & echo $$ $! $stray > "{tmp_path}/pids"; wait'
+    hang = f'[ -z "$HANG" ] || {{ {children}; }}'
     kernel = {"command": workspace.script("kernel", f"{hang}\n{COPY_TFA}"), "device": "npu"}
     workspace.config = {"cases": cases(TFA), "kernels": {"tfa": {"mine": kernel}}, "devices": {"npu": [0]}}
     workspace.save()

@@ -115,20 +115,36 @@ def test_kills_at_random_moments_recover_to_the_results_of_a_clean_run(tmp_path)
         assert outcome(workspace) == clean, seed
 
 
-def test_a_full_disk_is_named_and_the_next_run_recovers(tmp_path):
-    """On a small file system in a mount namespace of the test's own."""
+def on_a_small_disk(workspace, script):
+    """With results/ on a small file system, in a mount namespace of the test's own."""
     unshare = ("unshare", "--mount", "--map-root-user")
     if subprocess.run([*unshare, "true"], capture_output=True).returncode and not os.environ.get("CI"):
         pytest.skip("this user cannot make a mount namespace")
+    mount = "mkdir results && mount -t tmpfs -o size=16m none results || exit 9"
+    return workspace.call(*unshare, "sh", "-c", f"{mount}\n{script}\nexit 0", status=0).output
+
+
+def test_a_full_disk_is_named_and_the_next_run_recovers(tmp_path):
     workspace = Workspace(tmp_path / "workspace")
     fill = f'mkdir "{tmp_path}/once" && cat /dev/zero > "{workspace.path}/results/x"'
     kernel = {"command": workspace.script("kernel", f"{fill}\n{COPY_TFA}exit 0")}
     target = "tfa/case_float_H_128_S0_64_S1_4096+lean"  # its staged inputs free megabytes when they go
     workspace.config = {"cases": cases(target), "kernels": {"tfa": {"mine": kernel}}}
     workspace.save()
-    script = f"""mkdir results && mount -t tmpfs -o size=16m none results || exit 9
-        "{BIN}/snakemake"; echo "first: $?"; rm results/x
+    script = f""""{BIN}/snakemake"; echo "first: $?"; rm results/x
         "{BIN}/snakemake"; echo "second: $?"; head -c 4 results/{target}/report.txt"""
-    first, second = workspace.call(*unshare, "sh", "-c", script, status=0).output.split("first: 1")
+    first, second = on_a_small_disk(workspace, script).split("first: 1")
     assert "the disk is full" in first
     assert second.endswith("second: 0\nPASS")
+
+
+def test_a_disk_that_is_full_from_the_start_leaves_no_pass_for_older_sources(tmp_path):
+    workspace, targets = Workspace(tmp_path / "workspace"), (TFA, f"{TFA}+lean")
+    kernel = {"command": workspace.script("kernel", COPY_TFA)}
+    workspace.config = {"cases": cases(*targets), "kernels": {"tfa": {"mine": kernel}}}
+    workspace.save()
+    script = f""""{BIN}/snakemake" || exit 9
+        echo 'exit 1' >> kernel; cat /dev/zero > results/x
+        "{BIN}/snakemake"; echo "second: $?"; grep -l PASS results/*.* results/tfa/*/report.txt 2> /dev/null"""
+    output, claims = on_a_small_disk(workspace, script).split("second: 1\n")
+    assert "the disk is full" in output and not claims

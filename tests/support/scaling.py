@@ -42,6 +42,7 @@ int main(int argc, char** argv) {
   char x[4096], y[4096];
   sprintf(x, "%s/x.bin", argv[2]), sprintf(y, "%s/y.bin", argv[3]);
   FILE *in = fopen(x, "rb"), *out = fopen(y, "wb");
-  for (float value; fread(&value, 4, 1, in); fwrite(&value, 4, 1, out)) value *= SDK * OWN * CONFIGURED * GIVEN;
+  for (float value; fread(&value, 4, 1, in); fwrite(&value, 4, 1, out))
+    value *= SDK * OWN * CONFIGURED * GIVEN;
 }
 """

@@ -111,7 +111,8 @@ PROGRAMS = {
     ),
     "keeps_a_cache_and_a_count": (
         "put w good; put count 0",
-        "sh -c 'cd @; mkdir -p cache; cp w cache/$$; ls cache; echo $(($(cat count) + 1)) > count; cat cache/$$'",
+        "sh -c 'cd @; mkdir -p cache; cp w cache/$$; ls cache;"
+        " echo $(($(cat count) + 1)) > count; cat cache/$$'",
         "put w bad",
     ),
 }
@@ -180,7 +181,7 @@ def kernel_for(workspace, name):
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    """The statuses and steps of four invocations: the first, an idle one, after the edits, and an idle one."""
+    """The rows and steps of four invocations: the first, an idle one, one after the edits, an idle one."""
     workspace = Workspace(tmp_path_factory.mktemp("reads") / "workspace")
     workspace.env["PATH"] = f"{BIN}:{os.environ['PATH']}"
     kernels = {name: kernel_for(workspace, name) | {"success": "^good$"} for name in PROGRAMS | PROJECTS}

@@ -80,7 +80,8 @@ def test_a_file_that_changes_while_a_run_has_it_leaves_no_pass(tmp_path, edit):
 
 def test_files_that_the_user_saves_or_adds_during_a_build_are_sources(small):
     project = "../projects/copier"
-    hook = f"file(GLOB MORE more_*.c)\ntarget_sources(device PRIVATE ${{MORE}})\nexecute_process(COMMAND sh {small / 'hook'})"
+    hook = "file(GLOB MORE more_*.c)\ntarget_sources(device PRIVATE ${MORE})\n"
+    hook += f"execute_process(COMMAND sh {small / 'hook'})"
     small.write("hook", Pause.LINE)
     small.edit(f"{project}/CMakeLists.txt", "add_executable(dispatch", f"{hook}\nadd_executable(dispatch")
 

@@ -4,6 +4,7 @@ import os
 import sys
 import types
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -18,6 +19,15 @@ class _FromSource(SourceFileLoader):
 
     def get_code(self, fullname: str) -> types.CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def _pass_over_old_bytecode(spec: ModuleSpec, source: str) -> None:
+    """By change times, as the watcher does for other processes."""
+    with suppress(OSError):
+        edited = max(os.stat(source).st_ctime_ns, os.lstat(source).st_ctime_ns)
+        if spec.cached and os.stat(spec.cached).st_ctime_ns <= edited:
+            spec.loader = _FromSource(spec.name, source)
+            os.unlink(spec.cached)
 
 
 class _Finder:
@@ -41,7 +51,7 @@ class _Finder:
             for ending in ("/__init__.py", ".py"):
                 os.path.exists(os.path.join(folder, name.rpartition(".")[2] + ending))
         if spec and spec.origin and type(spec.loader) is SourceFileLoader and stand_ins(spec.origin) is None:
-            spec.loader = _FromSource(name, spec.origin)
+            _pass_over_old_bytecode(spec, spec.origin)
         return spec
 
     def turn_to(self, folder: str) -> None:

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias, TypedDict
 
@@ -57,6 +58,23 @@ def _owner() -> _Owner | None:
     return owner
 
 
+@cache
+def hold_workspace(workspace: str) -> None:
+    """Until this process ends, once the jobs of any killed invocation have gone. It needs no free disk."""
+    lock = _open_lock(STATE / "workspace.lock")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        who = f" (process {other['pid']} on {other['host']})" if (other := _owner()) else ""
+        raise Refusal(f"this workspace is busy with another invocation{who}; wait for it to end") from None
+    _CURRENT.unlink(missing_ok=True)
+    with locked(_FENCE):
+        for old in STATE.glob("invocation-*"):
+            end_strays()
+            remove(old)
+
+
 @dataclass(frozen=True)
 class Invocation:
     id: str
@@ -68,21 +86,7 @@ class Invocation:
 
     @staticmethod
     def begin() -> Invocation:
-        """Hold the workspace until this process ends, once the jobs of any killed invocation have gone."""
-        lock = _open_lock(STATE / "workspace.lock")
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
-            who = f" (process {other['pid']} on {other['host']})" if (other := _owner()) else ""
-            raise Refusal(
-                f"this workspace is busy with another invocation{who}; wait for it to end"
-            ) from None
-        _CURRENT.unlink(missing_ok=True)
-        with locked(_FENCE):
-            for old in STATE.glob("invocation-*"):
-                end_strays()
-                remove(old)
+        hold_workspace(os.getcwd())
         new = Invocation(secrets.token_hex(4))
         fcntl.flock(_open_lock(new.folder / "alive.lock"), fcntl.LOCK_EX)
         write_json(_CURRENT, _Owner(format=_FORMAT, id=new.id, pid=os.getpid(), host=socket.gethostname()))

@@ -44,7 +44,12 @@ def _replace_report(path: Path, text: str, stale: bool) -> None:
         earlier.unlink(missing_ok=True)
     elif path.is_file() and not earlier.exists():
         path.replace(earlier)
-    write_whole(path, text)
+    try:
+        write_whole(path, text)
+    except OSError:  # on a full disk, no report is as good as a stale one, and the others must follow
+        path.unlink(missing_ok=True)
+        if not stale:
+            raise
 
 
 def refresh_report(ledger: Ledger, case: Case, trusted: str = "") -> list[Row]:

@@ -1,12 +1,13 @@
 """One invocation, as Snakemake's own process sees it: from the first look at the config to the last."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from kernelgold.config.load import Config
 from kernelgold.operator.case import Case
 from kernelgold.operator.space import SpaceBudget
-from kernelgold.pipeline.invocation import Invocation
+from kernelgold.pipeline.invocation import Invocation, hold_workspace
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.plan import Plan
 from kernelgold.pipeline.reports import (
@@ -86,12 +87,13 @@ class Schedule:
         if self.request.mode != "inspect" and not self.plan.ledger.golden_receipt(case).exists():
             self._space.take(case, sum(kernel.repeat for kernel in self.settings.kernels(case.family.name)))
 
-    def hold_workspace(self) -> None:
+    def _begin_invocation(self) -> None:
         """Before any work."""
         if self._runs_steps and not self.invocation:
+            hold_workspace(os.getcwd())
+            retire(self.plan.ledger)
             self.invocation = Invocation.begin()
             self.plan.ledger.begun_ns = self.invocation.begun_ns
-            retire(self.plan.ledger)
             self.invocation.freeze(self.settings, self.config.options)
 
     def want(self, target: Target) -> None:
@@ -99,7 +101,7 @@ class Schedule:
         if target in self._targets:
             return
         self._count_space(target.case)
-        self.hold_workspace()
+        self._begin_invocation()
         self._targets[target] = None
         if self.request.mode == "inspect" and target.stage == "golden" and target.path.exists():
             self._had_goldens.append(target.case)
@@ -129,7 +131,7 @@ class Schedule:
     def want_tree(self, name: str) -> None:
         """For a tree that is asked for by itself."""
         if name not in self.plan.trees:
-            self.hold_workspace()
+            self._begin_invocation()
             for run in (run for case in self.config.cases for run in runs_of(self.settings, case)):
                 if (build := self.plan.build_of(run)) and build.tree.name == name and self.plan.add(run):
                     self._hand_over_tree(name)

@@ -13,8 +13,8 @@ from kernelgold.config.load import load_config
 from kernelgold.config.settings import Settings
 from kernelgold.machine.hardware import available_memory_mb
 from kernelgold.pipeline.errand import Errand
-from kernelgold.pipeline.invocation import Invocation, step_command
-from kernelgold.pipeline.reports import reports_on_disk, retire_all
+from kernelgold.pipeline.invocation import Invocation, hold_workspace, step_command
+from kernelgold.pipeline.reports import reports_on_disk, retire, retire_all
 from kernelgold.pipeline.schedule import Outcome, Schedule
 from kernelgold.pipeline.snakefile_config import config_sources
 from kernelgold.pipeline.snakemake_internals import Internals
@@ -51,10 +51,10 @@ class Session:
     def _leave_no_stale_pass(self) -> None:
         """If the workspace is busy, this is refused: its reports are then another's to keep."""
         if self.is_main and self.internals.executes and reports_on_disk():
+            hold_workspace(os.getcwd())
             if self._schedule:
-                self._schedule.hold_workspace()
+                retire(self._schedule.plan.ledger.anew())
             else:
-                Invocation.begin()
                 retire_all("The last invocation refused the config.")
 
     def _open(self) -> Schedule:

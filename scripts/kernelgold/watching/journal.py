@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ class Journal:
     def carry_on_after_fork(self) -> None:
         """In a journal of this process's own, which begins with what its parent had read."""
         with unwatched():
-            inherited = self.path.read_bytes().replace(b"%d\t" % os.getppid(), b"%d\t" % os.getpid())
+            inherited = re.sub(rb"(^.|\0.)\d+", rb"\g<1>%d" % os.getpid(), self.path.read_bytes())
             Path(own := new_journal(str(self.path.parent))).write_bytes(inherited)
         os.environ[JOURNAL] = own
         ctypes.CDLL(None).kernelgold_use_journal(os.fsencode(own))
