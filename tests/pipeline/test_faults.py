@@ -145,6 +145,6 @@ def test_a_disk_that_is_full_from_the_start_leaves_no_pass_for_older_sources(tmp
     workspace.save()
     script = f""""{BIN}/snakemake" || exit 9
         echo 'exit 1' >> kernel; cat /dev/zero > results/x
-        "{BIN}/snakemake"; echo "second: $?"; grep -l PASS results/*.* results/tfa/*/report.txt 2> /dev/null"""
+        "{BIN}/snakemake"; echo "second: $?"; grep -ls PASS results/*.* results/tfa/*/report.txt"""
     output, claims = on_a_small_disk(workspace, script).split("second: 1\n")
     assert "the disk is full" in output and not claims

@@ -6,22 +6,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelgold.building.artifacts import kept_copy, linked_files, loadable_files, output_folders, outside
+from kernelgold.building.build_files import replaced_file
 from kernelgold.building.commands import Builder
 from kernelgold.building.fileapi import Project, Target
 from kernelgold.building.generators import all_headers
+from kernelgold.building.history import History
 from kernelgold.building.program import Failure, Program, content_digest
 from kernelgold.building.sources import Sources, Writes, changed_since
 from kernelgold.building.state import FORMAT, State, file_time_now, put_state, repairs_for, take_state
 from kernelgold.building.tree import Build, Tree
 from kernelgold.system.blocks import thread_count
-from kernelgold.system.digests import Seen
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove
 from kernelgold.system.paths import portable_path
-from kernelgold.watching.journal import READ, WRITE, Event
-from kernelgold.watching.observation import REWRITTEN, Observation, reported
+from kernelgold.watching.journal import Event
+from kernelgold.watching.observation import Observation, reported
 from kernelgold.watching.reads import Lookout, store_reads
-from kernelgold.watching.states import PRESENT, UNSURE, kind_of, listing_like, state_at
+from kernelgold.watching.states import UNSURE
 from kernelgold.watching.watch import UNWATCHED, Watch
 
 
@@ -59,43 +60,35 @@ class _Update:
     def __init__(self, builder: Builder, sources: Sources, setting: dict[str, str], watch: Watch) -> None:
         self.builder, self.sources, self.setting, self.watch = builder, sources, setting, watch
         self.digests = digests = watch.digests
-        self.kept: dict[str, Seen] = {}  # what earlier builds read, as it is before this one
+        self.history = History()
         self.generator, self.binary = builder.generator, builder.binary
         self.started_ns = file_time_now(builder.folder)
         self.own = sources.without_products(sources.all_files(digests))
         self.state = take_state(builder.folder)
 
     def run(self, names: Sequence[str], be_alone: Callable[[], None]) -> Built:
-        if not self._prepare() and (failure := self.builder.configure()):
+        files = self.builder.tree.files
+        if not self._prepare() and (failure := self.builder.configure() or replaced_file(files, self.binary)):
             return Built(self.sources.digest(self.own), failures=dict.fromkeys(names, failure))
-        configured = changed_since(self.own, self.started_ns)
-        configurers = {event.pid for event in self._events()}
-        targets, failures = self._compile(names, be_alone) if not self._overwritten([]) else ({}, {})
+        configured, configurers = changed_since(self.own, self.started_ns), {e.pid for e in self._events()}
+        targets, failures = self._compile(names, be_alone)
         project, made, events = Project(self.binary), self.generator.outputs(), self._events()
-        noticed = self.generator.headers().union(project.cmake_inputs(), *map(self.generator.inputs, targets))
-        trusted = set(project.toolchain_files()).union(*(target.searched for target in targets.values()))
-        linked = (file for target in targets.values() for file in linked_files(target, self.builder.env))
-        said = {*noticed, *trusted, *all_headers(self.binary), *linked} - made - project.artifacts()
-        seen = self.watch.observe(
-            [*events, *reported(filter(os.path.isfile, said))], self.started_ns, looks_count=False
-        )
+        declared = made | project.artifacts()
+        seen = self._observe(events, targets, project, declared)
         folders = {folder for target in targets.values() for folder in output_folders(target, self.binary)}
-        written = set(map(os.path.abspath, seen.written))
-        writes = Writes(self.started_ns, written, configured, made | project.artifacts(), folders)
+        writes = Writes(
+            self.started_ns, set(map(os.path.abspath, seen.written)), configured, declared, folders
+        )
         self.own = self.sources.settle(self.own, writes, self.digests)
         source_digest = self.sources.digest(self.own)
-        if failure := self._overwritten(events):
+        if failure := replaced_file(files, self.binary, events):
             return Built(source_digest, failures=dict.fromkeys(names, failure))
         targets = {name: target for name, target in targets.items() if name not in failures}
         programs = {
             name: self._program(name, targets[name], project, made, source_digest) for name in targets
         }
-        read = self._read(seen, writes.declared)
-        self._put_state(
-            read, noticed, _Readers(seen, events, configurers), self._fixed(trusted, programs, project)
-        )
-        reads = store_reads(read, self.watch.owner, self.builder.folder) if self.watch.events() else UNWATCHED
-        return Built(source_digest, programs, failures, reads)
+        self.history.add_readers(seen, events, configurers)
+        return Built(source_digest, programs, failures, self._record(seen, programs, project, declared))
 
     def _events(self) -> list[Event]:
         """Those of the tools. What this process reads decides nothing about the program."""
@@ -109,33 +102,11 @@ class _Update:
             )
             repairs = repairs_for(state, self.setting, self.own, changes, self.digests)
             if repairs and (not repairs.repeat_custom_commands or self.generator.repeat_custom_commands()):
-                self.kept = dict(state["read"])
-                for change in changes:
-                    if kind_of(change.then) == "content":
-                        self.kept[change.path] = ["", state_at(change.path, self.digests)]
-                    else:
-                        self.kept[change.path] = ["", listing_like(change.path, change.then)]
+                self.history.carry_over(state, changes, self.digests)
                 # Products among the sources may be another tree's.
                 return not repairs.configure and not self.sources.products() and self.builder.is_configured()
         remove(self.binary)
-        self.state = None
         return False
-
-    def _overwritten(self, events: Sequence[Event]) -> Failure | None:
-        """A project that uses its own copy of a file of `build_files` would pass for another tuning."""
-        opened = {event.path for event in events if event.kind == READ and os.path.isfile(event.path)}
-        for name, text in self.builder.tree.files:
-            ours = self.binary / name
-            namesakes = {os.path.realpath(path) for path in opened if os.path.basename(path) == ours.name}
-            others = [] if os.path.realpath(ours) in namesakes else sorted(map(Path, namesakes))
-            for path in (ours, *others):
-                if not (path.is_file() and path.read_bytes() == text.encode()):
-                    how = "overwrote it" if path == ours else f"read {portable_path(str(path))} in its place"
-                    reason = f"kernelgold wrote {name} for this case and tuning, but the project {how}"
-                    return Failure(
-                        reason=reason, log=[f"make the project use {portable_path(str(ours))} as it is"]
-                    )
-        return None
 
     def _compile(
         self, names: Sequence[str], be_alone: Callable[[], None]
@@ -151,6 +122,18 @@ class _Update:
             be_alone()
             self.generator.remake(shared)
         return targets, failures | self.builder.compile(list(targets))
+
+    def _observe(
+        self, events: Sequence[Event], targets: Mapping[str, Target], project: Project, declared: set[str]
+    ) -> Observation:
+        """With what the tools say they read, since the watcher cannot see into a static compiler."""
+        noticed = self.generator.headers().union(project.cmake_inputs(), *map(self.generator.inputs, targets))
+        trusted = set(project.toolchain_files()).union(*(target.searched for target in targets.values()))
+        linked = (file for target in targets.values() for file in linked_files(target, self.builder.env))
+        said = filter(os.path.isfile, {*noticed, *trusted, *all_headers(self.binary), *linked} - declared)
+        self.history.noticed |= {*noticed, *map(os.path.realpath, noticed)}
+        self.history.fixed |= trusted - declared - self.sources.products().keys()
+        return self.watch.observe([*events, *reported(said)], self.started_ns, looks_count=False)
 
     def _program(
         self, name: str, target: Target, project: Project, made: set[str], source_digest: str
@@ -171,57 +154,29 @@ class _Update:
             source_digest=source_digest,
         )
 
-    def _read(self, seen: Observation, declared: set[str]) -> dict[str, Seen]:
-        """Other targets of this tree, and what was not compiled again, were made from the earlier reads."""
-        products = {*declared, *self.sources.products()}
-        products |= set(map(os.path.realpath, products))
-        edited = {os.path.realpath(path) for path, content in self.own.items() if content == UNSURE}
-        read = {path: state for path, state in self.kept.items() if path not in seen.written}
-        for path, now in seen.read.items():
-            if now[0] != REWRITTEN and not (now[1] == PRESENT and path in read):
-                read[path] = now
-        read |= {
-            path: [UNSURE, UNSURE]
-            for path in {*seen.read, *seen.written, *read}
-            if os.path.abspath(path) in edited
-        }
-        return {path: now for path, now in read.items() if os.path.abspath(path) not in products}
-
-    def _fixed(self, trusted: set[str], programs: Mapping[str, Program], project: Project) -> set[str]:
+    def _record(
+        self, seen: Observation, programs: Mapping[str, Program], project: Project, declared: set[str]
+    ) -> str:
+        """Write the tree's state. Returns the file with what its builds have read."""
+        history, edited = self.history, [path for path, content in self.own.items() if content == UNSURE]
+        history.add_reads(seen, {*declared, *self.sources.products()}, edited)
         built = {os.path.abspath(file) for program in programs.values() for file in program["files"]}
-        fixed = {str(self.generator.build_file), *project.reply_files()}
-        fixed |= trusted - project.artifacts() - self.generator.outputs() - self.sources.products().keys()
-        return fixed | built - set(outside(built, self.binary))
-
-    def _put_state(
-        self, read: dict[str, Seen], noticed: set[str], readers: "_Readers", fixed: set[str]
-    ) -> None:
-        before = self.state
-        noticed = noticed | set(map(os.path.realpath, noticed))
+        history.fixed |= {str(self.generator.build_file), *project.reply_files()}
+        history.fixed |= built - set(outside(built, self.binary))
         state = State(
             format=FORMAT,
             setting=self.setting,
             sources=self.own,
-            read=read,
-            noticed=sorted(noticed.union(before["noticed"] if before else ())),
-            configured_from=sorted(
-                readers.configured_from.union(before["configured_from"] if before else ())
-            ),
-            unreported=sorted(readers.unreported.union(before["unreported"] if before else ())),
-            fixed={
-                p: self.digests.of(p)
-                for p in filter(os.path.isfile, fixed.union(before["fixed"] if before else ()))
-            },
+            read=history.read,
+            noticed=sorted(history.noticed),
+            configured_from=sorted(history.configured_from),
+            unreported=sorted(history.unreported),
+            fixed={path: self.digests.of(path) for path in filter(os.path.isfile, history.fixed)},
             finished_ns=file_time_now(self.builder.folder),
         )
         put_state(self.builder.folder, state)
-
-
-class _Readers:
-    """Which files were read by whom. A compiler that writes a .d file has told the generator what it read."""
-
-    def __init__(self, seen: Observation, events: Sequence[Event], configurers: set[int]) -> None:
-        telling = {0} | {event.pid for event in events if event.kind == WRITE and event.path.endswith(".d")}
-        readers = {os.path.abspath(path): pids for path, pids in seen.readers.items()}
-        self.configured_from = {path for path, pids in readers.items() if pids & configurers}
-        self.unreported = {path for path, pids in readers.items() if pids - configurers - telling}
+        return (
+            store_reads(history.read, self.watch.owner, self.builder.folder)
+            if self.watch.events()
+            else UNWATCHED
+        )

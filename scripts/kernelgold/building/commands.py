@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cmake
 
+from kernelgold.building.build_files import is_intact
 from kernelgold.building.fileapi import Project, request_replies
 from kernelgold.building.generators import generator_for
 from kernelgold.building.program import Failure
@@ -60,7 +61,7 @@ class Builder:
         request_replies(self.binary)
         (self.binary / "CMakeCache.txt").unlink(missing_ok=True)
         for name, text in self.tree.files:
-            if not ((path := self.binary / name).is_file() and path.read_bytes() == text.encode()):
+            if not is_intact(path := self.binary / name, text):
                 write_whole(path, text)
         words = [CMAKE, "-S", plain_path(self.tree.source), "-B", plain_path(self.binary)]
         words += [*self.generator.configure_words, *map(_from_workspace, self.tree.cmake_args)]

@@ -13,7 +13,8 @@ from kernelgold.system.links import links_folder
 from kernelgold.system.paths import BUILDS, READS, RESULTS, STATE, portable_path
 from kernelgold.watching import states
 from kernelgold.watching.installed import is_packages_folder, stand_ins
-from kernelgold.watching.journal import LIST, LOADED, LOOK, READ, RUN, SEARCHED, SOUGHT, WRITE, Event
+from kernelgold.watching.journal import LIST, LOOK, READ, RUN, WRITE, Event
+from kernelgold.watching.libraries import with_library_searches
 from kernelgold.watching.states import FOLDER, PRESENT, UNSURE
 from kernelgold.watching.ways import Ways
 
@@ -56,21 +57,6 @@ def reported(paths: Iterable[str], pid: int = 0) -> list[Event]:
     return [Event(READ, pid, "", os.path.abspath(path)) for path in paths]
 
 
-def _with_library_searches(events: Sequence[Event]) -> Iterator[Event]:
-    """Each library counts as looked for in every folder that its process searches, whatever the order."""
-    folders, names = defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
-    for event in events:
-        if event.kind == SEARCHED:
-            folders[event.pid].add(event.path)
-        elif event.kind == SOUGHT or (event.kind == LOADED and stand_ins(event.path) is None):
-            names[event.pid].add(os.path.basename(event.path))
-        if event.kind not in (SEARCHED, SOUGHT):
-            yield event._replace(kind=READ) if event.kind == LOADED else event
-    for searched, sought in {(frozenset(folders[pid]), frozenset(names[pid])) for pid in folders}:
-        for folder in (folder for folder in searched if stand_ins(folder) is None):
-            yield from (Event(LOOK, 0, "", f"{folder}/{name}") for name in (*sought, "glibc-hwcaps"))
-
-
 def _now(path: str) -> str:
     return FOLDER if os.path.isdir(path) else signature(path)
 
@@ -95,7 +81,7 @@ class _Observer:
         given = map(os.path.realpath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
         self._searched_by_name = imported_from.difference(given)
         self._links: dict[str, str] = {}
-        for event in _with_library_searches(events):
+        for event in with_library_searches(events, scope.started_ns):
             self._add(event)
         self._written = {path for path, own in self._events.items() if self._was_written(path, own)}
         self._touched = {self._entry(event.path) for event in events if event.kind == WRITE}

@@ -1,0 +1,50 @@
+"""What all builds of a tree have read since it last started anew. Each compiles only a part again."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from kernelgold.building.state import State
+from kernelgold.system.digests import Digests, Seen
+from kernelgold.watching.journal import WRITE, Event
+from kernelgold.watching.observation import REWRITTEN, Observation
+from kernelgold.watching.reads import Change
+from kernelgold.watching.states import PRESENT, UNSURE, kind_of, listing_like, state_at
+
+
+@dataclass
+class History:
+    """The members are those of `State`."""
+
+    read: dict[str, Seen] = field(default_factory=dict)
+    noticed: set[str] = field(default_factory=set)
+    configured_from: set[str] = field(default_factory=set)
+    unreported: set[str] = field(default_factory=set)
+    fixed: set[str] = field(default_factory=set)
+
+    def carry_over(self, state: State, changes: Iterable[Change], digests: Digests) -> None:
+        """From a tree that is kept, and whose next build takes these changes in."""
+        self.read, self.noticed, self.fixed = dict(state["read"]), set(state["noticed"]), set(state["fixed"])
+        self.configured_from, self.unreported = set(state["configured_from"]), set(state["unreported"])
+        for path, then, _ in changes:
+            now = state_at(path, digests) if kind_of(then) == "content" else listing_like(path, then)
+            self.read[path] = [UNSURE, now]
+
+    def add_readers(self, seen: Observation, events: Sequence[Event], configurers: set[int]) -> None:
+        """A compiler that writes a .d file has told the generator what it read."""
+        telling = {0} | {event.pid for event in events if event.kind == WRITE and event.path.endswith(".d")}
+        readers = {os.path.abspath(path): pids for path, pids in seen.readers.items()}
+        self.configured_from |= {path for path, pids in readers.items() if pids & configurers}
+        self.unreported |= {path for path, pids in readers.items() if pids - configurers - telling}
+
+    def add_reads(self, seen: Observation, products: Collection[str], edited: Collection[str]) -> None:
+        """`edited` are the sources that changed meanwhile, whoever wrote them."""
+        read = {path: then for path, then in self.read.items() if path not in seen.written}
+        for path, now in seen.read.items():
+            if now[0] != REWRITTEN and not (now[1] == PRESENT and path in read):
+                read[path] = now
+        unsure, made = set(map(os.path.realpath, edited)), {*products, *map(os.path.realpath, products)}
+        read |= {
+            p: [UNSURE, UNSURE] for p in {*seen.read, *seen.written, *read} if os.path.abspath(p) in unsure
+        }
+        self.read = {path: now for path, now in read.items() if os.path.abspath(path) not in made}
