@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark test-install test-cluster test-aarch64
+.PHONY: run test test-slow lint benchmark test-install test-cluster test-aarch64
 
 run: .venv/installed
 	$(BIN)/snakemake -j8 all
 
 test: .venv/installed-test
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile -m "not slow"
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -n 3 --dist loadfile -m slow
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -33,7 +36,7 @@ $(BIN)/pip:
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
-	$(BIN)/python -m compileall -q scripts/kernelgold
+	$(BIN)/python -m compileall -q scripts
 	touch $@
 
 .venv/installed-%: .venv/installed

@@ -12,6 +12,8 @@ from helpers import ROOT
 from kernelgold.config.load import ConfigSources, load_config
 from workspaces import BIN, TFA, Snapshot, Workspace, cases
 
+pytestmark = pytest.mark.slow
+
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 
 

@@ -15,6 +15,8 @@ import pytest
 from helpers import ROOT
 from workspaces import BIN, COPY_TFA, DISPATCH, TFA, Snapshot, Workspace, cases, is_running, wait_for
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("KERNELGOLD_TEST_KILLS", "3"))
 
 
@@ -145,6 +147,7 @@ def test_a_disk_that_is_full_from_the_start_leaves_no_pass_for_older_sources(tmp
     workspace.save()
     script = f""""{BIN}/snakemake" || exit 9
         echo 'exit 1' >> kernel; cat /dev/zero > results/x
-        "{BIN}/snakemake"; echo "second: $?"; grep -ls PASS results/*.* results/tfa/*/report.txt"""
+        "{BIN}/snakemake"; echo "second: $?"
+        grep -s -e ^PASS -e cpu,PASS results/*.csv results/tfa/*/*.txt"""
     output, claims = on_a_small_disk(workspace, script).split("second: 1\n")
     assert "the disk is full" in output and not claims

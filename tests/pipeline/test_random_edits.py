@@ -16,6 +16,8 @@ import pytest
 from scaling import CASE, OPERATOR, PROGRAM, SCRIPT
 from workspaces import Pause, Workspace
 
+pytestmark = pytest.mark.slow
+
 EDITS, SEQUENCES = int(os.environ.get("KERNELGOLD_TEST_EDITS", "8")), 2
 SEED = int(os.environ.get("KERNELGOLD_TEST_SEED", "0"))
 

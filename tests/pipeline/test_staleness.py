@@ -8,6 +8,8 @@ import pytest
 from helpers import ROOT
 from workspaces import COPY_TFA, DISPATCH, TFA, Snapshot, Workspace, cases
 
+pytestmark = pytest.mark.slow
+
 BUILT, READY, OTHER = f"{TFA} on built", f"{TFA} on ready", f"{DISPATCH} on built"
 LONG_AGO = (1e9, 1e9)
 

@@ -8,6 +8,8 @@ import pytest
 
 from workspaces import BIN, TFA, Workspace, cases
 
+pytestmark = pytest.mark.slow
+
 PYTHON = shlex.quote(sys.executable)
 SAYS = "#include <stdio.h>\nconst char* word(void);\nint main(void) { return puts(word()) < 0; }"
 OPENS = """#include <dlfcn.h>

@@ -9,6 +9,8 @@ import pytest
 from small import DEVICE, steps_of
 from workspaces import BIN, COPY_TFA, DISPATCH, TFA, Pause, Workspace, cases
 
+pytestmark = pytest.mark.slow
+
 SHOW = """#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>

@@ -160,6 +160,10 @@ class _Update:
         """Write the tree's state. Returns the file with what its builds have read."""
         history, edited = self.history, [path for path, content in self.own.items() if content == UNSURE]
         history.add_reads(seen, {*declared, *self.sources.products()}, edited)
+        unsure = set(map(os.path.realpath, edited))
+        self.watch.record_side_effects(
+            {p: now for p, now in seen.written.items() if os.path.abspath(p) not in unsure}
+        )
         built = {os.path.abspath(file) for program in programs.values() for file in program["files"]}
         history.fixed |= {str(self.generator.build_file), *project.reply_files()}
         history.fixed |= built - set(outside(built, self.binary))

@@ -41,7 +41,8 @@ class History:
         """`edited` are the sources that changed meanwhile, whoever wrote them."""
         read = {path: then for path, then in self.read.items() if path not in seen.written}
         for path, now in seen.read.items():
-            if now[0] != REWRITTEN and not (now[1] == PRESENT and path in read):
+            is_cache = now[0] == REWRITTEN and os.path.abspath(path) not in self.noticed
+            if not is_cache and not (now[1] == PRESENT and path in read):
                 read[path] = now
         unsure, made = set(map(os.path.realpath, edited)), {*products, *map(os.path.realpath, products)}
         read |= {

@@ -48,9 +48,12 @@ class Watch:
             found = observe(
                 events, Scope(started_ns, self.path_variable, self._own_folder, looks_count), self.digests
             )
-            add_side_effects(found.written, self.owner)
             self.digests.save_if_costly()
         return found
+
+    @unwatched()
+    def record_side_effects(self, written: Mapping[str, str]) -> None:
+        add_side_effects(written, self.owner)
 
     def adopt(self, reads_file: str) -> None:
         """Depend also on what was read to make a cached result that this step uses."""
@@ -61,7 +64,8 @@ class Watch:
         """Store all that this process and its children have read so far. Returns the file, for a receipt."""
         if not (events := self.events()):
             return UNWATCHED
-        read = self.observe(events).read | dict(more or {})
+        self.record_side_effects((seen := self.observe(events)).written)
+        read = seen.read | dict(more or {})
         read |= {path: seen for path, seen in self._adopted.items() if read.get(path, [0, 0])[1] != UNSURE}
         with unwatched():
             return store_reads(
