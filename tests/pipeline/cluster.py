@@ -15,6 +15,7 @@ def test_a_passing_and_a_failing_case_go_through_slurm(tmp_path):
         "tfa": {"wrong": project | {"target": "attention"}},
         "dispatch": {name: project | {"target": "dispatch", "device": name} for name in ("cpu", "npu")},
     }
+    kernels["dispatch"]["npu"]["cmake_args"] = ["-DANOTHER_TREE=1"]
     config = {"cases": cases(TFA, DISPATCH), "kernels": kernels, "devices": {"npu": [0, 1]}}
     workspace = Workspace(tmp_path / "workspace", config)
     workspace.edit("profiles/slurm/config.yaml", "# slurm-", "slurm-")
@@ -23,7 +24,7 @@ def test_a_passing_and_a_failing_case_go_through_slurm(tmp_path):
         listing = workspace.call("squeue", "--noheader", "--states=all", "--format=%T %b", status=0)
         return sorted(listing.output.splitlines())
 
-    workspace.snakemake(*ON_SLURM, status=1)
+    assert f"PASS {DISPATCH} on npu" in workspace.snakemake(*ON_SLURM, status=1).output
     assert workspace.statuses() == {
         (TFA, "wrong"): "FAIL",
         (DISPATCH, "cpu"): "PASS",

@@ -1,5 +1,6 @@
 rule golden:
     input:
+        awaited=pipeline.golden.builds_on_a_cluster,
         stale=pipeline.golden.when_stale,
     output:
         directory("results/{family}/{case}/golden"),

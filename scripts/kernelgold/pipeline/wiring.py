@@ -111,6 +111,15 @@ class CaseRule:
         return list(map(ancient, paths))
 
     @_refusing
+    def builds_on_a_cluster(self, wildcards: Wildcards) -> list[str]:
+        """Snakemake loses track of a group job if a checkpoint has only some of its steps decided again."""
+        if not ((target := self.target(wildcards)) and self.session.is_main):
+            return []
+        request, plan = self.session.schedule.request, self.session.schedule.plan
+        waits = request.mode == "run" and not request.runs_here and self._is_stale(target)
+        return [str(programs_file(tree)) for tree in plan.awaited_trees(target.case) if waits]
+
+    @_refusing
     def when_stale(self, wildcards: Wildcards) -> list[str]:
         if not (target := self.target(wildcards)):
             return [_NOWHERE]
