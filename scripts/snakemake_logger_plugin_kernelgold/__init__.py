@@ -18,6 +18,8 @@ _BEGINNINGS = (LogEvent.WORKFLOW_STARTED, LogEvent.RESOURCES_INFO, LogEvent.RUN_
 _NEEDLESS = re.compile(
     r"Assuming unrestricted|Building DAG|Exiting because a job|WorkflowError:\s+At least one job"
     r"|(Restored previous version of|Cannot restore) results/"
+    r"|Warning: the following output files .*\s+\{'results/[^']*/report\.txt'\}"
+    r"|1 jobs have missing provenance.*\n.*summarise$"
 )
 _CLEAR, _BAR_WIDTH = "\r\033[K", 30
 

@@ -43,6 +43,11 @@ def test_four_runs_give_a_line_each_and_a_table_with_like_failures_grouped(tmp_p
     assert len(invoked.steps) == 10 and "Error in rule gate" in invoked.log
 
 
+def test_a_report_as_target_fails_as_quietly(tmp_path):
+    output = four_runs(tmp_path).snakemake(f"results/{TARGETS[0]}/report.txt", status=1).output
+    assert not re.search("Exception|Error|Warning|Restored", output) and len(output.splitlines()) < 15, output
+
+
 def test_a_terminal_gets_a_progress_bar_that_goes_before_the_table(tmp_path):
     ours, theirs = pty.openpty()
     process = four_runs(tmp_path).start("snakemake", stdout=theirs, stderr=theirs)

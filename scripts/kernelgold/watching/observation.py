@@ -137,7 +137,7 @@ class _Observer:
         if self._is_ours(path):
             was_input = events[0].kind == READ and events[0].there not in (ABSENT, FOLDER) and now != ABSENT
             return [REWRITTEN, states.state_at(path, self._digests)] if was_input else None
-        if kinds == {WRITE}:
+        if kinds == {WRITE} or _is_under(os.getcwd(), [path]):  # the workspace may be moved
             return None
         met = {event.there for event in events}
         is_file = now not in (ABSENT, FOLDER)
