@@ -11,7 +11,8 @@ from itertools import islice, product
 
 import numpy as np
 
-from kernelgold import Array, row_blocks
+from kernelgold import Array
+from kernelgold.checking.allowance import against
 from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.statistics import measure
 from kernelgold.commands.audit.trial import trial_of
@@ -38,11 +39,13 @@ WINDOWS_EACH = 4000
 
 def _single_elements(whole: Comparison) -> Array:
     """The scores of 1×1 outputs, of which only the tests of single elements can fail."""
-    single = replace(whole, actual=np.zeros((1, 1)), rows=1)
+    assert whole.storage
     with np.errstate(all="ignore"):
         blocks = [
-            single.against(rows, whole.actual[rows].astype(np.float64), whole.expected[rows]).ratio.ravel()
-            for rows in row_blocks(*whole.shape, block_size=1 << 17)
+            against(
+                whole.storage, rows, whole.actual[rows].astype(np.float64), whole.expected[rows], 1
+            ).ratio.ravel()
+            for rows in whole.blocks()
         ]
     return np.concatenate(blocks)
 

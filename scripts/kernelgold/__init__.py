@@ -7,28 +7,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kernelgold.numerics.estimate import Estimate, dot, rounded, row_sum, summed
+    from kernelgold.numerics.estimate import Estimate, rounded
     from kernelgold.numerics.formats import Array, numpy_dtype
+    from kernelgold.numerics.profiles import PROFILES, with_profile
+    from kernelgold.numerics.sums import abs_max, dot, row_sum, summed
     from kernelgold.numerics.tensors import Folder, Rows, Tensor, paired, zero_rows
     from kernelgold.operator.case import Case, Field
     from kernelgold.operator.family import Catalogue, Family, Host, Launch, Output, Work
+    from kernelgold.operator.rules import Chosen, Exact, Quantised, Rounded, TopK
     from kernelgold.system.blocks import in_parallel, row_blocks
     from kernelgold.system.paths import rules_file
 
 __all__ = [
+    "PROFILES",
     "Array",
     "Case",
     "Catalogue",
+    "Chosen",
     "Estimate",
+    "Exact",
     "Family",
     "Field",
     "Folder",
     "Host",
     "Launch",
     "Output",
+    "Quantised",
+    "Rounded",
     "Rows",
     "Tensor",
+    "TopK",
     "Work",
+    "abs_max",
     "dot",
     "in_parallel",
     "numpy_dtype",
@@ -38,11 +48,15 @@ __all__ = [
     "row_sum",
     "rules_file",
     "summed",
+    "with_profile",
     "zero_rows",
 ]
 # Imported when first used: a step starts sooner, and depends only on the modules that it needs.
 _HOMES = {
-    "numerics.estimate": ("Estimate", "dot", "rounded", "row_sum", "summed"),
+    "numerics.estimate": ("Estimate", "rounded"),
+    "numerics.profiles": ("PROFILES", "with_profile"),
+    "numerics.sums": ("abs_max", "dot", "row_sum", "summed"),
+    "operator.rules": ("Chosen", "Exact", "Quantised", "Rounded", "TopK"),
     "numerics.formats": ("Array", "numpy_dtype"),
     "numerics.tensors": ("Folder", "Rows", "Tensor", "paired", "zero_rows"),
     "operator.case": ("Case", "Field"),

@@ -7,7 +7,7 @@ import pytest
 
 from helpers import Bench, case_of
 from kernelgold import numpy_dtype
-from kernelgold.checking.comparison import z_limit
+from kernelgold.checking.allowance import z_limit
 from kernelgold.checking.criteria import Tolerance
 from kernelgold.commands.audit.trial import trial_of
 from kernelgold.commands.cli import main

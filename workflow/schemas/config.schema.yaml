@@ -54,16 +54,27 @@ properties:
           watch: *paths
           timeout: {type: number, exclusiveMinimum: 0}
           repeat: {type: integer, minimum: 1, maximum: 10000}
-          rounding:
+          rounding: &rounding
             type: object
             additionalProperties: {type: string}
-          judge:
+          judge: &judge
             type: [string, object]
             minProperties: 1
             additionalProperties: false
             properties:
               rtol: {type: number, minimum: 0}
               atol: {type: number, minimum: 0}
+          outputs:
+            description: by file name, what holds for that output in place of the two keys above
+            type: object
+            additionalProperties:
+              type: object
+              additionalProperties: false
+              properties:
+                rounding: *rounding
+                judge: *judge
+          arithmetic: {type: object}
+          deterministic: {type: boolean}
           ignore_padding: {type: boolean}
           dumps: {type: boolean}
           success: {type: string, minLength: 1}

@@ -1,11 +1,16 @@
 """What a kernel declares about how it is to be judged."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from __future__ import annotations
 
-from kernelgold.numerics.formats import FORMATS, dtype_name
-from kernelgold.operator.family import Family
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any, Literal, TypeAlias
+
+from kernelgold.numerics.arithmetic import IEEE, Arithmetic
+from kernelgold.numerics.formats import ROUNDINGS, dtype_name
+from kernelgold.operator.case import Case
+from kernelgold.operator.family import Family, Output, Rounding
 from kernelgold.system.errors import Refusal, unknown
 
 
@@ -18,31 +23,81 @@ class Tolerance:
         return f"rtol {self.rtol:g}, atol {self.atol:g}"
 
 
+Judge: TypeAlias = Literal["kernelgold", "vendor"] | Tolerance
+
+
+@dataclass(frozen=True)
+class ForOutput:
+    """What some outputs have in place of the kernel's own."""
+
+    rounding: Rounding = field(default_factory=dict)
+    judge: Judge | None = None
+
+
+@dataclass(frozen=True)
+class Declared:
+    """All that holds for one output of one case, with the format at every place."""
+
+    rounding: Rounding
+    arithmetic: Arithmetic
+    judge: Judge
+    ignore_padding: bool
+
+    def with_rounding(self, place: str, format: str) -> Declared:
+        return replace(self, rounding={**self.rounding, place: format})
+
+
 @dataclass(frozen=True)
 class Criteria:
-    rounding: Mapping[str, str] = field(default_factory=dict)
-    judge: Literal["kernelgold", "vendor"] | Tolerance = "kernelgold"
+    rounding: Rounding = field(default_factory=dict)
+    judge: Judge = "kernelgold"
     ignore_padding: bool = False
     dumps: bool = False
     success: str | None = None
+    arithmetic: Arithmetic = IEEE
+    deterministic: bool = False
+    outputs: Mapping[str, ForOutput] = field(default_factory=dict)  # by what `names_output` takes
+
+    def of(self, case: Case, output: Output) -> Declared:
+        """Where several entries of `outputs` name it, the later ones count."""
+        rounding, judge = dict(self.rounding), self.judge
+        for pattern, own in self.outputs.items():
+            if names_output(pattern, output):
+                rounding, judge = {**rounding, **own.rounding}, own.judge or judge
+        return Declared(case.family.rounding_for(case, rounding), self.arithmetic, judge, self.ignore_padding)
 
 
-def rounding_problems(family: Family, declared: Mapping[str, str]) -> Iterator[str]:
+def names_output(pattern: str, output: Output) -> bool:
+    """By its file's name, with or without the suffix, and with shell wildcards."""
+    file = output.tensor.file
+    return fnmatchcase(file, pattern) or fnmatchcase(file.rpartition(".")[0], pattern)
+
+
+def rounding_problems(family: Family, declared: Rounding) -> Iterator[str]:
     for place, name in declared.items():
         if place not in family.rounding:
             yield unknown(f"rounding place of {family.name}", place, family.rounding)
-        if name not in FORMATS:
-            yield unknown("format", name, FORMATS)
+        if name not in ROUNDINGS:
+            yield unknown("format", name, ROUNDINGS)
 
 
-def read_rounding(family: Family, words: Iterable[str]) -> dict[str, str]:
-    """From a command line's KEY=FORMAT words."""
-    declared = {}
+def _pairs(flag: str, form: str, words: Iterable[str]) -> Iterator[tuple[str, str]]:
     for word in words:
-        place, equals, name = word.partition("=")
+        key, equals, value = word.partition("=")
         if not equals:
-            raise Refusal(f"--rounding takes KEY=FORMAT, not '{word}'")
-        declared[place] = dtype_name(name)
-    if problems := list(rounding_problems(family, declared)):
+            raise Refusal(f"{flag} takes {form}, not '{word}'")
+        yield key, value
+
+
+def read_criteria(family: Family, rounding: Iterable[str], arithmetic: Iterable[str]) -> Criteria:
+    """From a command line's words, such as `p=bfloat16`, and `ties=away` or `erf.absolute=1e-6`."""
+    formats = {place: dtype_name(name) for place, name in _pairs("--rounding", "KEY=FORMAT", rounding)}
+    if problems := list(rounding_problems(family, formats)):
         raise Refusal(*problems)
-    return declared
+    keys: dict[str, Any] = {}
+    for key, value in _pairs("--arithmetic", "KEY=VALUE", arithmetic):
+        function, dot, part = key.partition(".")
+        before = keys.get(function, {})
+        before = before if isinstance(before, dict) else {"ulps": before}
+        keys[function] = {**before, part: value} if dot else value
+    return Criteria(formats, arithmetic=IEEE.declaring(keys))

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelgold.checking.comparison import Comparison, Errors
+from kernelgold.checking.allowance import Errors
+from kernelgold.checking.comparison import Comparison
 from kernelgold.numerics.formats import Array
 
 _MOST_CELLS = 256
@@ -24,6 +25,7 @@ class ErrorMap:
 
 def _moments(errors: Errors) -> Array:
     usable = np.isfinite(errors.actual) & np.isfinite(errors.expected) & (errors.expected != 0)
+    usable &= ~np.asarray(errors.excused)
     expected, sigma = errors.expected[usable], errors.sigma[usable]
     scale = np.where(sigma > 0, sigma, np.abs(expected) * 2.0**-24)
     vectors = np.stack([errors.actual[usable] - expected, expected, scale]) / scale

@@ -1,24 +1,22 @@
 """Turn judged outputs into the findings of a verdict, with the explanation of each failure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from kernelgold.checking.comparison import Comparison
-from kernelgold.checking.criteria import Criteria
+from kernelgold.checking.choices import Choice, Ruled
+from kernelgold.checking.criteria import Criteria, names_output
 from kernelgold.checking.error_map import map_errors
 from kernelgold.checking.outputs import Judged, judge_outputs
-from kernelgold.checking.patterns import Evidence, find_patterns
-from kernelgold.checking.precision import likely_roundings
 from kernelgold.checking.references import References
-from kernelgold.checking.statistics import NOT_FINITE, RMS, Measurement, Worst
+from kernelgold.checking.statistics import Worst
 from kernelgold.checking.verdict import Element, Findings, OutputVerdict
-from kernelgold.numerics.formats import FORMATS, Array
-from kernelgold.operator.family import Output, Rounding
+from kernelgold.operator.family import Output
 from kernelgold.system.progress import progress
 
+_NOT_FAILING = ("right", "inconclusive")
 _MOST_EXPLAINED = 16  # failing files that get patterns and a heat map; all get their figures
 
 
@@ -29,35 +27,37 @@ def check_outputs(
     case = references.case
     rounding = case.family.rounding_for(case, criteria.rounding)
     with progress(f"check {case}"):
-        judged = judge_outputs(references, folder, criteria, rounding)
-        verdicts = [_figures(references, file) for file in judged]
-        failing = [
-            (file, verdict) for file, verdict in zip(judged, verdicts, strict=True) if file.state != "right"
-        ]
-        for file, verdict in failing[:_MOST_EXPLAINED]:
-            if file.comparison and file.measurement and not file.measurement.passed:
-                _explain(
-                    references, file.output, file.comparison, file.measurement, rounding, verdict, pictures
-                )
-        if failing and not any(verdict["patterns"] for verdict in verdicts):
-            failing[0][1]["patterns"] += _lower_precision(
-                references, failing[0][0], folder, criteria, rounding
-            )
-    notes = list(dict.fromkeys(file.output.note for file in judged if file.output.note))
-    if criteria.judge == "vendor" and any(file.vendor is None for file in judged):
-        notes.append("files for which the vendor has no rule were judged by kernelgold's")
+        judged = judge_outputs(references, folder, criteria)
+        verdicts = [_figures(references, file, criteria) for file in judged]
+        failing = [pair for pair in zip(judged, verdicts, strict=True) if pair[0].state not in _NOT_FAILING]
+        for index, (file, verdict) in enumerate(failing[:_MOST_EXPLAINED]):
+            _explain(file, verdict, criteria, pictures, seeks_declaration=index == 0)
+    notes = list(_notes(references, judged, criteria))
     if failing and all(_only_in_padding(references, file) for file, _ in failing):
         notes.append("only rows after the last one received differ: `ignore_padding: true` would accept it")
     if failing and criteria.dumps and case.family.read_dumps:
         notes.append(f"dumps: {case.family.read_dumps(case, references.golden, folder, rounding)}")
-    vendor = [file.vendor for file in judged if file.vendor is not None and case.family.vendor_rule]
+    vendor = [file.vendor for file in judged if file.vendor is not None]
+    computed = any(file.output.reference for file in judged)
     return Findings(
         outputs=verdicts,
         judge=str(criteria.judge),
-        rounding=rounding if any(file.output.reference for file in judged) else {},
+        rounding=rounding if computed else {},
+        arithmetic=criteria.arithmetic.departures() if computed else {},
         vendor=("PASS" if all(vendor) else "FAIL") if vendor else None,
         notes=notes,
     )
+
+
+def _notes(references: References, judged: Sequence[Judged], criteria: Criteria) -> Iterator[str]:
+    yield from dict.fromkeys(file.output.note for file in judged if file.output.note)
+    if any(
+        file.subject and file.subject.declared.judge == "vendor" and file.vendor is None for file in judged
+    ):
+        yield "files for which the vendor has no rule were judged by kernelgold's"
+    for pattern in criteria.outputs:
+        if not any(names_output(pattern, file.output) for file in judged):
+            yield f"`outputs` has an entry for {pattern}, which is no output of this run"
 
 
 def _element(references: References, output: Output, worst: Worst) -> Element:
@@ -74,9 +74,12 @@ def _element(references: References, output: Output, worst: Worst) -> Element:
     )
 
 
-def _figures(references: References, file: Judged) -> OutputVerdict:
-    measured = file.measurement
-    return OutputVerdict(
+def _figures(references: References, file: Judged, criteria: Criteria) -> OutputVerdict:
+    measured, case = file.measurement, references.case
+    worst = _element(references, file.output, measured.worst) if measured and measured.worst else None
+    if worst and isinstance(file.comparison, Ruled):
+        worst["expected"] = "what the operator's rule accepts"
+    verdict = OutputVerdict(
         file=file.output.tensor.file,
         rank=file.output.rank,
         state=file.state,
@@ -84,58 +87,44 @@ def _figures(references: References, file: Judged) -> OutputVerdict:
         elements=file.output.tensor.size,
         wrong=measured.wrong if measured else 0,
         score=measured.score if measured else None,
+        resolution=file.resolution,
         tests=measured.tests if measured else [],
-        worst=_element(references, file.output, measured.worst) if measured and measured.worst else None,
+        worst=worst,
         patterns=[],
         heat_map=None,
     )
+    if isinstance(file.comparison, Choice):
+        verdict["by_rule"] = True
+    if (declared := criteria.of(case, file.output)).judge != criteria.judge:
+        verdict["judge"] = str(declared.judge)
+    if declared.rounding != case.family.rounding_for(case, criteria.rounding):
+        verdict["rounding"] = dict(declared.rounding)
+    return verdict
 
 
 def _explain(
-    references: References,
-    output: Output,
-    comparison: Comparison,
-    measurement: Measurement,
-    rounding: Rounding,
-    verdict: OutputVerdict,
-    pictures: Path | None,
+    file: Judged, verdict: OutputVerdict, criteria: Criteria, pictures: Path | None, seeks_declaration: bool
 ) -> None:
-    case = references.case
+    subject, comparison = file.subject, file.comparison
+    if not (subject and comparison and file.measurement) or file.measurement.passed:
+        return
+    from kernelgold.checking.diagnosis import diagnose
+    from kernelgold.checking.evidence import Evidence
 
-    def terms(rows: slice) -> Iterable[tuple[str, Array]]:
-        return case.family.terms(case, references.golden, output, rows) if case.family.terms else ()
+    def passes(other: Criteria) -> bool:
+        return all(
+            one.state == "right" for one in judge_outputs(subject.references, subject.written.path, other)
+        )
 
-    formats = () if comparison.is_copy else (*rounding.values(), *comparison.stored_as)
-    unit = max(FORMATS[name].unit for name in (*formats, "float32"))
-    seen = map_errors(comparison)
-    verdict["patterns"] = find_patterns(Evidence(comparison, measurement, seen, unit, terms))
+    evidence = Evidence(subject, comparison, file.measurement, map_errors(comparison))
+    verdict["patterns"] = diagnose(evidence, criteria, passes if seeks_declaration else None)
     if pictures:
         from kernelgold.checking.heatmap import draw_heat_map
 
-        name = f"{output.tensor.file.replace('/', '_')}.png"
+        name = f"{verdict['file'].replace('/', '_')}.png"
         pictures.mkdir(parents=True, exist_ok=True)
-        draw_heat_map(pictures / name, seen, output.tensor.file, *comparison.axes)
+        draw_heat_map(pictures / name, evidence.error_map, verdict["file"], comparison.axes)
         verdict["heat_map"] = f"{pictures.name}/{name}"
-
-
-def _lower_precision(
-    references: References, file: Judged, folder: Path, criteria: Criteria, rounding: Rounding
-) -> Iterator[str]:
-    if not (file.comparison and file.measurement) or file.comparison.is_copy or file.comparison.tolerance:
-        return
-    if file.measurement.failed(NOT_FINITE) or (
-        file.measurement.wrong == 1 and not file.measurement.failed(RMS)
-    ):
-        return
-
-    lines = []
-    for place, name in likely_roundings(references, file.output, file.comparison, rounding):
-        declared = {**criteria.rounding, place: name}
-        judged = judge_outputs(references, folder, criteria, {**rounding, place: name})
-        if all(other.state == "right" for other in judged):
-            lines.append(f"`rounding: {{{', '.join(map(': '.join, declared.items()))}}}`")
-    if lines:
-        yield f"noise of a lower precision than declared: {' or '.join(lines)} would accept it"
 
 
 def _only_in_padding(references: References, file: Judged) -> bool:

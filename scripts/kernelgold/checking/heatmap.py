@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from kernelgold.checking.axes import Axes
 from kernelgold.checking.error_map import ErrorMap
 from kernelgold.numerics.formats import Array
 
@@ -20,7 +21,7 @@ def _colours(ratio: Array) -> Image.Image:
     return Image.fromarray(np.stack(channels, axis=-1).astype(np.uint8))
 
 
-def draw_heat_map(path: Path, error_map: ErrorMap, title: str, row_name: str, column_name: str) -> None:
+def draw_heat_map(path: Path, error_map: ErrorMap, title: str, axes: Axes) -> None:
     image = Image.new("RGB", (_LEFT + _WIDTH + 110, _TOP + _HEIGHT + 28), "white")
     image.paste(_colours(error_map.heat).resize((_WIDTH, _HEIGHT), Image.Resampling.NEAREST), (_LEFT, _TOP))
     right, bottom = _LEFT + _WIDTH, _TOP + _HEIGHT
@@ -38,11 +39,11 @@ def draw_heat_map(path: Path, error_map: ErrorMap, title: str, row_name: str, co
         f"{title}: the largest error in each cell of {error_map.cell[0]} x {error_map.cell[1]}",
         "la",
     )
-    label(_LEFT - 1, _TOP - 6, row_name, "ms")
+    label(_LEFT - 1, _TOP - 6, " x ".join(axes.names), "ms" if axes.is_matrix else "ls")
     label(_LEFT - 6, _TOP, 0, "ra")
     label(_LEFT - 6, bottom, len(error_map.wrong_by_row) - 1, "rd")
     label(_LEFT, bottom + 6, 0, "la")
-    label(_LEFT + _WIDTH / 2, bottom + 6, column_name, "ma")
+    label(_LEFT + _WIDTH / 2, bottom + 6, axes.column, "ma")
     label(right, bottom + 6, len(error_map.wrong_by_column) - 1, "ra")
     for level, text in ((2, "100 x limit"), (1, "10 x limit"), (0, "the limit"), (-1, "limit / 10")):
         label(right + 18 + _BAR, _TOP + np.abs(levels - level).argmin(), text, "lm")

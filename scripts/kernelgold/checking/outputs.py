@@ -1,47 +1,53 @@
 """Judge a folder of output files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Literal
 
+from kernelgold.checking import cann
+from kernelgold.checking.choices import Largest, Ruled
 from kernelgold.checking.comparison import Comparison
-from kernelgold.checking.criteria import Criteria, Tolerance
+from kernelgold.checking.criteria import Criteria, Declared, Tolerance
 from kernelgold.checking.references import References
+from kernelgold.checking.resolution import Accepts, is_blunt, resolution_of, why_blunt
 from kernelgold.checking.statistics import NOT_FINITE, Measurement, measure
-from kernelgold.numerics.formats import FORMATS, numpy_dtype
-from kernelgold.numerics.tensors import TensorFile, matrix_shape
-from kernelgold.operator.family import Output, Rounding
+from kernelgold.checking.subject import Subject, files_needed
+from kernelgold.checking.verdict import State
+from kernelgold.numerics.formats import MX, format_of
+from kernelgold.numerics.tensors import Folder, Rows, Tensor
+from kernelgold.operator.family import Output
 from kernelgold.system.errors import Refusal, unknown
 
 
 @dataclass(frozen=True)
 class Judged:
-    """One output file. Without the right size it has no comparison and no measurement."""
+    """One output file. Without the right size it has no subject, comparison or measurement."""
 
     output: Output
-    state: Literal["right", "wrong", "short", "missing"]
+    state: State
     problem: str = ""
+    subject: Subject | None = None
     comparison: Comparison | None = None
     measurement: Measurement | None = None
     vendor: bool | None = None
+    resolution: float | None = None
 
 
-def compare(references: References, output: Output, actual: TensorFile, rounding: Rounding) -> Comparison:
-    if output.reference is None:
-        if output.golden not in references.golden:
-            raise Refusal(f"{output.tensor.file} needs a `reference`, or a `golden` file to equal")
-        return Comparison(actual, output.rows_of(references.golden[str(output.golden)]), actual.shape[0])
-    results = references.get(rounding)
-    if output.reference not in results:
-        raise Refusal(f"{output.tensor.file} names an {unknown('reference', output.reference, results)}")
-    whole = results[output.reference]
-    rows, columns = whole.records.shape
-    if columns != actual.shape[1] or rows < output.first_row + actual.shape[0]:
-        raise Refusal(f"the reference {output.reference} is [{rows}, {columns}], not {list(actual.shape)}")
-    stored_as = (rounding["output"], *([actual.dtype.name] if actual.dtype.name in FORMATS else []))
-    return Comparison(actual, output.rows_of(whole.records), actual.shape[0], stored_as, whole.format)
+def as_written(output: Output, folder: Path, declared: Declared) -> Tensor | Judged:
+    """The output with the dtype that its file's size shows, or why it has none."""
+    tensor, path = output.tensor, folder / output.tensor.file
+    if not path.is_file():
+        return Judged(output, "missing", "missing: it was never written", vendor=False)
+    names = (MX.get(name, name) for name in reversed(output.stored_as(declared.rounding)))
+    kinds = [replace(tensor, dtype=f"{name}_x2" if f"{name}_x2" == tensor.dtype else name) for name in names]
+    sizes = {kind.nbytes: kind for kind in kinds}
+    if (size := path.stat().st_size) in sizes:
+        return sizes[size]
+    due = " or ".join(f"{due:,} ({sizes[due].dtype})" for due in sorted(sizes))
+    problem = f"{size:,} bytes where {list(tensor.shape)} takes {due}"
+    return Judged(output, "short" if size < max(sizes) else "wrong", problem, vendor=False)
 
 
 def _problem(measurement: Measurement, elements: int) -> str:
@@ -53,43 +59,100 @@ def _problem(measurement: Measurement, elements: int) -> str:
     return f"no single element is wrong, but the {name} is beyond its limit"
 
 
-def _judge(
-    references: References, output: Output, folder: Path, criteria: Criteria, rounding: Rounding
-) -> Judged:
-    case, tensor, path = references.case, output.tensor, folder / output.tensor.file
-    if not path.is_file():
-        return Judged(output, "missing", "missing: it was never written", vendor=False)
-    sizes = {tensor.size * numpy_dtype(name).itemsize: name for name in reversed(output.stored_as(rounding))}
-    if (size := path.stat().st_size) not in sizes:
-        due = " or ".join(f"{due:,} ({name})" for due, name in sorted(sizes.items()))
-        problem = f"{size:,} bytes where {list(tensor.shape)} takes {due}"
-        return Judged(output, "short" if size < max(sizes) else "wrong", problem, vendor=False)
-
-    actual = TensorFile(path, numpy_dtype(sizes[size]), matrix_shape(tensor.shape))
-    axes = list(tensor.axes)
-    row, column = axes[0] if len(axes) < 3 else "row", axes[-1] if len(axes) > 1 else "column"
-    comparison = replace(compare(references, output, actual, rounding), axes=(row, column))
-    if isinstance(criteria.judge, Tolerance):
-        comparison = replace(comparison, tolerance=criteria.judge)
-    if criteria.ignore_padding and output.used_rows:
-        comparison = replace(comparison, rows=output.used_rows(references.golden))
-    measurement = measure(comparison)
-    vendor = None
-    if case.family.vendor_rule and output.golden:
-        identical = comparison.is_copy and measurement.worst is None and comparison.rows == actual.shape[0]
-        vendor = identical or case.family.vendor_rule(case, references.golden, output, actual)
-    problem = "" if measurement.passed else _problem(measurement, tensor.size)
-    if criteria.judge == "vendor" and vendor is not None and not measurement.failed(NOT_FINITE):
-        accepted = vendor or _vendor_accepts_used_rows(references, output, comparison)
-        problem = "" if accepted else "the vendor's rule rejects it" + f"; by ours, {problem}" * bool(problem)
-    return Judged(output, "wrong" if problem else "right", problem, comparison, measurement, vendor)
+def _vendors_rule(subject: Subject, comparison: Comparison) -> Accepts | None:
+    case, golden = subject.references.case, subject.references.golden
+    if case.family.vendor_rule is None:
+        return partial(cann.accepts, comparison) if cann.covers(comparison) else None
+    return partial(case.family.vendor_rule, case, golden, subject.output) if subject.output.golden else None
 
 
-def _vendor_accepts_used_rows(references: References, output: Output, comparison: Comparison) -> bool:
-    rule, actual = references.case.family.vendor_rule, comparison.actual
-    if rule is None or not isinstance(actual, TensorFile) or comparison.rows == actual.shape[0]:
-        return False
-    return rule(references.case, references.golden, output, actual.window(0, comparison.rows))
+def _judge(subject: Subject) -> Judged:
+    comparison, output = subject.comparison(), subject.output
+    measurement, rule, vendor = measure(comparison), _vendors_rule(subject, comparison), None
+    if rule:
+        whole = comparison.rows == subject.actual.shape[0] and comparison.unjudged is None
+        identical = type(comparison) is Comparison and comparison.is_copy and measurement.worst is None
+        vendor = bool((identical and whole) or rule(subject.actual))
+    judged = Judged(output, "right", "", subject, comparison, measurement, vendor)
+    problem = "" if measurement.passed else _problem(measurement, output.tensor.size)
+    if rule and subject.declared.judge == "vendor" and not measurement.failed(NOT_FINITE):
+        if vendor or (
+            comparison.rows < subject.actual.shape[0] and rule(subject.actual.window(0, comparison.rows))
+        ):
+            return _by_asking(
+                judged, comparison, rule, "the vendor's rule is too wide for it: drop `judge: vendor`"
+            )
+        problem = "the vendor's rule rejects it" + f"; by ours, {problem}" * bool(problem)
+    if problem:
+        subject.refuse_doubtful_shape()
+        return replace(judged, state="wrong", problem=problem)
+    if isinstance(comparison, Ruled) and "float" in subject.actual.dtype.name:
+
+        def accepts(rows: Rows) -> bool:
+            values = subject.written[output.tensor.file][:].reshape(subject.actual.shape)
+            values[: comparison.rows] = rows[:]
+            return measure(subject.ruled(values.reshape(output.tensor.shape))).passed
+
+        return _by_asking(judged, comparison, accepts, "the operator's own rule is too wide for it")
+    if isinstance(comparison, Largest) and comparison.any_choice_passes():
+        return _inconclusive(judged, "any other choice", _remedy(subject))
+    if halved := why_blunt(comparison, measurement):
+        return _inconclusive(judged, halved, _remedy(subject))
+    return replace(judged, resolution=measurement.resolution)
+
+
+def _by_asking(judged: Judged, comparison: Comparison, accepts: Accepts, remedy: str) -> Judged:
+    """For a file that a rule other than ours accepts."""
+    if is_blunt(comparison, accepts, knows_expected=not isinstance(comparison, Ruled)):
+        return _inconclusive(judged, "half of it", remedy)
+    is_exact = comparison.is_copy and comparison.grid.is_integer
+    return judged if is_exact else replace(judged, resolution=resolution_of(comparison, accepts))
+
+
+def _inconclusive(judged: Judged, what_else: str, remedy: str) -> Judged:
+    return replace(judged, state="inconclusive", problem=f"it passes, but so would {what_else}; {remedy}")
+
+
+def _remedy(subject: Subject) -> str:
+    case, declared = subject.references.case, subject.declared
+    if isinstance(declared.judge, Tolerance):
+        return f"{declared.judge} is too wide for it: give this file a `judge` of its own under `outputs`"
+    usual = case.family.rounding_for(case, {})
+    coarse = [
+        f"{place}: {name}"
+        for place, name in declared.rounding.items()
+        if name != usual[place] and format_of(name).unit > format_of(usual[place]).unit
+    ]
+    or_other_inputs = "".join(f" or other `{name}`" for name in case.family.probes)
+    if coarse:
+        return (
+            f"`rounding: {{{', '.join(coarse)}}}` allows errors as large as these results: "
+            f"declare only what the kernel does, or test it with shorter sums{or_other_inputs}"
+        )
+    return (
+        "these results are as small as a right kernel's errors: "
+        f"test it with more elements or another seed{or_other_inputs}"
+    )
+
+
+def _judge_layout(
+    references: References, layout: Sequence[Output], folder: Path, criteria: Criteria
+) -> list[Judged]:
+    declared = [criteria.of(references.case, output) for output in layout]
+    found = [as_written(output, folder, own) for output, own in zip(layout, declared, strict=True)]
+    written = Folder(folder, (tensor for tensor in found if isinstance(tensor, Tensor)))
+    files, present, judged = [output.tensor.file for output in layout], set(written), []
+    for output, own, tensor in zip(layout, declared, found, strict=True):
+        needed = files if (named := files_needed(output)) is None else named
+        for file in (file for file in needed if file not in files):
+            raise Refusal(f"the rule of {output.tensor.file} names an {unknown('output', file, files)}")
+        if isinstance(tensor, Judged):
+            judged.append(tensor)
+        elif lacking := [file for file in needed if file not in present]:
+            judged.append(Judged(output, "wrong", f"it cannot be judged without {lacking[0]}", vendor=False))
+        else:
+            judged.append(_judge(Subject(references, output, written, own)))
+    return judged
 
 
 def _layouts_written(outputs: Iterable[Output], folder: Path) -> Iterator[list[list[Output]]]:
@@ -102,21 +165,27 @@ def _layouts_written(outputs: Iterable[Output], folder: Path) -> Iterator[list[l
     return iter(written or list(by_files.values())[:1])
 
 
-def judge_outputs(
-    references: References, folder: Path, criteria: Criteria, rounding: Rounding
-) -> list[Judged]:
-    """Every file of every layout that the program began. Of layouts with the same files, one must pass.
+def _is_all_unjudged(file: Judged) -> bool:
+    comparison = file.comparison
+    if comparison is None or comparison.unjudged is None:
+        return False
+    return all(comparison.unjudged[rows].all() for rows in comparison.blocks())
 
-    `rounding` has the format at every place, declared or not.
-    """
+
+def judge_outputs(references: References, folder: Path, criteria: Criteria) -> list[Judged]:
+    """Every file of every layout that the program began. Of layouts with the same files, one must pass."""
     case, judged = references.case, []
     for layouts in _layouts_written(case.family.outputs(case), folder):
         tried = []
         for layout in layouts:
-            tried.append([_judge(references, output, folder, criteria, rounding) for output in layout])
+            tried.append(_judge_layout(references, layout, folder, criteria))
             if all(file.state == "right" for file in tried[-1]):
                 break
         judged += min(tried, key=lambda files: sum(file.state != "right" for file in files))
     if not judged:
         raise Refusal(f"{case} has no outputs, so there is nothing to check")
+    if all(map(_is_all_unjudged, judged)):
+        return [
+            _inconclusive(file, "anything", "the operator marks every element as unjudged") for file in judged
+        ]
     return judged

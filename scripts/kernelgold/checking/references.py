@@ -1,12 +1,15 @@
-"""A case's float64 reference and its σ, computed once for each rounding and kept on disk."""
+"""A case's float64 reference and its σ, computed once for each declaration and kept on disk."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
+from kernelgold.checking.records import RECORD, Repeats, records_of
+from kernelgold.numerics.arithmetic import IEEE, Arithmetic, assuming
 from kernelgold.numerics.estimate import Estimate
 from kernelgold.numerics.formats import Array
 from kernelgold.numerics.tensors import Folder, TensorFile, matrix_shape
@@ -22,77 +25,54 @@ from kernelgold.watching.reads import Lookout
 from kernelgold.watching.receipts import Receipt, read_receipt, why_stale, write_receipt
 from kernelgold.watching.watch import UNWATCHED, Watch
 
-# One element of a reference. The three shares of its variance are in 255ths.
-RECORD = np.dtype(
-    [
-        ("value", "f8"),
-        ("sigma", "f4"),
-        ("heavy", "u1"),
-        ("by_row", "u1"),
-        ("by_column", "u1"),
-        ("flags", "u1"),
-    ]
-)
-REPEATED = 4  # a flag beside the estimate's two for overflow
-_MANTISSA = (1 << 52) - 1
-_MOST_REMEMBERED = 1 << 16
-_Stored: TypeAlias = tuple[str, int, int, str | None]  # a result's file, rows, columns and format
+# A result's file, the shape that all its blocks make together, and its format.
+_Stored: TypeAlias = tuple[str, list[int], str | None]
 
 
 @dataclass(frozen=True)
 class Reference:
-    records: TensorFile
+    records: TensorFile  # as a matrix
+    shape: tuple[int, ...]
     format: str | None
 
 
-class _Repeats:
-    """Results that are equal but for sign and a power of two come from like inputs, and so err alike."""
+@dataclass(frozen=True)
+class Block:
+    """A result's next rows."""
 
-    def __init__(self) -> None:
-        self._common = np.empty(0, np.int64)
-
-    def find(self, values: Array) -> Array | bool:
-        """Which of these values came before."""
-        digits = np.ascontiguousarray(values).view(np.int64).ravel() & _MANTISSA
-        both = np.concatenate([self._common, digits])
-        ordered = np.sort(both)
-        if not (twice := ordered[1:][ordered[1:] == ordered[:-1]]).size:
-            return False
-        repeated = np.ones(both.size, bool)
-        repeated[np.unique(both, return_index=True)[1]] = False
-        self._common = np.union1d(self._common, twice)[:_MOST_REMEMBERED]
-        return repeated[-digits.size :].reshape(values.shape)
-
-
-def _records(estimate: Estimate, repeats: _Repeats) -> Array:
-    variance, records = estimate.variance, np.zeros(estimate.value.shape, RECORD)
-    total = np.asarray(variance.total, np.float64)
-    if (~np.isfinite(total) & np.isfinite(estimate.value)).any():
-        raise Refusal("the reference has a finite value whose variance is not finite, so anything would pass")
-    records["value"] = estimate.value
-    records["sigma"] = np.where(total > 0, np.clip(np.sqrt(total), 1e-45, 3e38), 0)
-    for share in ("heavy", "by_row", "by_column"):
-        if np.any(part := getattr(variance, share)):
-            records[share] = np.ceil(np.nan_to_num(np.clip(part / total, 0, 1)) * 255)
-    records["flags"] = estimate.overflow | repeats.find(estimate.value) * REPEATED
-    return records.reshape(matrix_shape(records.shape))
+    name: str
+    records: Array
+    estimate: Estimate
+    functions: set[str]  # that the reference has used so far
 
 
 def reference_blocks(
-    case: Case, golden: Folder, rounding: Rounding
-) -> Iterator[tuple[str, Array, str | None]]:
-    """Each result's name, its next rows of records, and the format that it already has."""
+    case: Case, golden: Folder, rounding: Rounding, arithmetic: Arithmetic
+) -> Generator[Block, None, None]:
+    """Close it before anything else is estimated: the arithmetic holds while it is open."""
     if case.family.reference is None:
         raise Refusal(f"an output of {case.family.name} names a reference, but the family has none")
-    repeats: dict[str, _Repeats] = {}
-    with one_blas_thread(), np.errstate(all="ignore"):
+    repeats: dict[str, Repeats] = {}
+    with one_blas_thread(), np.errstate(all="ignore"), assuming(arithmetic) as functions:
         for block in stream(case.family.reference(case, golden, rounding)):
             for name, estimate in block.items():
                 if not isinstance(estimate, Estimate):
                     raise Refusal(
                         f"the reference gave a {type(estimate).__name__} for {name}, not an Estimate"
                     )
-                yield name, _records(estimate, repeats.setdefault(name, _Repeats())), estimate.format
+                yield Block(
+                    name, records_of(estimate, repeats.setdefault(name, Repeats())), estimate, functions
+                )
+
+
+def _continued(name: str, so_far: Sequence[int], block: Sequence[int]) -> list[int]:
+    """The shape of a result with one more block."""
+    if list(so_far[1:]) == list(block[1:]):
+        return [so_far[0] + block[0], *block[1:]]
+    (rows, columns), (more, its_columns) = matrix_shape(tuple(so_far)), matrix_shape(tuple(block))
+    if columns != its_columns:
+        raise Refusal(f"the reference gave {name} a block of {list(block)} after {list(so_far)}")
+    return [rows + more, columns]
 
 
 class References:
@@ -109,8 +89,8 @@ class References:
         self._folder = folder
         self._opened: dict[str, dict[str, Reference]] = {}
 
-    def get(self, rounding: Rounding) -> dict[str, Reference]:
-        name = digest(rounding)[:12]
+    def get(self, rounding: Rounding, arithmetic: Arithmetic = IEEE) -> dict[str, Reference]:
+        name = digest(rounding, asdict(arithmetic))[:12]
         if name not in self._opened:
             folder, path = self._folder / name, self._folder / f"{name}.receipt"
             with locked(self._folder / f"{name}.lock"):
@@ -120,29 +100,34 @@ class References:
                     stale = why_stale(receipt, path, {}, Lookout(Digests()), programs, self._begun_ns)
                 if receipt is None or stale:
                     path.unlink(missing_ok=True)
-                    stored = self._compute(rounding, folder)
+                    stored = self._compute(rounding, arithmetic, folder)
                     reads = self._watch.record() if self._watch else UNWATCHED
                     receipt = write_receipt(path, {}, [folder], stored, reads)
                 elif self._watch:
                     self._watch.adopt(receipt["reads"])
             self._opened[name] = {
-                result: Reference(TensorFile(folder / file, RECORD, (rows, columns)), format)
-                for result, (file, rows, columns, format) in receipt["facts"].items()
+                result: Reference(
+                    TensorFile(folder / file, RECORD, tuple(shape)).matrix(), tuple(shape), format
+                )
+                for result, (file, shape, format) in receipt["facts"].items()
             }
         return self._opened[name]
 
-    def _compute(self, rounding: Rounding, folder: Path) -> dict[str, _Stored]:
+    def _compute(self, rounding: Rounding, arithmetic: Arithmetic, folder: Path) -> dict[str, _Stored]:
         remove(folder)
         folder.mkdir(parents=True)
         index: dict[str, _Stored] = {}
 
         def done() -> str:
-            return f"{sum(entry[1] for entry in list(index.values()))} rows"
+            return f"{sum(entry[1][0] for entry in list(index.values()))} rows"
 
-        with progress(f"reference {self.case}", done):
-            for name, records, format in reference_blocks(self.case, self.golden, rounding):
-                file, rows, *_ = index.get(name, (f"{len(index)}.bin", 0))
+        blocks = reference_blocks(self.case, self.golden, rounding, arithmetic)
+        with progress(f"reference {self.case}", done), closing(blocks):
+            for block in blocks:
+                file, shape = f"{len(index)}.bin", list(block.estimate.value.shape or (1,))
+                if before := index.get(block.name):
+                    file, shape = before[0], _continued(block.name, before[1], shape)
                 with (folder / file).open("ab") as out:
-                    out.write(records.data)
-                index[name] = file, rows + len(records), records.shape[1], format
+                    out.write(block.records.view(np.uint8).data)
+                index[block.name] = file, shape, block.estimate.format
         return index

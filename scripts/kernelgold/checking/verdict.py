@@ -6,7 +6,9 @@ from kernelgold.operator.case import Case
 
 FORMAT = 1
 
-Status: TypeAlias = Literal["PASS", "FAIL", "CRASH", "TIMEOUT", "BUILD_ERROR", "UNSUPPORTED"]
+Status: TypeAlias = Literal["PASS", "FAIL", "INCONCLUSIVE", "CRASH", "TIMEOUT", "BUILD_ERROR", "UNSUPPORTED"]
+State: TypeAlias = Literal["right", "wrong", "inconclusive", "short", "missing"]
+OF_OUTPUTS: tuple[Status, ...] = ("PASS", "FAIL", "INCONCLUSIVE")  # the program ran to its end
 TRIED_AGAIN: tuple[Status, ...] = ("CRASH", "TIMEOUT", "BUILD_ERROR")
 PROGRAM = "program"  # the judge of a `success` kernel that wrote no file to check
 
@@ -30,11 +32,15 @@ class Element(TypedDict):
 class OutputVerdict(TypedDict):
     file: str
     rank: int | None
-    state: Literal["right", "wrong", "short", "missing"]
+    state: State
     problem: str  # empty when right
     elements: int
     wrong: int  # elements that are beyond the limit by themselves
     score: float | None  # the worst test over its limit; None where the comparison is exact
+    resolution: NotRequired[float | None]  # of a right file: the smallest error of scale that would fail
+    by_rule: NotRequired[bool]  # it has several right answers
+    judge: NotRequired[str]  # this and the next only where they differ from the verdict's
+    rounding: NotRequired[dict[str, str]]
     tests: list[Test]
     worst: Element | None
     patterns: list[str]
@@ -47,6 +53,7 @@ class Findings(TypedDict):
     outputs: list[OutputVerdict]
     judge: str
     rounding: dict[str, str]
+    arithmetic: NotRequired[dict[str, str]]  # what was allowed beside IEEE's
     vendor: Literal["PASS", "FAIL"] | None
     notes: list[str]
 
@@ -94,12 +101,19 @@ def score_of(outputs: list[OutputVerdict]) -> float | None:
     return max((output["score"] for output in outputs if output["score"] is not None), default=None)
 
 
+def resolution_of(outputs: list[OutputVerdict]) -> float | None:
+    """The coarsest."""
+    return max((size for output in outputs if (size := output.get("resolution")) is not None), default=None)
+
+
 def verdict_on(case: Case, findings: Findings) -> Verdict:
-    """PASS or FAIL, by the output files alone."""
-    bad = [output for output in findings["outputs"] if output["state"] != "right"]
+    """By the output files alone."""
+    open_ = [output for output in findings["outputs"] if output["state"] == "inconclusive"]
+    wrong = [output for output in findings["outputs"] if output["state"] not in ("right", "inconclusive")]
+    bad = wrong or open_
     more = f" (and {len(bad) - 1} more)" if len(bad) > 1 else ""
     reason = f"{bad[0]['file']}: {bad[0]['problem']}{more}" if bad else ""
-    status: Status = "FAIL" if bad else "PASS"
+    status: Status = "FAIL" if wrong else "INCONCLUSIVE" if open_ else "PASS"
     verdict = {
         "format": FORMAT,
         "status": status,
@@ -108,3 +122,8 @@ def verdict_on(case: Case, findings: Findings) -> Verdict:
         "case": case.name,
     }
     return cast(Verdict, verdict | findings)
+
+
+def exit_status(verdict: Verdict) -> int:
+    """Of a command that gives one verdict. 2 is for a wrong call."""
+    return {"PASS": 0, "INCONCLUSIVE": 3}.get(verdict["status"], 1)

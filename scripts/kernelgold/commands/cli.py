@@ -83,15 +83,15 @@ def _golden(arguments: argparse.Namespace) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from kernelgold.checking.criteria import Criteria, read_rounding
+    from kernelgold.checking.criteria import read_criteria
     from kernelgold.checking.findings import check_outputs
     from kernelgold.checking.references import References
-    from kernelgold.checking.verdict import verdict_on
+    from kernelgold.checking.verdict import exit_status, verdict_on
     from kernelgold.reporting.text import verdict_lines
     from kernelgold.system.files import write_json
 
     case = _case(arguments)
-    criteria = Criteria(read_rounding(case.family, arguments.rounding))
+    criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic)
     for folder in (arguments.golden, arguments.output):
         if not folder.is_dir():
             raise Refusal(f"{folder} is no folder")
@@ -106,15 +106,22 @@ def _check(arguments: argparse.Namespace) -> int:
     print(f"{verdict['status']} {case}: the files in {arguments.output}; no device was run")
     for line in verdict_lines(verdict, str(arguments.json and arguments.json.parent)):
         print(f"  {line}")
-    return int(verdict["status"] != "PASS")
+    return exit_status(verdict)
 
 
 def _audit(arguments: argparse.Namespace) -> int:
-    from kernelgold.checking.criteria import read_rounding
+    from kernelgold.checking.criteria import read_criteria
     from kernelgold.commands.audit import run_audit
 
     case = _case(arguments)
-    return run_audit(case, read_rounding(case.family, arguments.rounding))
+    criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic)
+    return run_audit(case, criteria.rounding, criteria.arithmetic)
+
+
+def _calibrate(arguments: argparse.Namespace) -> int:
+    from kernelgold.commands.calibrate import run_calibrate
+
+    return run_calibrate(arguments.device, arguments.card)
 
 
 def _shrink(arguments: argparse.Namespace) -> int:
@@ -183,7 +190,7 @@ def _parser() -> argparse.ArgumentParser:
     golden = command(_golden, "write a case's golden files", on_case=True)
     golden.add_argument("--out", metavar="DIR", type=Path, required=True)
 
-    check = command(_check, "judge output files; exits 0 on PASS, 1 on FAIL, 2 on a wrong call", on_case=True)
+    check = command(_check, "judge output files; exits 0 on PASS, 1 on FAIL, 3 on INCONCLUSIVE", on_case=True)
     check.add_argument("--golden", metavar="DIR", type=Path, required=True)
     check.add_argument("--output", metavar="DIR", type=Path, required=True)
     check.add_argument("--json", metavar="FILE", type=Path, help="write the verdict, and heat maps beside it")
@@ -193,6 +200,17 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--rounding", metavar="KEY=FORMAT", action="append", default=[], help="such as p=bfloat16"
         )
+        sub.add_argument(
+            "--arithmetic",
+            metavar="KEY=VALUE",
+            action="append",
+            default=[],
+            help="such as subnormals=flushed",
+        )
+
+    calibrate = command(_calibrate, "measure a device's arithmetic with torch", on_case=False)
+    calibrate.add_argument("--device", choices=("cpu", "npu", "cuda"), required=True)
+    calibrate.add_argument("--card", metavar="N", type=int, help="which card; by default any that is free")
 
     shrink = command(_shrink, "find the smallest case on which a kernel still fails", on_case=True)
     shrink.add_argument("--kernel", metavar="NAME", required=True, help="as the config names it")

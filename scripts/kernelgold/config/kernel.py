@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelgold.checking.criteria import Criteria, Tolerance
+from kernelgold.checking.criteria import Criteria, ForOutput, Judge, Tolerance
+from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 from kernelgold.numerics.formats import dtype_name
 from kernelgold.operator.case import Case, Value, spell
 from kernelgold.operator.family import Family
@@ -39,6 +40,14 @@ def allowed_values(family: Family, name: str, written: Any) -> list[Value]:
     return [family.field(name).read(value) for value in (written if isinstance(written, list) else [written])]
 
 
+def formats_of(rounding: Mapping[str, str]) -> dict[str, str]:
+    return {place: dtype_name(format) for place, format in rounding.items()}
+
+
+def _judge(written: Any) -> Judge | None:
+    return Tolerance(**written) if isinstance(written, dict) else written
+
+
 @dataclass(frozen=True)
 class Kernel:
     name: str
@@ -62,12 +71,22 @@ class Kernel:
     def declared(family: Family, name: str, keys: Mapping[str, Any]) -> Kernel:
         """From config keys that have been checked."""
         own = dict(keys)
-        judge = own.pop("judge", "kernelgold")
+        entries = own.pop("outputs", {})
         criteria = Criteria(
-            rounding={place: dtype_name(format) for place, format in own.pop("rounding", {}).items()},
-            judge=Tolerance(**judge) if isinstance(judge, dict) else judge,
-            **{key: own.pop(key) for key in ("ignore_padding", "dumps", "success") if key in own},
+            rounding=formats_of(own.pop("rounding", {})),
+            judge=_judge(own.pop("judge", None)) or "kernelgold",
+            arithmetic=DEVICE_DEFAULTS[own.get("device", "cpu")].declaring(own.pop("arithmetic", {})),
+            outputs={
+                file: ForOutput(formats_of(entry.get("rounding", {})), _judge(entry.get("judge")))
+                for file, entry in entries.items()
+            },
+            **{
+                key: own.pop(key)
+                for key in ("ignore_padding", "dumps", "success", "deterministic")
+                if key in own
+            },
         )
+        own.setdefault("repeat", 2 if criteria.deterministic else 1)
         own |= {key: expanded(own[key]) for key in ("source", "setup") if key in own}
         own["watch"] = [expanded(path) for path in own.get("watch", ())]
         own["only"] = {

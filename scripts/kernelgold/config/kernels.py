@@ -1,15 +1,16 @@
 """The rules for the config's `kernels` that a schema cannot state."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
-from kernelgold.checking.criteria import rounding_problems
+from kernelgold.checking.criteria import names_output, rounding_problems
 from kernelgold.config.document import Document, Invalid
-from kernelgold.config.kernel import allowed_values, placeholders
+from kernelgold.config.kernel import allowed_values, formats_of, placeholders
 from kernelgold.families import Families
 from kernelgold.machine.environment import find_program
-from kernelgold.numerics.formats import dtype_name
+from kernelgold.numerics.arithmetic import IEEE
 from kernelgold.operator.case import Case
 from kernelgold.operator.family import PER_RANK_NAMES, VARIABLE_NAMES, Family
 from kernelgold.system.errors import Refusal, unknown
@@ -18,7 +19,7 @@ from kernelgold.system.paths import expanded
 _Problems = Iterator[tuple[str, str]]  # a key, and what is wrong with it
 
 
-def check_kernels(document: Document, families: Families) -> None:
+def check_kernels(document: Document, families: Families, cases: Sequence[Case]) -> None:
     for family, kernels in document.content.get("kernels", {}).items():
         if family not in families:
             document.complain(("kernels", family), unknown("family", family, families))
@@ -29,7 +30,16 @@ def check_kernels(document: Document, families: Families) -> None:
                 document.complain(entry, "a kernel's name is up to 60 letters, digits, '_', '.' and '-'")
             if keys is not Invalid:
                 valid = {key: value for key, value in keys.items() if value is not Invalid}
-                for key, problem in (*_kind(keys), *_files(valid), *_values(families[family], valid)):
+                own_cases = (
+                    [case for case in cases if case.family.name == family] if "outputs" in valid else []
+                )
+                found = (
+                    _kind(keys),
+                    _files(valid),
+                    _values(families[family], valid),
+                    _output_names(own_cases, valid),
+                )
+                for key, problem in chain(*found):
                     document.complain((*entry, key) if key else entry, problem)
 
 
@@ -88,14 +98,35 @@ def _values(family: Family, keys: Mapping[str, Any]) -> _Problems:
                 raise Refusal(f"{name} is an empty list, which allows no case")
         except Refusal as refusal:
             yield from (("only", problem) for problem in refusal.problems)
-    rounding = {place: dtype_name(name) for place, name in keys.get("rounding", {}).items()}
-    yield from (("rounding", problem) for problem in rounding_problems(family, rounding))
-    judges = ["kernelgold", *["vendor"] * bool(family.vendor_rule)]
-    if isinstance(judge := keys.get("judge"), str) and judge not in judges:
-        yield "judge", unknown("judge", judge, [*judges, "{rtol: ..., atol: ...}"])
+    yield from _judging(family, keys)
+    for file, entry in keys.get("outputs", {}).items():
+        yield from (("outputs", f"{file}: {problem}") for _, problem in _judging(family, entry))
+    try:
+        IEEE.declaring(keys.get("arithmetic", {}))
+    except Refusal as refusal:
+        yield from (("arithmetic", problem) for problem in refusal.problems)
+    if keys.get("deterministic") and keys.get("repeat") == 1:
+        yield "deterministic", "needs two runs to compare, and `repeat` is 1"
     if "success" in keys:
         try:
             if re.search(keys["success"], ""):
                 yield "success", "this matches when nothing is printed, so every program would pass"
         except re.error as error:
             yield "success", f"not a regular expression: {error}"
+
+
+def _judging(family: Family, keys: Mapping[str, Any]) -> _Problems:
+    yield from (
+        ("rounding", problem) for problem in rounding_problems(family, formats_of(keys.get("rounding", {})))
+    )
+    judges = ["kernelgold", "vendor"]
+    if isinstance(judge := keys.get("judge"), str) and judge not in judges:
+        yield "judge", unknown("judge", judge, [*judges, "{rtol: ..., atol: ...}"])
+
+
+def _output_names(cases: Sequence[Case], keys: Mapping[str, Any]) -> _Problems:
+    """A misspelt one would leave its output to the kernel's own judge, which may be far wider."""
+    for pattern in keys.get("outputs", {}) if cases else ():
+        if not any(names_output(pattern, output) for case in cases for output in case.family.outputs(case)):
+            files = dict.fromkeys(output.tensor.file for output in cases[0].family.outputs(cases[0]))
+            yield "outputs", unknown("output", pattern, files)

@@ -95,7 +95,7 @@ def load_config(sources: ConfigSources) -> Config:
         raise Refusal(*document.problems) from None
     notices: list[str] = []
     cases = read_cases(document, families, notices)
-    check_kernels(document, families)
+    check_kernels(document, families, cases)
     if document.problems:
         raise Refusal(*dict.fromkeys(document.problems))
     options = ["--configfile", *map(os.path.relpath, sources.given)] if sources.given else []

@@ -1,49 +1,28 @@
-"""A float64 result together with the variance of the error that a right kernel has in it.
+"""A float64 result together with the error that a right kernel has in it.
 
 Variances are carried to first order, and the errors of two operands are taken to be independent.
-docs/verdict.md derives the formulas.
+docs/error-model.md derives the formulas.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from dataclasses import field as default
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from kernelgold.numerics.formats import FORMATS, Array, FloatFormat
-
-Amount: TypeAlias = Array | float
+from kernelgold.numerics.arithmetic import FUNCTIONS, ULP, accuracy_of, assumed
+from kernelgold.numerics.formats import FORMATS, MX, Array, Format, format_of, mx_scales
+from kernelgold.numerics.uncertainty import Amount, Shift, Variance, is_zero
+from kernelgold.system.errors import Refusal, unknown
 
 # Bits of Estimate.overflow. With both, infinities may have met, so NaN is right too.
 UPWARD, DOWNWARD = 1, 2
-_REACH = 8.0  # a value this many σ from a format's largest number may overflow
-
-
-@dataclass(frozen=True)
-class Variance:
-    """The total, and the parts of it that the tests must know about."""
-
-    total: Amount = 0.0
-    heavy: Amount = 0.0  # depends on the order of a long sum, which gives exponential tails
-    by_row: Amount = 0.0  # one error feeds the whole row
-    by_column: Amount = 0.0
-
-    def map(self, change: Callable[[Any], Amount]) -> Variance:
-        """Apply a linear `change` to every part."""
-        parts = (self.total, self.heavy, self.by_row, self.by_column)
-        return Variance(*(part if _is_zero(part) else change(part) for part in parts))
-
-    def __add__(self, other: Variance) -> Variance:
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Variance(*(b if _is_zero(a) else a if _is_zero(b) else a + b for a, b in pairs))
-
-
-def _is_zero(amount: Any) -> bool:
-    return np.ndim(amount) == 0 and amount == 0
+REACH = 8.0  # a value this many σ from a format's largest number may overflow
+_SAME_UNIT = {"exp2": "exp", "log2": "log", "expit": "sigmoid", "sqrt": "rsqrt"}
 
 
 @dataclass(frozen=True)
@@ -54,47 +33,75 @@ class Estimate:
     variance: Variance = default(default_factory=Variance)
     overflow: Array | int = 0
     format: str | None = None  # the kernel's value is a number of this format
+    shift: Shift = default(default_factory=Shift)
+    is_sum: bool = False  # which often lies just between two numbers of its terms' format
 
     __array_ufunc__ = None  # makes `array * estimate` come here
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "value", np.asarray(self.value, np.float64))
+        stored = np.asarray(self.value)
+        object.__setattr__(self, "value", stored.astype(np.float64, copy=False))
+        if assumed().flushes and (format := FORMATS.get(stored.dtype.name)):
+            object.__setattr__(self, "shift", self.shift + _flushed(self.value, 0.0, format))
 
-    def apply(self, function: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Estimate:
-        """An elementwise function, given with its derivative."""
-        return _linear(function(self.value), (self, slope(self.value)))
+    def apply(
+        self,
+        function: Callable[[Array], Array],
+        slope: Callable[[Array], Array],
+        *,
+        ulps: float = 0,
+        absolute: float = 0,
+        name: str | None = None,
+    ) -> Estimate:
+        """An elementwise function, given with its derivative.
+
+        Any right kernel's may be off by `ulps` of float32 and `absolute`. A kernel can declare a larger
+        error under the function's `name`, which NumPy's functions have by themselves.
+        """
+        if name is not None and name not in FUNCTIONS:
+            raise Refusal(unknown("function", name, FUNCTIONS))
+        if not min(ulps, absolute) >= 0:
+            raise Refusal("a function's `ulps` and `absolute` error must be at least 0")
+        own = getattr(function, "__name__", "")
+        result = _derived(function, (self, slope(self.value)))
+        return _approximate(result, name or _SAME_UNIT.get(own, own), ulps, absolute)
 
     def exact_where(self, mask: Array) -> Estimate:
         """Claim that nothing is rounded for these elements, so that they are compared at zero tolerance."""
-        return replace(self, variance=self.variance.map(lambda part: np.where(mask, 0.0, part)))
+
+        def clear(part: Amount) -> Amount:
+            return np.where(mask, 0.0, part)
+
+        return replace(self, variance=self.variance.map(clear), shift=self.shift.map(clear))
 
     def __add__(self, other: Operand) -> Estimate:
-        other = _estimate(other)
-        return _linear(self.value + other.value, (self, 1.0), (other, 1.0))
+        return replace(_derived(np.add, (self, 1.0), (as_estimate(other), 1.0)), is_sum=True)
 
     def __mul__(self, other: Operand) -> Estimate:
-        other = _estimate(other)
-        return _linear(self.value * other.value, (self, other.value), (other, self.value))
+        other = as_estimate(other)
+        return _derived(np.multiply, (self, other.value), (other, self.value))
 
     def __pow__(self, power: float) -> Estimate:
-        return self.apply(lambda x: x**power, lambda x: power * x ** (power - 1))
+        unit = "rsqrt" if abs(power) == 0.5 else "reciprocal" if power == -1 else None
+        return self.apply(lambda x: x**power, lambda x: power * x ** (power - 1), name=unit)
 
     def __neg__(self) -> Estimate:
         return self * -1.0
 
     def __sub__(self, other: Operand) -> Estimate:
-        return self + -_estimate(other)
+        return self + -as_estimate(other)
 
     def __rsub__(self, other: Operand) -> Estimate:
         return -self + other
 
     def __truediv__(self, other: Operand) -> Estimate:
-        other = _estimate(other)
-        quotient = self.value / other.value
-        return _linear(quotient, (self, 1 / other.value), (other, -quotient / other.value))
+        other = as_estimate(other)
+        slope = -self.value / other.value / other.value
+        quotient = _derived(np.divide, (self, 1 / other.value), (other, slope))
+        return _approximate(quotient, "reciprocal", argument=other.value) if other.value.ndim else quotient
 
     def __rtruediv__(self, other: Operand) -> Estimate:
-        return _estimate(other) / self
+        return as_estimate(other) / self
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -103,22 +110,56 @@ class Estimate:
 Operand: TypeAlias = Estimate | Array | float
 
 
-def _estimate(operand: Operand) -> Estimate:
+def as_estimate(operand: Operand) -> Estimate:
     return operand if isinstance(operand, Estimate) else Estimate(np.asarray(operand))
 
 
-def _linear(value: Array, *operands: tuple[Estimate, Amount]) -> Estimate:
-    """The estimate of `value`, given each operand and the derivative by it."""
-    variance, overflow = Variance(), np.zeros((), np.uint8)
-    for operand, slope in operands:
-        if not _is_zero(operand.variance.total):
+def _derived(function: Callable[..., Array], *operands: tuple[Estimate, Amount]) -> Estimate:
+    """The estimate of `function` of these operands, each given with the derivative by it."""
+    arguments = [operand.value for operand, _ in operands]
+    value = np.asarray(function(*arguments), np.float64)
+    variance, shift, overflow = Variance(), Shift(), np.zeros((), np.uint8)
+
+    def moved(index: int, by: Amount) -> Amount:
+        return function(*arguments[:index], arguments[index] + by, *arguments[index + 1 :]) - value
+
+    for index, (operand, slope) in enumerate(operands):
+        if not is_zero(operand.variance.total):
             variance += _broadcast(operand, value.shape).map(partial(_scaled, slope=slope))
-        if not _is_zero(operand.overflow):
+        if operand.shift:
+            shift += _carried(operand.shift, partial(moved, index))
+        if not is_zero(operand.overflow):
             bits = np.asarray(operand.overflow, np.uint8)
             swapped, either = (bits >> 1) | ((bits & 1) << 1), np.where(bits, UPWARD | DOWNWARD, 0)
             carried = np.select([np.greater(slope, 0), np.less(slope, 0)], [bits, swapped], either)
             overflow = overflow | carried.astype(np.uint8)
-    return Estimate(value, variance, np.asarray(overflow))
+    return Estimate(value, variance, np.asarray(overflow), shift=shift)
+
+
+def _carried(shift: Shift, moved: Callable[[Amount], Amount]) -> Shift:
+    """A shift can be as large as its value, so the function is evaluated at its ends."""
+    carried = Shift.up_to(*(moved(end) for end in (shift.low, shift.high) if not is_zero(end)))
+    if is_zero(shift.by_row):
+        return carried
+    up, down = (np.nan_to_num(moved(sign * shift.by_row), posinf=0, neginf=0) for sign in (1, -1))
+    return Shift(by_row=(up - down) / 2) + Shift.up_to((up + down) / 2) + carried
+
+
+def _approximate(
+    result: Estimate, function: str, ulps: float = 0, absolute: float = 0, argument: Array | None = None
+) -> Estimate:
+    """With the error of `function`. If its argument is one number for each row, so is its error."""
+    if function in FUNCTIONS:
+        declared = accuracy_of(function)
+        ulps, absolute = max(ulps, declared.ulps), max(absolute, declared.absolute)
+    if not (ulps or absolute):
+        return result
+    value = np.nan_to_num(result.value, posinf=0, neginf=0)
+    # A quotient is a product with the divisor's reciprocal.
+    error = ulps * ULP * value + absolute * (np.copysign(1, value) if argument is None else value * argument)
+    one_per_row = (value if argument is None else argument).shape[-1:] in ((), (1,))
+    shift = Shift(by_row=error) if one_per_row else Shift.up_to(error, -error)
+    return replace(result, shift=result.shift + shift)
 
 
 def _scaled(variance: Amount, slope: Amount) -> Amount:
@@ -138,114 +179,45 @@ def _broadcast(operand: Estimate, shape: tuple[int, ...]) -> Variance:
     return variance
 
 
-def rounding_variance(value: Array, format: FloatFormat) -> Array:
+def rounding_variance(value: Array, format: Format) -> Array:
     return np.asarray(np.square(format.unit * np.maximum(np.abs(value), format.tiny)) / 3)
 
 
-def overflow_bits(highest: Array, lowest: Array, format: FloatFormat) -> Array | int:
+def overflow_bits(highest: Array, lowest: Array, format: Format) -> Array | int:
     """Which infinities a number may become that can lie anywhere between these two."""
     up, down = highest > format.largest, lowest < -format.largest
     return (up * np.uint8(UPWARD)) | (down * np.uint8(DOWNWARD)) if up.any() or down.any() else 0
 
 
+def clamped(highest: Array, lowest: Array, format: Format) -> Shift:
+    """What a number that can lie anywhere between these two loses by being held to the format's range."""
+    return Shift.up_to(np.minimum(format.largest - highest, 0), np.maximum(format.lowest - lowest, 0))
+
+
+def _flushed(value: Array, reach: Amount, format: Format) -> Shift:
+    small = np.abs(value) - reach < format.tiny
+    return Shift.up_to(np.where(small, -value, 0)) if small.any() else Shift()
+
+
 def rounded(x: Operand, format: str) -> Estimate:
-    """`x` rounded once to `format`."""
-    x, to = _estimate(x), FORMATS[format]
-    if x.format and to.holds(FORMATS[x.format]):
+    """`x` rounded once to `format`. A quantised format clamps it too."""
+    x, to, arithmetic = as_estimate(x), format_of(format), assumed()
+    if x.format and (x.format == format or (not to.quantised and to.holds(format_of(x.format)))):
         return x
-    reach = _REACH * np.sqrt(x.variance.total)
-    variance = np.where((x.value == 0) & (reach == 0), 0.0, rounding_variance(x.value, to))
-    overflow = x.overflow | overflow_bits(x.value + reach, x.value - reach, to)
-    return Estimate(x.value, x.variance + Variance(variance), overflow, format)
-
-
-def _drift(total: Array, squares: Array, count: Amount, unit: float) -> Array:
-    """Terms that are alike to the accumulator's precision round the same way at each addition.
-
-    Their errors then grow as the count and not as its root.
-    """
-    step = np.square(unit * total)
-    spread = np.maximum(squares * count - total * total, 0) / np.square(np.maximum(count, 1))
-    return np.where(spread < step, step * np.square(np.maximum(count - 2, 0)) / 12, 0.0)
-
-
-def _heavy_share(count: Amount) -> Array:
-    """A few roundings have a bounded sum; from about 32 on, the tails are exponential."""
-    return np.asarray(np.clip((count - 4) / 28, 0, 1))
-
-
-def dot_variance(total: Array, squares: Array, count: Amount, format: FloatFormat) -> Variance:
-    """Of `count` products with this sum and this sum of squares, added in `format` in any order."""
-    floor = np.where(squares > 0, format.tiny**2, 0.0)
-    order = format.unit**2 / 3 * (count * (squares / 2 + total * total / 3 + floor) + squares)
-    return Variance(order + _drift(total, squares, count, format.unit), heavy=order * _heavy_share(count))
-
-
-def _partial_sum_overflow(total: Array, squares: Array, count: Amount, format: FloatFormat) -> Array | int:
-    """A partial sum is at most (√(n·Σt²) ± total) / 2, and in an order not chosen for it far less."""
-    magnitude = np.sqrt(squares) * np.minimum(np.sqrt(count), 2 * _REACH) * (1 + _REACH * format.unit)
-    magnitude = np.maximum(magnitude, np.abs(total))
-    return overflow_bits((total + magnitude) / 2, (total - magnitude) / 2, format)
-
-
-def dot(a: Operand, b: Operand, format: str) -> Estimate:
-    """The matrix product `a @ b`, accumulated in `format` in any order."""
-    a, b, to = _estimate(a), _estimate(b), FORMATS[format]
-    a_squared, b_squared, count = np.square(a.value), np.square(b.value), a.value.shape[-1]
-    total, squares = a.value @ b.value, a_squared @ b_squared
-    variance = dot_variance(total, squares, count, to)
-    overflow = _partial_sum_overflow(total, squares, count, to)
-    if not _is_zero(a.variance.total):
-        carried = a.variance.map(lambda part: np.broadcast_to(part, a.value.shape) @ b_squared)
-        coherent = np.square(np.sqrt(np.broadcast_to(a.variance.by_row, a.value.shape)) @ np.abs(b.value))
-        variance += replace(carried, total=carried.total + coherent, by_row=carried.total + coherent)
-        overflow = overflow | _any_overflow(a, axis=-1)
-    if not _is_zero(b.variance.total):
-        carried = b.variance.map(lambda part: a_squared @ np.broadcast_to(part, b.value.shape))
-        coherent = np.square(np.abs(a.value) @ np.sqrt(np.broadcast_to(b.variance.by_column, b.value.shape)))
-        variance += replace(carried, total=carried.total + coherent, by_column=carried.total + coherent)
-        overflow = overflow | _any_overflow(b, axis=-2)
-    return Estimate(total, variance, overflow, format)
-
-
-def _any_overflow(x: Estimate, axis: int) -> Array | int:
-    if _is_zero(x.overflow):
-        return 0
-    anywhere = np.broadcast_to(x.overflow, x.value.shape).any(axis, keepdims=True)
-    return np.asarray(anywhere * np.uint8(UPWARD | DOWNWARD))
-
-
-def _sum(sum_of: Estimate, squares: Array, count: Array, format: str) -> Estimate:
-    """Add the roundings of a sum in any order to `sum_of`, which carries the errors of its terms."""
-    total, to = sum_of.value, FORMATS[format]
-    own = to.unit**2 / 3 * (squares + count * to.tiny**2)
-    # The partial sums' squares, added up and averaged over all orders.
-    a, b = count * (count + 1) / 2 - 1, (count + 1) / 3
-    partials = np.where(count > 1, (a / np.maximum(count, 1) - b) * squares + b * total * total, 0.0)
-    order = to.unit**2 / 3 * partials
-    variance = Variance(own + order + _drift(total, squares, count, to.unit), order * _heavy_share(count))
-    overflow = sum_of.overflow | _partial_sum_overflow(total, squares, count, to)
-    return Estimate(total, sum_of.variance + variance, overflow, format)
-
-
-def summed(terms: Iterable[Operand], format: str) -> Estimate:
-    """The elementwise sum of `terms`, each rounded to `format` and added in it in any order."""
-    total = Estimate(np.zeros(()))
-    squares, count = np.zeros(()), np.zeros((), np.int32)
-    for term in map(_estimate, terms):
-        total += term
-        squares = squares + np.square(term.value)
-        count = count + (term.value != 0)
-    return _sum(total, squares, count.astype(np.float64), format)
-
-
-def row_sum(x: Operand, format: str) -> Estimate:
-    """`summed` over the last axis, which stays, with length 1."""
-    x = _estimate(x)
-
-    def across(part: Amount) -> Array:
-        return np.asarray(np.broadcast_to(part, x.value.shape).sum(-1, keepdims=True, dtype=np.float64))
-
-    coherent = np.square(across(np.sqrt(x.variance.by_row)))
-    total = Estimate(across(x.value), x.variance.map(across) + Variance(coherent), _any_overflow(x, axis=-1))
-    return _sum(total, across(np.square(x.value)), across(x.value != 0), format)
+    if to.floors:
+        raise Refusal(f"{format} can only be an output's format")
+    scales = mx_scales(np.atleast_1d(x.value), format).reshape(x.value.shape) if format in MX else 1.0
+    value = x.value / scales if format in MX else x.value
+    reach, shift, overflow = REACH * np.sqrt(x.variance.total), x.shift, x.overflow
+    variance = np.where((value == 0) & (reach == 0), 0.0, rounding_variance(value, to) * np.square(scales))
+    if to.quantised or arithmetic.clamps:
+        shift += clamped(value, value, to).map(partial(np.multiply, scales))
+    if not to.quantised:
+        overflow = overflow | overflow_bits(value + reach, value - reach, to)
+        if arithmetic.flushes:
+            shift += _flushed(value, reach, to)
+        if arithmetic.ties_away and x.is_sum:
+            shift += Shift.up_to(to.unit / 2 * value)  # at most every other sum is a tie
+    return Estimate(
+        x.value, x.variance + Variance(variance), overflow, None if format in MX else format, shift
+    )

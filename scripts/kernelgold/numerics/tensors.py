@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.numerics.formats import PACKED, QUANTISED, Array, numpy_dtype, quantise
 from kernelgold.system.blocks import row_blocks
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.files import next_data
@@ -26,6 +26,10 @@ class Tensor:
     staged: bool = True  # whether the program gets a copy
     filled: float = 1.0  # the share that takes disk space, the rest being a hole of zeros
 
+    def __post_init__(self) -> None:
+        if self.dtype in PACKED and self.shape[-1] % 2:
+            raise Refusal(f"{self.file} is {self.dtype}, so its last axis must be even, not {self.shape[-1]}")
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.axes.values())
@@ -36,7 +40,19 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * numpy_dtype(self.dtype).itemsize
+        return self.size // 2 if self.dtype in PACKED else self.size * numpy_dtype(self.dtype).itemsize
+
+    def at(self, path: Path) -> TensorFile:
+        return TensorFile(path, numpy_dtype(self.dtype), self.shape, packed=self.dtype in PACKED)
+
+
+def stored_bytes(values: Array, dtype: str) -> Array:
+    """The bytes of a file of these values. For a packed dtype they are rounded to nearest and clamped."""
+    element = numpy_dtype(dtype)
+    if values.dtype != element and dtype in PACKED:
+        values = quantise(values, QUANTISED[element.name])
+    raw = np.ascontiguousarray(values, element).reshape(-1).view(np.uint8)
+    return (raw[0::2] & 15) | (raw[1::2] << 4) if dtype in PACKED else raw
 
 
 def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -61,29 +77,47 @@ class TensorFile:
     path: Path
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    offset: int = 0
-
-    @property
-    def _row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.dtype.itemsize
+    first: int = 0  # the element of the file at which it begins
+    packed: bool = False
 
     def __getitem__(self, rows: slice, /) -> Array:
         start, stop, step = rows.indices(self.shape[0])
         if step != 1:
             raise IndexError("a tensor file is read in consecutive rows")
         shape = (max(0, stop - start), *self.shape[1:])
-        first, length = self.offset + start * self._row_bytes, shape[0] * self._row_bytes
+        first, count = self.first + start * math.prod(shape[1:]), math.prod(shape)
+        if not self.packed:
+            raw = self._bytes(first * self.dtype.itemsize, count * self.dtype.itemsize)
+        else:
+            pairs = self._bytes(first // 2, (first % 2 + count + 1) // 2)
+            raw = np.stack([pairs & 15, pairs >> 4], axis=1).ravel()[first % 2 :][:count]
+        return raw.view(self.dtype).reshape(shape)
+
+    def _bytes(self, first: int, length: int) -> Array:
         with self.path.open("rb", buffering=0) as file:
             if next_data(file.fileno(), first) >= first + length:
-                return np.zeros(shape, self.dtype)
+                return np.zeros(length, np.uint8)
             file.seek(first)
-            return np.fromfile(file, np.uint8, length).view(self.dtype).reshape(shape)
+            return np.fromfile(file, np.uint8, length)
 
     def matrix(self) -> TensorFile:
         return replace(self, shape=matrix_shape(self.shape))
 
     def window(self, first_row: int, rows: int) -> TensorFile:
-        return replace(self, shape=(rows, *self.shape[1:]), offset=self.offset + first_row * self._row_bytes)
+        first = self.first + first_row * math.prod(self.shape[1:])
+        return replace(self, shape=(rows, *self.shape[1:]), first=first)
+
+
+@dataclass(frozen=True)
+class ComputedRows:
+    """Rows that are made when they are read. `make` gets a slice with both its ends."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    make: Callable[[slice], Array]
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        return self.make(slice(*rows.indices(self.shape[0])[:2]))
 
 
 class Folder(Mapping[str, TensorFile]):
@@ -102,7 +136,7 @@ class Folder(Mapping[str, TensorFile]):
                 f"{path} has {size:,} bytes, but {tensor.dtype} {list(tensor.shape)} takes "
                 f"{tensor.nbytes:,}; is this the golden folder of this case?"
             )
-        return TensorFile(path, numpy_dtype(tensor.dtype), tensor.shape)
+        return tensor.at(path)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
@@ -138,15 +172,16 @@ class Writer:
         tensor, path = self._tensors[file], self._path / file
         if rows.ndim != len(tensor.shape) or rows.shape[1:] != tensor.shape[1:]:
             raise Refusal(f"the generator gave {file} the shape {list(rows.shape)}, not {list(tensor.shape)}")
+        if tensor.dtype in PACKED and rows.size % 2:
+            raise Refusal(f"the generator gave {file} an odd number of elements, which cannot be packed")
         mode: Literal["ab", "wb"] = "ab" if self._rows[file] else "wb"
         if mode == "wb":
             path.parent.mkdir(parents=True, exist_ok=True)
-        dtype = numpy_dtype(tensor.dtype)
         with path.open(mode) as out:
             if rows.size and not any(rows.strides) and not any(rows.flat[:1].tobytes()):
-                out.truncate(out.tell() + rows.size * dtype.itemsize)
+                out.truncate(out.tell() + tensor.nbytes * rows.size // tensor.size)
             else:
-                out.write(np.ascontiguousarray(rows, dtype).reshape(-1).view(np.uint8).data)
+                out.write(stored_bytes(rows, tensor.dtype).data)
         self._rows[file] += len(rows)
         self._written += rows.size
 

@@ -10,9 +10,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
-from kernelgold.numerics.formats import FORMATS, Array
+from kernelgold.numerics.formats import ROUNDINGS, Array
 from kernelgold.numerics.tensors import Folder, Rows, Tensor, TensorFile, matrix_shape
 from kernelgold.operator.case import Case, Field, Value, pattern_fields
+from kernelgold.operator.rules import Rule
 from kernelgold.system.errors import Refusal, unknown
 
 if TYPE_CHECKING:
@@ -37,14 +38,16 @@ def stream(blocks: Blocks[Part]) -> Iterator[Mapping[str, Part]]:
 class Output:
     """A file that the program writes.
 
-    With `reference` it is judged against that result of the family's reference; without, it must equal
-    the golden file `golden` bit for bit.
+    Unless `rule` says otherwise: with `reference` it is judged against that result of the family's
+    reference, and without, it must equal the golden file `golden` bit for bit.
     """
 
     tensor: Tensor
     _: KW_ONLY
     reference: str | None = None
     golden: str | None = None
+    rule: Rule | None = None
+    unjudged: Callable[[Folder], Array] | None = None  # a mask that broadcasts to the tensor's shape
     first_row: int = 0  # where its rows begin in the reference and the golden file
     rank: int | None = None
     dtypes: tuple[str, ...] = ()  # what it may be stored as, told by size; "output" is the declared format
@@ -176,8 +179,8 @@ class Family:
         if self.reference and "output" not in self.rounding:
             yield "rounding must have the place 'output'"
         for place, name in self.rounding.items():
-            if name not in FORMATS and name not in names:
-                yield f"rounding at {place} has an {unknown('format or field', name, [*FORMATS, *names])}"
+            if name not in ROUNDINGS and name not in names:
+                yield f"rounding at {place} has an {unknown('format or field', name, [*ROUNDINGS, *names])}"
 
     def field(self, name: str) -> Field:
         return next(field for field in self.fields if field.name == name)

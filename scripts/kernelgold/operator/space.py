@@ -8,7 +8,7 @@ from kernelgold.system.disk import free_bytes, readable_size
 from kernelgold.system.errors import Refusal
 
 _FILE_OVERHEAD = 4096
-_REFERENCE_BYTES = 16  # per element of a stored reference
+_REFERENCE_BYTES = 24  # per element of a stored reference
 
 
 def output_bytes(case: Case) -> int:

@@ -9,7 +9,9 @@ from pathlib import Path
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.findings import check_outputs
 from kernelgold.checking.references import References
+from kernelgold.checking.repeats import differences
 from kernelgold.checking.verdict import (
+    OF_OUTPUTS,
     PROGRAM,
     Device,
     Environment,
@@ -111,9 +113,9 @@ def judge_repeat(
             verdict["status"], verdict["reason"] = "CRASH", failure
         elif failure:
             verdict["notes"].append(failure)
-    if criteria.success and verdict["status"] == "PASS":
-        verdict["reason"] = _why_no_success(criteria.success, logs, case.ranks) or ""
-        verdict["status"] = "FAIL" if verdict["reason"] else "PASS"
+    accepted = criteria.success and verdict["status"] in ("PASS", "INCONCLUSIVE")
+    if accepted and (reason := _why_no_success(str(criteria.success), logs, case.ranks)):
+        verdict["status"], verdict["reason"] = "FAIL", reason
     verdict["log"] = _log(logs, statuses)
     return verdict
 
@@ -134,6 +136,28 @@ def _timing(case: Case, repeats: Sequence[Repeat]) -> Timing:
     )
 
 
+def _compare_repeats(
+    verdict: Verdict, references: References, criteria: Criteria, folder: Path, runs: int
+) -> None:
+    """For runs that each passed."""
+    if criteria.deterministic and verdict["judge"] == PROGRAM:
+        verdict["status"] = "INCONCLUSIVE"
+        verdict["reason"] = (
+            "it wrote no output file to compare between runs; have it write one, or drop `deterministic`"
+        )
+    for index in range(1, runs):
+        if found := list(
+            differences(references, criteria, folder / "output", folder / numbered("output", index))
+        ):
+            more = f" (and {len(found) - 1} more)" * (len(found) > 1)
+            text = f"runs 1 and {index + 1} are each right, but not the same: {found[0]}{more}"
+            if criteria.deterministic:
+                verdict["status"], verdict["reason"] = "FAIL", text
+            else:
+                verdict["notes"].append(f"{text}; `deterministic: true` would fail it")
+            return
+
+
 def judge_run(references: References, kernel: Kernel, folder: Path, facts: RunFacts) -> Verdict:
     """Every repeat must pass; the first that does not gives the verdict."""
     case, repeats, program = references.case, facts["repeats"], facts["program"]
@@ -148,10 +172,12 @@ def judge_run(references: References, kernel: Kernel, folder: Path, facts: RunFa
                     f"this was run {index + 1} of {kernel.repeat}, in {numbered('output', index)}/"
                 )
             break
+    if verdict["status"] == "PASS":
+        _compare_repeats(verdict, references, kernel.criteria, folder, len(repeats))
     hardware = facts["hardware"]
     verdict["kernel"] = kernel.name
     verdict["device"] = Device(kind=kernel.device, chip=hardware["chip"], cards=facts["cards"])
-    verdict["timing"] = _timing(case, repeats) if verdict["status"] in ("PASS", "FAIL") else None
+    verdict["timing"] = _timing(case, repeats) if verdict["status"] in OF_OUTPUTS else None
     verdict["environment"] = Environment(
         host=facts["host"],
         compiler=program["compiler"] if program else None,

@@ -68,8 +68,9 @@ def write_replay(folder: Path, launcher: Launcher, settings: Settings) -> list[P
     return [folder / "replay.json", folder / "replay.sh"]
 
 
-def _print_verdict(case: Case, launcher: Launcher, folder: Path, statuses: list[int | None]) -> bool:
+def _print_verdict(case: Case, launcher: Launcher, folder: Path, statuses: list[int | None]) -> int:
     from kernelgold.checking.references import References
+    from kernelgold.checking.verdict import exit_status
     from kernelgold.pipeline.judge import judge_repeat
     from kernelgold.reporting.text import verdict_lines
 
@@ -81,7 +82,7 @@ def _print_verdict(case: Case, launcher: Launcher, folder: Path, statuses: list[
     print(f"{verdict['status']} {case}, replayed on {launcher.kernel.device}")
     for line in verdict_lines(verdict, str(folder)):
         print(f"  {line}")
-    return verdict["status"] == "PASS"
+    return exit_status(verdict)
 
 
 def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
@@ -112,7 +113,7 @@ def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
     if kernel.criteria.success and not any((folder / "output").iterdir()):
         print("The program's verdict is its own: see what it printed.")
         return int(any(status != 0 for status in ending["statuses"]))
-    return int(not _print_verdict(case, launcher, folder, ending["statuses"]))
+    return _print_verdict(case, launcher, folder, ending["statuses"])
 
 
 def main() -> int:

@@ -35,7 +35,7 @@ def case_needs(step: str, case: Case) -> Needs:
     if step == "golden":  # the inputs, some also in float32, and a block for each thread
         return Needs(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 2 * staged, 1 + golden)
     if step == "check":  # some inputs in float64, with their squares
-        return Needs(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 6 * staged, 1 + 8 * outputs)
+        return Needs(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 6 * staged, 1 + 12 * outputs)
     threads = max(threads, min(thread_count(), case.ranks))
     return Needs(
         threads, _INTERPRETER_MB + case.ranks * _RANK_MB + 3 * staged + 2 * outputs, 1 + staged + outputs

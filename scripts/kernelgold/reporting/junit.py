@@ -10,7 +10,8 @@ from kernelgold.reporting.rows import Row
 from kernelgold.reporting.text import device_name, verdict_lines
 from kernelgold.system.text import printable
 
-_TAGS = {"PASS": "system-out", "FAIL": "failure", "UNSUPPORTED": "skipped"}  # any other status is an error
+# Any other status is an error.
+_TAGS = {"PASS": "system-out", "FAIL": "failure", "INCONCLUSIVE": "failure", "UNSUPPORTED": "skipped"}
 
 
 def _tag(row: Row) -> str:

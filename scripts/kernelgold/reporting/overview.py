@@ -1,6 +1,6 @@
 """What the three summaries say alike about a row."""
 
-from kernelgold.checking.verdict import OutputVerdict, score_of
+from kernelgold.checking.verdict import OutputVerdict, resolution_of, score_of
 from kernelgold.reporting.rows import Row
 from kernelgold.reporting.text import device_name
 
@@ -29,6 +29,10 @@ def run_score(row: Row) -> float | None:
         return None
     scored = all(output["score"] is not None or is_exact(output) for output in verdict["outputs"])
     return score_of(verdict["outputs"]) if scored else None
+
+
+def run_resolution(row: Row) -> float | None:
+    return resolution_of(row.current["outputs"]) if row.current and row.status == "PASS" else None
 
 
 def rounded(number: float | None) -> float | None:

@@ -8,12 +8,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 
-from kernelgold.checking.verdict import PROGRAM, OutputVerdict, Verdict
+from kernelgold.checking.verdict import OF_OUTPUTS, PROGRAM, OutputVerdict, Verdict
 from kernelgold.operator.layout import Layout
 from kernelgold.reporting.closing_table import passes
 from kernelgold.reporting.overview import device_with_chip, full_reason, is_exact, rounded, run_score
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
-from kernelgold.reporting.text import describe_timing, device_name
+from kernelgold.reporting.text import (
+    describe_arithmetic,
+    describe_own_judges,
+    describe_resolution,
+    describe_timing,
+    device_name,
+)
 from kernelgold.system.text import printable
 
 HEAT_MAP_BUDGET = 4_000_000  # bytes of the page, for all heat maps together
@@ -67,7 +73,7 @@ def _file(output: OutputVerdict, folder: Path, heat_maps: Mapping[Path, str]) ->
     return {
         **output,
         "score": rounded(output["score"]),
-        "exact": is_exact(output),
+        "exact": is_exact(output) and not output.get("by_rule"),
         "tests": tests,
         "heat_map": path and {"path": str(path), "url": heat_maps.get(path)},
     }
@@ -77,7 +83,7 @@ def _commands(row: Row, folder: Path, options: Sequence[str]) -> list[tuple[str,
     commands = []
     if row.status not in _NEVER_STARTED:
         commands.append(("Run it by hand", [f"{folder}/replay.sh"]))
-    force = ["--force"] if row.status in ("PASS", "FAIL") else []  # these stand until something changes
+    force = ["--force"] if row.status in OF_OUTPUTS else []  # these stand until something changes
     commands.append(("Run the case again", ["snakemake", *force, str(row.report), *options]))
     if row.status == "FAIL":
         shrink = ["kernelgold", "shrink", row.case.family.name, row.case.name, f"--kernel={row.kernel}"]
@@ -105,8 +111,10 @@ def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dic
             "ownVerdict": verdict["judge"] == PROGRAM,
             "judge": verdict["judge"],
             "rounding": verdict["rounding"],
+            "arithmetic": describe_arithmetic(verdict),
+            "resolution": describe_resolution(verdict["outputs"]) if row.status == "PASS" else "",
             "vendor": verdict["vendor"],
-            "notes": verdict["notes"],
+            "notes": [*describe_own_judges(verdict), *verdict["notes"]],
             "log": verdict["log"],
             "environment": {"device": device_name(verdict), **verdict["environment"]},
             "timing": timing and {**timing, "text": describe_timing(timing)},

@@ -9,7 +9,7 @@ from kernelgold.operator.case import Case
 from kernelgold.operator.layout import Layout
 
 # The most pressing first.
-STATUSES = ("FAIL", "CRASH", "TIMEOUT", "BUILD_ERROR", "STALE", "PASS", "UNSUPPORTED")
+STATUSES = ("FAIL", "CRASH", "TIMEOUT", "BUILD_ERROR", "INCONCLUSIVE", "STALE", "PASS", "UNSUPPORTED")
 ACCEPTED = ("PASS", "UNSUPPORTED")
 
 

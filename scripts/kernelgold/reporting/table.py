@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from kernelgold.reporting.overview import full_reason, rounded, run_score
+from kernelgold.reporting.overview import full_reason, rounded, run_resolution, run_score
 from kernelgold.reporting.rows import Row
 from kernelgold.system.text import printable
 
@@ -13,7 +13,7 @@ COLUMNS = (
     *("family", "case", "kernel", "device", "status"),
     *("chip", "judge", "score", "vendor", "reason", "last_status"),
     *("kernel_us", "kernel_spread_us", "runs", "wall_s", "rate", "rate_unit", "shared"),
-    *("host", "report"),
+    *("host", "report", "resolution"),
 )
 # In many locales a spreadsheet starts a new cell at a semicolon, whatever the quotes say.
 _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")
@@ -40,6 +40,7 @@ def _record(row: Row) -> list[object]:
     }
     if verdict := row.current:
         values |= {"chip": verdict["device"]["chip"], "host": verdict["environment"]["host"]}
+        values["resolution"] = run_resolution(row)
         values |= {"judge": verdict["judge"], "vendor": verdict["vendor"], **(verdict["timing"] or {})}
     elif row.verdict:
         values["last_status"] = row.verdict["status"]

@@ -1,8 +1,9 @@
 """report.txt, and the same text from `kernelgold check`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import ROUND_CEILING, Context
 
-from kernelgold.checking.verdict import OutputVerdict, Test, Timing, Verdict, score_of
+from kernelgold.checking.verdict import OutputVerdict, Test, Timing, Verdict, resolution_of, score_of
 from kernelgold.reporting.rows import Row, worst_status
 from kernelgold.system.text import printable
 
@@ -32,11 +33,40 @@ def describe_timing(timing: Timing) -> str:
     return ", ".join(parts) + "; other jobs shared the device" * timing["shared"]
 
 
+def describe_resolution(outputs: list[OutputVerdict]) -> str:
+    """Rounded up, so that it claims no more than was found."""
+    if (resolution := resolution_of(outputs)) is None:
+        return ""
+    percent = Context(prec=2, rounding=ROUND_CEILING).create_decimal_from_float(100 * resolution)
+    return f"an error of scale of {percent:f}% would have failed"
+
+
+def describe_arithmetic(verdict: Verdict) -> str:
+    return ", ".join(f"{key}: {value}" for key, value in verdict.get("arithmetic", {}).items())
+
+
+def _declaration(judge: str, rounding: Mapping[str, str]) -> str:
+    formats = ", ".join(f"{place} {name}" for place, name in rounding.items())
+    return judge + f"; rounding: {formats}" * bool(formats)
+
+
+def describe_own_judges(verdict: Verdict) -> list[str]:
+    """For the files that are judged otherwise than the rest."""
+    files: dict[str, list[str]] = {}
+    for output in (output for output in verdict["outputs"] if "judge" in output or "rounding" in output):
+        own = _declaration(output.get("judge", verdict["judge"]), output.get("rounding", {}))
+        files.setdefault(own, []).append(output["file"])
+    return [
+        f"for {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {own}"
+        for own, names in files.items()
+    ]
+
+
 def _failing_output(output: OutputVerdict, folder: str) -> Iterator[str]:
     yield f"{output['file']}: {output['problem']}"
     for pattern in output["patterns"]:
         yield f"  pattern   {pattern}"
-    if worst := output["worst"]:
+    if output["state"] != "inconclusive" and (worst := output["worst"]):
         yield f"  worst     {worst['where']}"
         yield "            actual {actual}, expected {expected}, allowed ±{allowed}".format_map(worst)
     for index, test in enumerate(test for test in output["tests"] if not test["passed"]):
@@ -56,12 +86,18 @@ def verdict_lines(verdict: Verdict, folder: str) -> Iterator[str]:
         score = score_of(right)
         names = right[0]["file"] if len(right) == 1 else f"{len(right)} files"
         margin = "exactly" if score is None else f"at {score:.2f} of the limit"
+        if score is None and any(output.get("by_rule") for output in right):
+            margin = "by the operator's rule"
         if not all(test["passed"] for output in right for test in output["tests"]):
             margin = "by the vendor's rule; kernelgold's own would fail it"
         yield f"right     {names}, {margin}"
+        if resolution := describe_resolution(right):
+            yield f"resolves  {resolution}"
     if verdict["outputs"]:
-        rounding = ", ".join(f"{place} {name}" for place, name in verdict["rounding"].items())
-        yield f"judge     {verdict['judge']}" + f"; rounding: {rounding}" * bool(rounding)
+        yield f"judge     {_declaration(verdict['judge'], verdict['rounding'])}"
+    yield from (f"          {line}" for line in describe_own_judges(verdict))
+    if arithmetic := describe_arithmetic(verdict):
+        yield f"allowed   {arithmetic}"
     if verdict["vendor"]:
         yield f"vendor    {verdict['vendor']} by the vendor's own rule"
     for note in verdict["notes"]:

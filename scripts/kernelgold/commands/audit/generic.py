@@ -5,11 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from kernelgold.checking.allowance import Storage
 from kernelgold.checking.references import References
 from kernelgold.numerics.emulation import truncate
 from kernelgold.numerics.formats import Array, numpy_dtype
 from kernelgold.numerics.tensors import Folder, matrix_shape
 from kernelgold.operator.family import Catalogue, Output, Rounding
+
+THE_REFERENCE, THE_GOLDEN = "the reference, rounded once", "the golden files"
 
 
 def _used_rows(output: Output, golden: Folder) -> int:
@@ -35,62 +38,58 @@ def _flip_lowest_bit(rows: Array) -> None:
     rows.view(f"u{rows.itemsize}")[-1, -1] ^= 1
 
 
+def _truncated(rows: Array, storage: Storage) -> Array:
+    return rows if storage.grid.floors else truncate(rows, storage.grid_name)
+
+
 def generic_faults(
-    outputs: Sequence[Output], golden: Folder, rounding: Rounding, right: Callable[[], Mapping[str, Array]]
+    outputs: Sequence[Output],
+    golden: Folder,
+    storages: Mapping[str, Storage],
+    right: Callable[[], Mapping[str, Array]],
 ) -> dict[str, Callable[[], Mapping[str, Array]]]:
     """Ways to spoil what `right` gives. A local fault goes into the largest output, computed ones first."""
     by_size = sorted(outputs, key=lambda o: _used_rows(o, golden) * matrix_shape(o.tensor.shape)[1])
-    computed, copies = [o for o in by_size if o.reference], [o for o in by_size if not o.reference]
-    target = (computed or copies)[-1]
+    computed = [output for output in by_size if output.tensor.file in storages]
+    copies = [output for output in by_size if not (output.reference or callable(output.rule))]
+    target = (computed or copies or by_size)[-1]
 
     def in_one(output: Output, spoil: Callable[[Array], None]) -> dict[str, Array]:
-        dtype = numpy_dtype("float64" if output.reference else dtype_of(output))
+        dtype = numpy_dtype("float64" if output in computed else output.tensor.dtype)
         rows = right()[output.tensor.file].astype(dtype, order="C")
         if used := _used_rows(output, golden):
             spoil(rows.reshape(matrix_shape(output.tensor.shape))[:used])
         return {**right(), output.tensor.file: rows}
 
-    def dtype_of(output: Output) -> str:
-        return output.stored_as(rounding)[0]
-
-    def in_all_computed(change: Callable[[Array], Array]) -> dict[str, Array]:
-        return {**right(), **{o.tensor.file: change(right()[o.tensor.file]) for o in computed}}
+    def in_all_computed(change: Callable[[Array, Storage], Array]) -> dict[str, Array]:
+        return {**right(), **{file: change(right()[file], storage) for file, storage in storages.items()}}
 
     faults: dict[str, Callable[[], Mapping[str, Array]]] = {
         "all zeros": lambda: {file: np.zeros_like(rows) for file, rows in right().items()},
         "stale last rows": partial(in_one, target, _stale_rows),
         "one element off by a tenth of the RMS": partial(in_one, target, _one_wrong_element),
     }
-    if "float" in dtype_of(target):
+    if "float" in target.tensor.dtype and "float4" not in target.tensor.dtype:
         faults["one NaN"] = partial(in_one, target, _one_nan)
     if computed:
-        faults["the output scaled by 1.005"] = partial(in_all_computed, lambda rows: rows * 1.005)
-        faults["the output truncated, not rounded"] = partial(
-            in_all_computed, lambda rows: truncate(rows, rounding["output"])
-        )
+        faults["the output scaled by 1.005"] = partial(in_all_computed, lambda rows, _: rows * 1.005)
+        faults["the output truncated, not rounded"] = partial(in_all_computed, _truncated)
     if copies:
         faults["the lowest bit flipped in a copy"] = partial(in_one, copies[-1], _flip_lowest_bit)
     return faults
 
 
-def generic_catalogue(outputs: Sequence[Output], references: References, rounding: Rounding) -> Catalogue:
+def generic_catalogue(
+    outputs: Sequence[Output], references: References, rounding: Rounding, answer: Mapping[str, Array]
+) -> Catalogue:
     """The answers that every family has. The golden files are one only at the default rounding."""
-    case = references.case
+    case, right = references.case, dict[str, Callable[[], Mapping[str, Array]]]()
 
-    def from_golden(output: Output) -> Array:
-        return output.rows_of(references.golden[str(output.golden)])[:]
+    def from_golden() -> dict[str, Array]:
+        return {o.tensor.file: o.rows_of(references.golden[str(o.golden)])[:] for o in outputs}
 
-    def from_reference(output: Output) -> Array:
-        if output.reference is None:
-            return from_golden(output)
-        return output.rows_of(references.get(rounding)[output.reference].records)[:]["value"]
-
-    def answer(read: Callable[[Output], Array]) -> dict[str, Array]:
-        return {output.tensor.file: read(output) for output in outputs}
-
-    right = {}
-    if any(output.reference for output in outputs):
-        right["the reference, rounded once"] = partial(answer, from_reference)
-    if not right or (all(o.golden for o in outputs) and rounding == case.family.rounding_for(case, {})):
-        right["the golden files"] = partial(answer, from_golden)
+    if any(output.reference for output in outputs) and len(answer) == len(outputs):
+        right[THE_REFERENCE] = lambda: answer
+    if all(o.golden for o in outputs) and (not right or rounding == case.family.rounding_for(case, {})):
+        right[THE_GOLDEN] = from_golden
     return Catalogue(right, {})

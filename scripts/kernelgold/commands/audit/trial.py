@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from kernelgold.checking.allowance import Storage
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.outputs import Judged, judge_outputs
 from kernelgold.checking.references import References
+from kernelgold.checking.subject import Subject, files_needed
 from kernelgold.commands.audit.generic import generic_catalogue, generic_faults
-from kernelgold.numerics.formats import Array, numpy_dtype, round_to
+from kernelgold.numerics.arithmetic import IEEE, Arithmetic, assuming
+from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.numerics.tensors import Folder, stored_bytes
 from kernelgold.operator.case import Case, spell
 from kernelgold.operator.family import Rounding
 from kernelgold.operator.golden import write_golden
@@ -35,6 +39,10 @@ class Outcome:
         return all(file.state == "right" for file in self.files)
 
     @property
+    def inconclusive(self) -> bool:
+        return not self.passed and all(file.state in ("right", "inconclusive") for file in self.files)
+
+    @property
     def score(self) -> float | None:
         scores = (file.measurement.score for file in self.files if file.measurement)
         return max((score for score in scores if score is not None), default=None)
@@ -43,40 +51,70 @@ class Outcome:
 class Trial:
     """A case's golden in `folder`, and the kernels that can be emulated on it."""
 
-    def __init__(self, case: Case, declared: Rounding, folder: Path) -> None:
+    def __init__(self, case: Case, criteria: Criteria, folder: Path) -> None:
         write_golden(case, folder / "golden")
         self.references = References(case, folder / "golden", folder / "reference")
-        self._folder = folder / "output"
-        self._rounding = rounding = case.family.rounding_for(case, declared)
+        self.criteria, self.folder = criteria, folder / "output"
+        rounding = case.family.rounding_for(case, criteria.rounding)
         outputs, golden = list(case.family.outputs(case)), self.references.golden
         self.outputs = [output for output in outputs if output.layout == outputs[0].layout]
-        generic = generic_catalogue(self.outputs, self.references, rounding)
-        own = case.family.catalogue(case, golden, rounding) if case.family.catalogue else generic
+        self._tensors = {
+            o.tensor.file: replace(o.tensor, dtype=o.stored_as(rounding)[0]) for o in self.outputs
+        }
+        self.storages: dict[str, Storage] = {}
+        generic = generic_catalogue(self.outputs, self.references, rounding, self._answer())
+        with assuming(criteria.arithmetic):
+            own = case.family.catalogue(case, golden, rounding) if case.family.catalogue else generic
         self.right = {**own.right, **generic.right}
+        if not self.right:
+            raise Refusal(
+                f"{case.family.name} has an output with a rule of its own, so an audit needs a `catalogue`"
+            )
         first = next(iter(self.right))
         self.right[first] = plain = cache(self.right[first])
-        self.faulty = {**own.faulty, **generic_faults(self.outputs, golden, rounding, plain)}
+        self.faulty = {**own.faulty, **generic_faults(self.outputs, golden, self.storages, plain)}
         self.kernels = {**self.right, **self.faulty}
         self._plain = self.emulate(first)
 
+    def _answer(self) -> dict[str, Array]:
+        """What each output's comparison expects, before it is rounded. Some follow the files before them."""
+        self._write({file: np.zeros(tensor.shape) for file, tensor in self._tensors.items()})
+        written, answer = Folder(self.folder, self._tensors.values()), {}
+        for output in sorted(self.outputs, key=lambda output: bool(files_needed(output))):
+            if not callable(output.rule):
+                file, declared = output.tensor.file, self.criteria.of(self.references.case, output)
+                comparison = Subject(self.references, output, written, declared).comparison()
+                answer[file] = comparison.expected_values(slice(0, comparison.rows))
+                self.storages |= {file: comparison.storage} if comparison.storage else {}
+                self._write(self.stored({file: answer[file]}))
+        return answer
+
+    def stored(self, results: Mapping[str, Array]) -> dict[str, Array]:
+        """As their files hold them."""
+        with np.errstate(all="ignore"):
+            return {
+                file: np.ascontiguousarray(
+                    self.storages[file].round(rows) if file in self.storages else rows,
+                    numpy_dtype(self._tensors[file].dtype),
+                )
+                for file, rows in results.items()
+                if file in self._tensors
+            }
+
     def emulate(self, name: str) -> dict[str, Array]:
         """The content of that kernel's files."""
-        stored = {}
         with np.errstate(all="ignore"):
-            results = self.kernels[name]()
-            for output in self.outputs:
-                rows = results[output.tensor.file]
-                rows = round_to(rows, self._rounding["output"]) if output.reference else rows
-                dtype = numpy_dtype(output.stored_as(self._rounding)[0])
-                stored[output.tensor.file] = np.ascontiguousarray(rows, dtype)
-        return stored
+            return self.stored(self.kernels[name]())
+
+    def _write(self, stored: Mapping[str, Array]) -> None:
+        for file, rows in stored.items():
+            (self.folder / file).parent.mkdir(parents=True, exist_ok=True)
+            stored_bytes(rows, self._tensors[file].dtype).tofile(self.folder / file)
 
     def judge(self, stored: Mapping[str, Array]) -> Outcome:
-        for file, rows in stored.items():
-            (self._folder / file).parent.mkdir(parents=True, exist_ok=True)
-            rows.tofile(self._folder / file)
+        self._write(stored)
         unchanged = all(rows.tobytes() == self._plain[file].tobytes() for file, rows in stored.items())
-        return Outcome(judge_outputs(self.references, self._folder, Criteria(), self._rounding), unchanged)
+        return Outcome(judge_outputs(self.references, self.folder, self.criteria), unchanged)
 
     def run(self, name: str) -> Outcome:
         return self.judge(self.emulate(name))
@@ -103,11 +141,11 @@ def _refuse_if_too_large(case: Case) -> None:
 
 
 @contextmanager
-def trial_of(case: Case, declared: Rounding) -> Iterator[Trial]:
+def trial_of(case: Case, declared: Rounding, arithmetic: Arithmetic = IEEE) -> Iterator[Trial]:
     case = case.family.smaller_on_disk(case)
     _refuse_if_too_large(case)
     with TemporaryDirectory(prefix="kernelgold-") as folder, one_blas_thread():
-        yield Trial(case, declared, Path(folder))
+        yield Trial(case, Criteria(declared, arithmetic=arithmetic), Path(folder))
 
 
 def probes_of(case: Case) -> Iterator[tuple[str, Case]]:

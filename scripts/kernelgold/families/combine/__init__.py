@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelgold import Case, Family, Folder, Output, Rows, Tensor, paired
+from kernelgold import PROFILES, Case, Family, Field, Folder, Output, Rows, Tensor, paired
 from kernelgold.families import dispatch
 from kernelgold.families.combine.golden import STEMS, generate, tensors
 from kernelgold.operator.family import lazy
@@ -34,7 +34,7 @@ def _vendor_rule(case: Case, golden: Folder, output: Output, actual: Rows) -> bo
 FAMILY = Family(
     name="combine",
     pattern=dispatch.FAMILY.pattern,
-    fields=dispatch.FIELDS,
+    fields=(*dispatch.FIELDS, Field("inputs", "normal", PROFILES)),
     constraints=dispatch.constraints,
     ranks="pes",
     tensors=tensors,
@@ -49,5 +49,5 @@ FAMILY = Family(
     terms=lazy(f"{__name__}.reference", "terms"),
     vendor_rule=_vendor_rule,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
-    probes=("routing",),
+    probes=("routing", "inputs"),
 )

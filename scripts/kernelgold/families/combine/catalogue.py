@@ -7,7 +7,8 @@ import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder
 from kernelgold.families.combine.reference import returned_rows
-from kernelgold.numerics.emulation import add_as_tree, add_in_turn
+from kernelgold.numerics.arithmetic import assumed
+from kernelgold.numerics.emulation import add_as_tree, add_in_turn, cast_of
 
 
 def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalogue:
@@ -38,6 +39,8 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
         "slots as a tree": kernel(add_as_tree),
         "a float64 sum": kernel(lambda terms, format: np.stack(terms).astype(np.float64).sum(axis=0)),
     }
+    if assumed().flushes or assumed().ties_away:
+        right["sums cast as the hardware may"] = kernel(partial(add_in_turn, cast=cast_of(assumed())))
     all_but_last = np.arange(case.topk) < case.topk - 1
     faulty = {
         "a slot dropped": kernel(scale=lambda scales, holders: scales * all_but_last),

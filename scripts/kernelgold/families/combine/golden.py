@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelgold import Array, Case, Tensor, row_blocks
+from kernelgold import Array, Case, Tensor, row_blocks, with_profile
 from kernelgold.families.dispatch.golden import draw, meta, received, result_tensors
 
 STEMS = ("expand_x", "assist_info", "ep_recv_count", "expert_ids", "expert_scales", "golden_x_out")
@@ -23,6 +23,7 @@ def tensors(case: Case) -> Iterator[Tensor]:
 def generate(case: Case) -> Iterator[dict[str, Array]]:
     random = np.random.default_rng(case.seed)
     x, ids = draw(case, random)
+    x = with_profile(x, case.inputs)
     scales = (np.ones(ids.shape) if case.dtype == "int32" else random.uniform(0.05, 1, ids.shape)).astype(
         "f4"
     )

@@ -28,8 +28,9 @@ def reference(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Iterat
     for rank in range(case.pes):
         returned, scales = returned_rows(case, golden, rank), golden[f"rank_{rank}/expert_scales.bin"]
         for rows in row_blocks(case.bs, case.topk * case.h):
-            products = _products(returned[rows], scales[rows])
-            yield {f"x_out_{rank}": summed(products.swapaxes(0, 1), rounding["accumulate"])}
+            slots = zip(returned[rows].swapaxes(0, 1), scales[rows].T, strict=True)
+            products = (Estimate(slot) * scale[:, None] for slot, scale in slots)
+            yield {f"x_out_{rank}": summed(products, rounding["accumulate"])}
 
 
 def terms(case: Case, golden: Folder, output: Output, rows: slice) -> Iterator[tuple[str, Array]]:

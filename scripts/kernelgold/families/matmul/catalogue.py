@@ -10,8 +10,10 @@ import numpy as np
 from kernelgold import Array, Case, Catalogue, Folder
 from kernelgold.families.matmul.ops import differs_by_rank, gathers, keeps_gathered, scatters
 from kernelgold.families.matmul.reference import operands
-from kernelgold.numerics.emulation import Cast, add_as_tree, add_in_turn, spans, split, truncate
-from kernelgold.numerics.formats import round_to
+from kernelgold.numerics.arithmetic import assumed
+from kernelgold.numerics.emulation import Cast, add_as_tree, add_in_turn, cast_of, spans, split, truncate
+from kernelgold.numerics.formats import format_of, round_to
+from kernelgold.numerics.tensor_cores import TensorCore, units_for
 
 _MOST_SINGLE_STEPS = 1 << 28  # multiplications that are worth doing one k at a time
 
@@ -19,6 +21,7 @@ _MOST_SINGLE_STEPS = 1 << 28  # multiplications that are worth doing one k at a 
 @dataclass(frozen=True)
 class _Method:
     accumulate: str
+    partials: str
     reduce: str
     tile: int = 64
     backwards: bool = False
@@ -29,9 +32,14 @@ class _Method:
     lost_corner: bool = False  # those only in the result's last 16×16
     lost_rank: bool = False
     shared_b: bool = False
+    unit: TensorCore | None = None
+    operands: str = ""  # their format
 
 
 def _product(a: Array, b: Array, method: _Method) -> Array:
+    if method.unit:
+        return method.unit.product(a, b, method.operands)
+
     def part(tiles: Sequence[slice]) -> Array:
         total = np.zeros((len(a), b.shape[1]), np.float32)
         for tile in tiles:
@@ -39,7 +47,8 @@ def _product(a: Array, b: Array, method: _Method) -> Array:
         return total
 
     tiles = spans(len(b), method.tile)[:: -1 if method.backwards else 1]
-    return add_in_turn(map(part, split(tiles, method.splits)), method.accumulate)
+    coarsest = max(method.accumulate, method.partials, key=lambda name: format_of(name).unit)
+    return add_in_turn(map(part, split(tiles, method.splits)), coarsest)
 
 
 def _reduce(products: list[Array], method: _Method) -> Array:
@@ -81,7 +90,8 @@ def _run(case: Case, a: list[Array], b: list[Array], method: _Method) -> dict[st
 
 def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalogue:
     a, b = ([rows[:].astype(np.float32) for rows in side] for side in operands(case, golden))
-    plain = _Method(rounding["accumulate"], rounding["reduce"])
+    plain = _Method(rounding["accumulate"], rounding["partials"], rounding["reduce"], operands=case.dtype)
+    arithmetic = assumed()
 
     def kernel(**changes: Any) -> Callable[[], dict[str, Array]]:
         return partial(_run, case, a, b, replace(plain, **changes))
@@ -90,10 +100,19 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
         "k in tiles of 64": kernel(),
         "k in tiles of 16, backwards": kernel(tile=16, backwards=True),
         "split-k, four ways": kernel(tile=32, splits=4),
-        "float32 throughout": kernel(accumulate="float32", reduce="float32", tile=512),
+        "float32 throughout": kernel(accumulate="float32", partials="float32", reduce="float32", tile=512),
     }
     if case.m * case.n * case.k * case.pes <= _MOST_SINGLE_STEPS:
         right["one k at a time"] = kernel(tile=1)
+    if plain.partials != "float32":
+        right |= {f"split-k, {ways} ways": kernel(tile=16, splits=ways) for ways in (2, 8, 16)}
+    for name, unit in units_for(arithmetic, case.m * case.n * case.k * case.pes).items():
+        right[f"a model of the {name}'s tensor cores"] = kernel(unit=unit)
+    if arithmetic.flushes or arithmetic.ties_away:
+        left, right_side = ([cast_of(arithmetic)(x, case.dtype) for x in side] for side in (a, b))
+        right["operands and sums cast as the hardware may"] = partial(
+            _run, case, left, right_side, replace(plain, cast=cast_of(arithmetic))
+        )
     faulty = {
         "one k dropped": kernel(lost_k=1),
         "one k dropped in one 16×16 tile": kernel(lost_k=1, lost_corner=True),
@@ -103,6 +122,8 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
     }
     if plain.accumulate == "float32":
         faulty[f"accumulation in {case.dtype}"] = kernel(accumulate=case.dtype, tile=16)
+    if plain.accumulate == plain.partials == "float32":
+        faulty[f"split-k, eight ways, added in {case.dtype}"] = kernel(tile=16, splits=8, partials=case.dtype)
     if not gathers(case):
         right |= {"ring reduction": kernel(order="ring"), "tree reduction": kernel(order="tree")}
         faulty["the reduction truncates"] = kernel(cast=truncate)

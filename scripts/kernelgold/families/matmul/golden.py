@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kernelgold import Array, Case, Tensor, in_parallel, numpy_dtype, row_blocks
+from kernelgold import Array, Case, Tensor, in_parallel, numpy_dtype, row_blocks, with_profile
 from kernelgold.families.matmul.ops import gathers, keeps_gathered, result_rows
 from kernelgold.numerics.formats import narrow
 
@@ -35,7 +35,11 @@ def _draw(case: Case, key: tuple[int, ...], shape: tuple[int, ...]) -> Array:
     """Each block has a generator of its own, so that blocks can be drawn side by side."""
     random = np.random.default_rng((case.seed, *key))
     if case.inputs != "exact":
-        return random.standard_normal(shape, np.float32)
+        # B has no outliers, and is kept small enough for the result to fit in float16.
+        drawn, is_b = random.standard_normal(shape, np.float32), key[0] == 1
+        if is_b and case.inputs in ("positive", "outliers"):
+            drawn /= 2 ** np.float32(int(case.k * case.pes).bit_length() // 2)
+        return drawn if is_b and case.inputs == "outliers" else with_profile(drawn, case.inputs)
     density = min(0.75, (_EXACT_TERMS / (case.k * (1 if gathers(case) else case.pes))) ** 0.5)
     draws = random.random(shape, np.float32)
     return np.subtract(draws < density / 2, draws > 1 - density / 2, dtype=np.float32)

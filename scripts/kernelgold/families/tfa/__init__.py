@@ -57,7 +57,7 @@ FAMILY = Family(
         Field("align", "top_left", ("top_left", "bottom_right"), needs=("causal", True)),
         Field("lean", False),
         Field("seed", 7, minimum=0),
-        Field("inputs", "normal", ("normal", "flat", "peaked")),
+        Field("inputs", "normal", ("normal", "flat", "peaked", "positive", "outliers")),
     ),
     tensors=tensors,
     file_kinds=[*(f"{stem}.bin" for stem in WHOLE), *(f"{stem}#.bin" for stem in PER_TILE)],

@@ -9,8 +9,19 @@ import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder, row_blocks
 from kernelgold.families.tfa.golden import visible_keys
-from kernelgold.numerics.emulation import Cast, coarser, spans, split, truncate
+from kernelgold.numerics.arithmetic import assumed
+from kernelgold.numerics.emulation import (
+    Cast,
+    bits_within,
+    cast_of,
+    coarser,
+    keep_bits,
+    spans,
+    split,
+    truncate,
+)
 from kernelgold.numerics.formats import round_to
+from kernelgold.numerics.tensor_cores import TensorCore, units_for
 
 _LOWEST = np.float32(-1e30)  # a row's maximum while it has seen no key
 
@@ -35,11 +46,16 @@ class _Method:
     lost_keys: slice | None = None
     rescales: bool = True
     subtracts_maximum: bool = True
+    unit: TensorCore | None = None
+    exp_bits: int = 24
 
 
 def _online(scores: Array, v: Array, tiles: Sequence[slice], method: _Method) -> tuple[Array, Array, Array]:
     """Each row's maximum, sum and undivided output over these tiles of scaled scores."""
-    exp = np.exp2 if method.exp2 else np.exp
+
+    def exp(x: Array) -> Array:
+        return keep_bits((np.exp2 if method.exp2 else np.exp)(x), method.exp_bits)
+
     top = np.full((len(scores), 1), _LOWEST if method.subtracts_maximum else np.float32(0))
     total, o = np.zeros_like(top), np.zeros((len(scores), v.shape[1]), np.float32)
     for tile in tiles:
@@ -51,14 +67,17 @@ def _online(scores: Array, v: Array, tiles: Sequence[slice], method: _Method) ->
         rounded = method.cast(p, method.p)
         added = (rounded if method.sums_rounded_p else p).sum(axis=1, keepdims=True)
         total = round_to(total * fade + added, method.accumulate)
-        o = round_to((o * fade if method.rescales else o) + rounded @ v[tile], method.accumulate)
+        o = o * fade if method.rescales else o
+        o = method.unit.product(rounded, v[tile], method.p, o) if method.unit else o + rounded @ v[tile]
+        o = round_to(o, method.accumulate)
     return top, total, o
 
 
 def _attend(case: Case, q: Array, k: Array, v: Array, rows: slice, method: _Method) -> Array:
     head = method.head_columns or slice(None)
     c = np.float32(method.scale * (np.log2(np.e) if method.exp2 else 1) / np.sqrt(case.head_size))
-    scores = round_to(q[rows, head] @ k[head], method.scores) * c
+    product = method.unit.product(q[rows], k, "float16") if method.unit else q[rows, head] @ k[head]
+    scores = round_to(product, method.scores) * c
     shifted = np.arange(rows.start, rows.stop) >= (case.s0 - 1) * method.only_last_row
     scores[np.arange(case.s1) >= (visible_keys(case, rows) + method.more_keys * shifted)[:, None]] = -np.inf
     if method.lost_keys:
@@ -93,6 +112,16 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
         "p normalised before it is rounded": kernel(tile=case.s1, normalises_p=True),
         "float32 throughout": kernel(scores="float32", p="float32", accumulate="float32"),
     }
+    if plain.accumulate != "float32":
+        right["keys in tiles of 16"] = kernel(tile=16)
+    arithmetic = assumed()
+    if arithmetic.flushes or arithmetic.ties_away:
+        right["p cast as the hardware may"] = kernel(cast=cast_of(arithmetic))
+        right["the same, and the sum taken from it"] = kernel(cast=cast_of(arithmetic), sums_rounded_p=True)
+    if (bits := bits_within(arithmetic, "exp")) < 23:
+        right[f"exp of {bits} bits"] = kernel(exp_bits=bits)
+    for name, unit in units_for(arithmetic, 2 * case.s0 * case.s1 * case.head_size).items():
+        right[f"a model of the {name}'s tensor cores"] = kernel(unit=unit)
     faulty = {
         "one head column dropped from the scores": kernel(head_columns=slice(case.head_size - 1)),
         "a tile of keys dropped": kernel(lost_keys=slice(case.tile_s1)),
@@ -101,6 +130,7 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
         "the output is not rescaled": kernel(rescales=False),
         "the maximum is not subtracted": kernel(subtracts_maximum=False),
         "the scores scaled by 1.005": kernel(scale=1.005),
+        "the scores scaled by 0.997": kernel(scale=0.997),
     }
     if case.causal:
         faulty["the mask shows one key too many"] = kernel(more_keys=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelgold import Case, Folder, row_blocks
 from kernelgold.families.tfa.golden import tile_count, visible_keys
-from kernelgold.numerics.formats import FORMATS
+from kernelgold.numerics.formats import format_of
 
 # Each stage's golden stems, in the order in which a kernel works on a tile.
 _STAGES = {
@@ -50,9 +50,9 @@ def _wrong_tiles(
 def first_wrong_stage(case: Case, golden: Folder, output: Path, rounding: Mapping[str, str]) -> str:
     if case.lean:
         return "a lean case has no golden files to compare dumps with; run it without +lean"
-    tolerance = 4 * max(FORMATS[name].unit for name in (*rounding.values(), "float16"))
+    tolerance = 4 * max(format_of(name).unit for name in (*rounding.values(), "float16"))
     # exp magnifies an error of the scores, which would otherwise be laid at p's door.
-    of_scores = max(4 * FORMATS[rounding["scores"]].unit, 2.0**-16)
+    of_scores = max(4 * format_of(rounding["scores"]).unit, 2.0**-16)
     found: list[tuple[int, int, str, str]] = []
     compared = 0
     for order, (stage, stems) in enumerate(_STAGES.items()):

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelgold import Array, Case, Tensor, in_parallel, row_blocks
+from kernelgold import Array, Case, Tensor, in_parallel, row_blocks, with_profile
 from kernelgold.numerics.formats import round_to_half_in_place, to_half
+from kernelgold.numerics.profiles import outlier_columns
 
 WHOLE = ("qk", "p", "p_fp32", "pv")
 PER_TILE = ("pv_tile_fifo", "o_part", "global_sum_part", "exp_max_part")
@@ -55,6 +56,13 @@ def _draw(case: Case) -> tuple[Array, Array, Array]:
         # One head column lifts every scaled score past 100, where exp overflows, and by 3 more per tile.
         lift = np.minimum(100 + 3 * (np.arange(case.s1) // case.tile_s1), 4000)
         q[:, 0], k[0] = 64, lift * np.sqrt(head) / 64
+    if case.inputs == "outliers":
+        # The other side of each outlier's product is small, or every row would see one key alone.
+        columns = outlier_columns(head)
+        k[columns] /= 512
+        q, v = with_profile(q, "outliers"), with_profile(v, "outliers")
+    if case.inputs == "positive":
+        q, k, v = (np.abs(x) / np.float16(2) for x in (q, k, v))
     return q, k, v
 
 

@@ -41,7 +41,7 @@ FAMILY = Family(
         Field("group"),
         Field("layout", "row_major", ("row_major", "zn")),
         Field("seed", 0, minimum=0),
-        Field("inputs", "normal", ("normal", "exact", "extreme")),
+        Field("inputs", "normal", ("normal", "exact", "extreme", "positive", "outliers")),
     ),
     constraints=_constraints,
     tensors=tensors,

@@ -9,7 +9,8 @@ import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder
 from kernelgold.families.w4a8.reference import read_inputs
-from kernelgold.numerics.emulation import Cast, add_in_turn, coarser, spans, split, truncate
+from kernelgold.numerics.arithmetic import assumed
+from kernelgold.numerics.emulation import Cast, add_in_turn, cast_of, coarser, spans, split, truncate
 from kernelgold.numerics.formats import round_to
 
 
@@ -68,6 +69,8 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
         "split-k, eight ways": kernel(splits=8),
         "a float32 accumulator": kernel(accumulate="float32"),
     }
+    if assumed().flushes or assumed().ties_away:
+        right["sums cast as the hardware may"] = kernel(cast=cast_of(assumed()))
     high_minus_8 = (a == -8) & (np.arange(len(a)) % 2 == 0)[:, None]
     faulty = {
         "one k dropped": kernel(w=_without_last(w, 1)),

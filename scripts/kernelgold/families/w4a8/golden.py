@@ -6,6 +6,7 @@ import numpy as np
 
 from kernelgold import Array, Case, Tensor, in_parallel, row_blocks
 from kernelgold.numerics.formats import FORMATS, round_to, round_to_half_in_place
+from kernelgold.numerics.profiles import outlier_columns
 
 _TOKENS, _COLUMNS = 128, 256  # a block's accumulator and products stay in the cache
 _VELTKAMP = np.float32(2**13 + 1)
@@ -34,6 +35,13 @@ def _draw(case: Case, random: np.random.Generator) -> tuple[Array, Array, Array,
         random.normal(0, deviation, shape).astype(np.float32)
         for deviation, shape in ((0.01, (case.n,)), (12, groups), (0.01, (case.m,)))
     )
+    if case.inputs == "positive":
+        # Scales that fall with k keep the float16 accumulator in range.
+        return np.abs(x), w & 7, np.abs(channel * group) * np.float32(min(1, 1024 / case.k)), np.abs(token)
+    if case.inputs == "outliers":
+        # As a quantiser leaves them: a few columns fill int8's range, the rest little of it.
+        x, columns = x // 16, outlier_columns(case.k)
+        x[:, columns], token = np.where(x[:, columns] < 0, -127, 127), 400 * token
     return x.astype(np.int8), w, channel * group, token
 
 

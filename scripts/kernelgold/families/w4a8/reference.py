@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from kernelgold import Array, Case, Estimate, Folder, in_parallel, rounded, row_blocks, summed
-from kernelgold.numerics.formats import FORMATS
+from kernelgold.numerics.formats import accumulator
 
 
 def _unpack(packed: Array) -> Array:
@@ -42,7 +42,7 @@ def reference(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Iterat
             np.abs(values[:, span].astype(whole_in) @ w[span].astype(whole_in)) * step
             for span, step in zip(groups, steps, strict=True)
         )
-        return np.asarray(sizes <= 1 / FORMATS[rounding["accumulate"]].unit)
+        return np.asarray(sizes <= 1 / accumulator(rounding["accumulate"]).unit)
 
     def block(tokens: slice) -> dict[str, Estimate]:
         high, low = (a[2 * tokens.start + first : 2 * tokens.stop : 2] for first in (0, 1))

@@ -74,6 +74,8 @@ function verdictFacts(run) {
     ["Judge", run.judge],
     ["Vendor's rule", run.vendor],
     ["Rounding", rounding.join(", ")],
+    ["Arithmetic", run.arithmetic],
+    ["Resolution", run.resolution],
     ["Time", run.timing?.text],
     ...run.notes.map((note) => ["Note", note]),
   ]);

@@ -1,0 +1,1 @@
+"""How often each rule rejects a right output or accepts a faulty one: `python -m benchmarks.verdicts`."""

@@ -1,0 +1,129 @@
+"""Tell whether a failure is what hardware does that the kernel has not declared."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from kernelgold.checking.allowance import Errors
+from kernelgold.checking.comparison import Comparison
+from kernelgold.checking.evidence import Evidence
+from kernelgold.checking.precision import DECISIVE, advantage
+from kernelgold.checking.statistics import measure
+from kernelgold.checking.subject import Subject
+from kernelgold.numerics.arithmetic import BEHAVIOURS, FUNCTIONS, Accuracy
+from kernelgold.numerics.formats import Array
+
+Keys = Mapping[str, object]  # of a config's `arithmetic`
+_NAMES = {
+    "subnormals": "subnormals flushed to zero",
+    "accumulator": "an accumulator that truncates, as that of tensor cores does",
+    "ties": "ties rounded away from zero",
+    "overflow": "arithmetic that saturates",
+}
+_ULPS = [1 << power for power in range(1, 15)]  # up to 9 correct bits
+_BEYOND_DOUBT = 20.0  # times an element's limit
+_TYPICAL_SQUARE = 0.54  # of a right kernel's z
+_OF_A_ROW = ("rsqrt", "reciprocal")
+
+
+def _declaring(evidence: Evidence, keys: Keys) -> Subject:
+    declared = evidence.subject.declared
+    return evidence.subject.declaring(replace(declared, arithmetic=declared.arithmetic.declaring(keys)))
+
+
+def _sample(evidence: Evidence, keys: Keys) -> Comparison:
+    return _declaring(evidence, keys).sample()[0]
+
+
+def _sample_passes(evidence: Evidence, keys: Keys) -> bool:
+    return measure(_sample(evidence, keys)).passed
+
+
+def _advice(what: str, keys: Keys) -> str:
+    line = ", ".join(
+        f"{key}: {Accuracy(value) if isinstance(value, int) else value}" for key, value in keys.items()
+    )
+    return f"{what}: if `kernelgold calibrate` confirms it, `arithmetic: {{{line}}}` would accept it"
+
+
+def _points_that_way(evidence: Evidence, keys: Keys) -> bool:
+    """A wider allowance accepts any error that is only just too large. These must also have its direction."""
+    if (worst := evidence.measurement.worst) and worst.ratio > _BEYOND_DOUBT:
+        return True
+    wider = _declaring(evidence, keys).comparison()
+
+    def products(errors: Errors) -> Array:
+        allowing, usable = wider.errors(errors.rows), errors.noise and errors.noise.counted
+        assert allowing and usable is not None
+        middle = (allowing.shift.low + allowing.shift.high - errors.shift.low - errors.shift.high) / 2
+        parts = (errors.actual - errors.expected, middle, errors.expected, errors.sigma)
+        vectors = np.stack([(part / errors.sigma)[usable] for part in parts])
+        return np.asarray(vectors @ vectors.T)
+
+    moments = np.asarray(sum(evidence.comparison.map(products)))
+    along_shift, along_result = np.square(moments[0, 1:3]) / np.maximum(moments.diagonal()[1:3], 1e-300)
+    unexpected = moments[0, 0] - _TYPICAL_SQUARE * moments[3, 3]
+    return bool(moments[0, 1] > 0 and along_shift > max(36, 0.5 * along_result, 0.1 * unexpected))
+
+
+def undeclared_behaviours(evidence: Evidence, accepts: Callable[[Keys], bool]) -> str | None:
+    """The fewest and narrowest with which every output passes."""
+    declared = evidence.subject.declared.arithmetic
+    keys = {key: values[0] for key, values in BEHAVIOURS.items() if getattr(declared, key) != values[0]}
+
+    def suffices(tried: Keys) -> bool:
+        return bool(tried) and _sample_passes(evidence, tried) and accepts(tried)
+
+    if not suffices(keys):
+        return None
+    for key in list(keys):
+        if suffices(fewer := {other: value for other, value in keys.items() if other != key}):
+            keys = fewer
+    if "overflow" in keys and suffices(keys | {"overflow": "clamps"}):
+        keys["overflow"] = "clamps"
+    if not _points_that_way(evidence, keys):
+        return None
+    return _advice(" and ".join(_NAMES[key] for key in keys), keys)
+
+
+def _rows_have_own_factors(errors: Errors) -> bool:
+    """Whether a factor for each row explains the errors, and one for all rows does not."""
+    usable = (errors.sigma > 0) & np.isfinite(errors.ratio) & ~np.asarray(errors.excused)
+    z, along = (
+        np.where(usable, x / errors.sigma, 0) for x in (errors.actual - errors.expected, errors.expected)
+    )
+    products, squares = (z * along).sum(axis=1), np.maximum(np.square(along).sum(axis=1), 1e-300)
+    common = products.sum() ** 2 / squares.sum()
+    gained = (np.square(products) / squares).sum() - common
+    left = (np.square(z).sum() - (np.square(products) / squares).sum()) / max(1, usable.sum() - len(z))
+    return bool(z.shape[1] > 1 and left < 1.5 and gained > max(3 * len(z) * max(left, 0.5) + 36, common / 5))
+
+
+def _least_ulps(evidence: Evidence, function: str, accepts: Callable[[Keys], bool]) -> int | None:
+    if not _sample_passes(evidence, {function: _ULPS[-1]}):
+        return None
+    first = bisect_left(_ULPS, True, key=lambda ulps: _sample_passes(evidence, {function: ulps}))
+    return next((ulps for ulps in _ULPS[first : first + 2] if accepts({function: ulps})), None)
+
+
+def approximate_function(
+    evidence: Evidence, accepts: Callable[[Keys], bool], is_unexplained: bool
+) -> str | None:
+    """A function of each element is named only if nothing else explains errors that are everywhere."""
+    sample, used = evidence.subject.sample()
+    with np.errstate(all="ignore"):
+        if not (errors := sample.errors(slice(0, sample.rows))) or measure(sample).passed:
+            return None
+        if by_row := _rows_have_own_factors(errors):
+            suspects = [name for name in _OF_A_ROW if name in used]
+        else:
+            everywhere = is_unexplained and np.mean(errors.ratio.max(axis=1) > 0.5) > 0.5
+            suspects = [name for name in FUNCTIONS if name in used and everywhere]
+        for name in suspects:
+            if ulps := _least_ulps(evidence, name, accepts):
+                wider = _sample(evidence, {name: ulps}).errors(errors.rows)
+                if by_row or (wider and advantage(errors, wider) > -DECISIVE):
+                    return _advice(f"an approximate {name}", {name: ulps})
+    return None

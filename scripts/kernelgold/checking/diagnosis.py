@@ -1,0 +1,52 @@
+"""Say where a failing output is wrong and why, and which declaration fits it, if one does."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from kernelgold.checking.behaviours import Keys, approximate_function, undeclared_behaviours
+from kernelgold.checking.criteria import Criteria
+from kernelgold.checking.evidence import Evidence
+from kernelgold.checking.noise_tests import RMS
+from kernelgold.checking.patterns import NEVER_WRITTEN, find_patterns
+from kernelgold.checking.precision import likely_roundings
+from kernelgold.checking.statistics import NOT_FINITE
+
+_MAY_BE_HARDWARE = (NEVER_WRITTEN, "a constant factor", "a bias", "a finite number")
+_LARGE = 1 << 20  # elements, above which a second reference is not made for a fault that has a place
+
+
+def diagnose(evidence: Evidence, criteria: Criteria, passes: Callable[[Criteria], bool] | None) -> list[str]:
+    """`passes` judges all the run's outputs again. Without it no declaration is sought."""
+    (region, cause), comparison = find_patterns(evidence), evidence.comparison
+    found = [pattern for pattern in (region, cause) if pattern]
+    is_large = evidence.subject.output.tensor.size > _LARGE
+    if passes is None or comparison.is_copy or comparison.tolerance or (region and is_large):
+        return found
+
+    def accepts(keys: Keys) -> bool:
+        return passes(replace(criteria, arithmetic=criteria.arithmetic.declaring(keys)))
+
+    if cause and not cause.startswith(_MAY_BE_HARDWARE):
+        return found
+    if behaviour := undeclared_behaviours(evidence, accepts):
+        return [behaviour, *([cause] if cause and cause != NEVER_WRITTEN else [])]
+    measurement = evidence.measurement
+    if region or measurement.failed(NOT_FINITE) or (measurement.wrong == 1 and not measurement.failed(RMS)):
+        return found
+    if not found:
+        found += _lower_precision(evidence, criteria, passes)
+    function = approximate_function(evidence, accepts, is_unexplained=not found)
+    return [function, *found] if function else found
+
+
+def _lower_precision(
+    evidence: Evidence, criteria: Criteria, passes: Callable[[Criteria], bool]
+) -> Iterator[str]:
+    declarations = ({**criteria.rounding, place: name} for place, name in likely_roundings(evidence.subject))
+    lines = [
+        f"`rounding: {{{', '.join(map(': '.join, rounding.items()))}}}`"
+        for rounding in declarations
+        if passes(replace(criteria, rounding=rounding))
+    ]
+    if lines:
+        yield f"noise of a lower precision than declared: {' or '.join(lines)} would accept it"

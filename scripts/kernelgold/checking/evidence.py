@@ -1,0 +1,31 @@
+"""All that a diagnosis can draw on."""
+
+from dataclasses import dataclass
+
+from kernelgold.checking.axes import Axes
+from kernelgold.checking.comparison import Comparison
+from kernelgold.checking.error_map import ErrorMap
+from kernelgold.checking.statistics import Measurement
+from kernelgold.checking.subject import Subject
+from kernelgold.numerics.formats import FORMATS, format_of
+
+FEWEST = 4  # elements that make a pattern
+
+
+@dataclass(frozen=True)
+class Evidence:
+    subject: Subject
+    comparison: Comparison
+    measurement: Measurement
+    error_map: ErrorMap
+
+    @property
+    def axes(self) -> Axes:
+        return self.comparison.axes
+
+    @property
+    def unit(self) -> float:
+        """Of the coarsest float format that the kernel declares."""
+        storage = self.comparison.storage
+        names = (*self.subject.declared.rounding.values(), *storage.formats) if storage else ()
+        return max(format_of(name).unit for name in (*names, "float32") if name in FORMATS)

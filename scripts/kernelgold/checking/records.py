@@ -1,0 +1,80 @@
+"""A reference's elements as they are stored."""
+
+import numpy as np
+
+from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Estimate
+from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.numerics.tensors import matrix_shape
+from kernelgold.numerics.uncertainty import Shift, Variance
+from kernelgold.system.errors import Refusal
+
+RECORD = np.dtype(
+    [
+        ("value", "f8"),
+        ("sigma", "f4"),
+        ("row_shift", "f4"),
+        ("low", numpy_dtype("bfloat16")),
+        ("high", numpy_dtype("bfloat16")),
+        ("heavy", "u1"),  # this and the next two are shares of the variance, in 255ths
+        ("by_row", "u1"),
+        ("by_column", "u1"),
+        ("flags", "u1"),
+    ]
+)
+REPEATED, SHIFTED = 4, 8  # flags beside the estimate's two for overflow
+_SHARES = ("heavy", "by_row", "by_column")
+_MANTISSA = (1 << 52) - 1
+_MOST_REMEMBERED = 1 << 16
+
+
+class Repeats:
+    """Results that are equal but for sign and a power of two come from like inputs, and so err alike."""
+
+    def __init__(self) -> None:
+        self._common = np.empty(0, np.int64)
+
+    def find(self, values: Array) -> Array | bool:
+        """Which of these values came before."""
+        digits = np.ascontiguousarray(values).view(np.int64).ravel() & _MANTISSA
+        both = np.concatenate([self._common, digits])
+        ordered = np.sort(both)
+        if not (twice := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+            return False
+        repeated = np.ones(both.size, bool)
+        repeated[np.unique(both, return_index=True)[1]] = False
+        self._common = np.union1d(self._common, twice)[:_MOST_REMEMBERED]
+        return repeated[-digits.size :].reshape(values.shape)
+
+
+def records_of(estimate: Estimate, repeats: Repeats) -> Array:
+    variance, records = estimate.variance, np.zeros(estimate.value.shape, RECORD)
+    total = np.asarray(variance.total, np.float64)
+    if (~np.isfinite(total) & np.isfinite(estimate.value)).any():
+        raise Refusal("the reference has a finite value whose variance is not finite, so anything would pass")
+    records["value"] = estimate.value
+    records["sigma"] = np.where(total > 0, np.clip(np.sqrt(total), 1e-45, 3e38), 0)
+    for share in _SHARES:
+        if np.any(part := getattr(variance, share)):
+            records[share] = np.ceil(np.nan_to_num(np.clip(part / total, 0, 1)) * 255)
+    records["flags"] = estimate.overflow | repeats.find(estimate.value) * REPEATED
+    if shift := estimate.shift.map(lambda part: np.clip(np.nan_to_num(part), -1e38, 1e38)):
+        records["row_shift"] = shift.by_row
+        for end, sign in (("low", -1), ("high", 1)):  # rounded outward
+            size = sign * getattr(shift, end)
+            records[end] = sign * np.where(size > 0, size * (1 + 2.0**-8) + 2.0**-133, 0)
+        records["flags"] |= ((shift.low != shift.high) | (shift.by_row != 0)) * np.uint8(SHIFTED)
+    return records.reshape(matrix_shape(records.shape))
+
+
+def shift_of(records: Array) -> Shift:
+    if not (records["flags"] & SHIFTED).any():
+        return Shift()
+    low, high, by_row = (records[name].astype(np.float64) for name in ("low", "high", "row_shift"))
+    return Shift(low, high, by_row if by_row.any() else 0.0)
+
+
+def estimate_of(records: Array, format: str | None = None) -> Estimate:
+    total = np.square(records["sigma"], dtype=np.float64)
+    variance = Variance(total, *(total * records[share] / 255 for share in _SHARES))
+    overflow = records["flags"] & (UPWARD | DOWNWARD)
+    return Estimate(records["value"], variance, overflow, format, shift_of(records))

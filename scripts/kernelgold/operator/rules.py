@@ -1,0 +1,55 @@
+"""The rules by which an output can be judged. docs/output-rules.md describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from kernelgold.numerics.formats import Array
+from kernelgold.numerics.tensors import Folder
+
+if TYPE_CHECKING:
+    from kernelgold.numerics.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The golden file bit for bit; or the reference rounded once, whatever its variance."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rounded:
+    """The reference with a right kernel's error, rounded to the format at `place` and to the file's dtype."""
+
+    place: str | None = "output"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantised:
+    """What some value within the reference's allowance rounds to."""
+
+    format: str | None = None  # the file's dtype, unless a wider one holds the quantised numbers
+    limits: tuple[float, float] | None = None  # where it is clamped, if not at the format's ends
+    scale: str | None = None  # an output that the reference is divided by, as the kernel wrote it
+    block: int | None = None  # the elements of a row that share a scale, if the last block is short
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopK:
+    """The places of the largest results in each row of the reference. Near-ties may go either way."""
+
+    sorted: bool = True  # the largest first
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The reference at the places that the kernel wrote to the output `indices`."""
+
+    indices: str
+    then: Callable[[Estimate, Mapping[str, str]], Estimate] | None = None  # also gets the rounding
+
+
+# From the output, the golden folder and the kernel's outputs: which elements are right, or whether all are.
+OwnRule: TypeAlias = Callable[[Array, Folder, Folder], Array | bool]
+Rule: TypeAlias = Exact | Rounded | Quantised | TopK | Chosen | OwnRule
