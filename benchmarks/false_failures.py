@@ -17,9 +17,11 @@ from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.statistics import measure
 from kernelgold.commands.audit.trial import trial_of
 from kernelgold.families import Families
+from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 from kernelgold.operator.case import parse_case
 
-# Family, case, declared rounding, and a right kernel that rounds as much as that allows.
+_CAST, _V100 = "operands and sums cast as the hardware may", "a model of the V100's tensor cores"
+# Family, case, declared rounding and device, and a right kernel that rounds as much as that allows.
 RUNS: tuple[tuple[str, str, dict[str, str], str], ...] = (
     ("w4a8", "w4a8_M_2048_N_2048_K_512_G_8", {"output": "float32"}, "groups in order"),
     ("w4a8", "w4a8_M_2048_N_2048_K_64_G_8", {"output": "float32"}, "groups in order"),
@@ -32,6 +34,9 @@ RUNS: tuple[tuple[str, str, dict[str, str], str], ...] = (
     ("tfa", "case_float_H_64_S0_32768_S1_300", {}, "lazy rescaling"),
     ("tfa", "case_float_H_128_S0_32768_S1_3", {}, "p normalised before it is rounded"),
     ("tfa", "case_float_H_2_S0_262144_S1_200+inputs-flat", {}, "lazy rescaling"),
+    ("matmul", "matmul_reduce_scatter_M_2048_N_1024_K_64_PE_8+inputs-outliers", {"device": "npu"}, _CAST),
+    ("matmul", "allgather_matmul_M_1024_N_1024_K_64_PE_1", {"device": "cuda", "output": "float32"}, _V100),
+    ("tfa", "case_float_H_64_S0_16384_S1_2048", {"device": "npu"}, "p cast as the hardware may"),
 )
 WINDOWS = ((1, 2), (2, 2), (1, 64), (64, 1), (16, 16))
 WINDOWS_EACH = 4000
@@ -68,7 +73,9 @@ def main() -> None:
     print("Each cell is the checks that failed, and the highest score.\n")
     print("| case | declared | kernel | whole files | 1×1 | 1×2 to 16×16 |\n|---|---|---|---|---|---|")
     for family, name, declared, kernel in RUNS:
-        with trial_of(parse_case(Families()[family], name), declared) as trial:
+        formats = dict(declared)
+        arithmetic = DEVICE_DEFAULTS[formats.pop("device", "cpu")]
+        with trial_of(parse_case(Families()[family], name), formats, arithmetic) as trial:
             wholes = [file.comparison for file in trial.run(kernel).files if file.comparison]
             scores = (
                 np.array([measure(whole).score or np.inf for whole in wholes]),

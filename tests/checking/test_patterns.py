@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import Bench, case_of
+from helpers import Bench, case_of, patterns_of
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.findings import check_outputs
 from kernelgold.checking.verdict import verdict_on
@@ -61,10 +61,6 @@ def emulated(target, kernel, rounding=(), **criteria):
         trial.run(kernel)
         folder = trial.references.golden.path.with_name("output")
         return verdict_on(case, check_outputs(trial.references, folder, Criteria(**criteria), None))
-
-
-def patterns_of(verdict):
-    return [pattern for output in verdict["outputs"] for pattern in output["patterns"]]
 
 
 @everywhere
@@ -213,9 +209,10 @@ def test_one_ranks_term_missing(target, rank):
         (TARGETS["tfa"] + "+inputs-peaked", "keys in tiles of 128", "output", "bfloat16"),
         (TARGETS["tfa"], "keys in tiles of 128", "output", "bfloat16"),
         ("tfa/case_float_H_64_S0_64_S1_4096", "keys in tiles of 128", "accumulate", "float16"),
-        (TARGETS["matmul"], "k in tiles of 16, backwards", "accumulate", "float16"),
+        (TARGETS["matmul"], "one k at a time", "accumulate", "float16"),
+        (TARGETS["matmul"], "split-k, 8 ways", "partials", "float16"),
         (TARGETS["matmul"], "k in tiles of 64", "reduce", "bfloat16"),
-        (TARGETS["gather"], "k in tiles of 16, backwards", "accumulate", "bfloat16"),
+        (TARGETS["gather"], "one k at a time", "accumulate", "bfloat16"),
         (TARGETS["w4a8"], "groups in order", "accumulate", "bfloat16"),
         ("combine/shape_128_256_8_8_1+dtype-float16", "slots in order", "accumulate", "float16"),
     ],

@@ -263,7 +263,9 @@ def test_a_tolerance_as_judge(bench_of, target):
     assert status(bench, off) == "FAIL"
     assert status(bench, off, judge=Tolerance(0.06, 1e-3)) == "PASS"
     assert status(bench, off, judge=Tolerance(0.04, 1e-3)) == "FAIL"
-    assert status(bench, off, judge=Tolerance(atol=10)) == "PASS"
+    size = max(np.abs(rows.astype("f4")).max() for rows in off.values() if rows.dtype != "i4")
+    assert status(bench, off, judge=Tolerance(atol=size / 15)) == "PASS"
+    assert status(bench, off, judge=Tolerance(atol=size)) == "INCONCLUSIVE"
 
 
 def test_a_file_without_a_vendors_rule_is_judged_by_ours(bench_of):
@@ -273,7 +275,7 @@ def test_a_file_without_a_vendors_rule_is_judged_by_ours(bench_of):
     assert "judged by kernelgold's" in verdict["notes"][0]
 
 
-def test_no_tolerance_applies_to_integers(bench_of):
+def test_no_tolerance_applies_to_copied_integers(bench_of):
     bench = bench_of(DISPATCH)
     bench.arrays["assist_info_0.bin"][0, 0] += 1
     assert status(bench, judge=Tolerance(10, 10)) == "FAIL"
@@ -287,7 +289,8 @@ def test_a_wrong_size_or_a_nan_fails_under_every_judge(bench_of, target, judge):
     with_nan = rows.copy()
     with_nan.flat[np.abs(rows.astype("f4")).argmin()] = np.nan
     longer = np.vstack([rows, rows[:1]])
-    for content, state in ((rows, "right"), (with_nan, "wrong"), (rows[1:], "short"), (longer, "wrong")):
+    unspoiled = "inconclusive" if isinstance(judge, Tolerance) else "right"
+    for content, state in ((rows, unspoiled), (with_nan, "wrong"), (rows[1:], "short"), (longer, "wrong")):
         assert bench.check({**bench.arrays, file: content}, judge=judge)["outputs"][0]["state"] == state
     assert {output["state"] for output in bench.check({}, judge=judge)["outputs"]} == {"missing"}
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 import re
-import runpy
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from helpers import ROOT, case_of
+from helpers import case_of
 from kernelgold import Estimate, Family, Field, Output, Tensor, rounded
 from kernelgold.commands.audit import run_audit
 from kernelgold.commands.audit.trial import trial_of
@@ -17,46 +16,10 @@ from kernelgold.numerics.emulation import truncate
 from kernelgold.operator.case import make_case
 from kernelgold.system.errors import Refusal
 
-BENCHMARK = runpy.run_path(str(ROOT / "benchmarks" / "verdicts.py"))
-SLICE = {
-    "tfa": ["case_float_H_72_S0_131_S1_1009"],
-    "matmul": [BENCHMARK["CASES"]["matmul"][index] for index in (3, 5)],
-    "w4a8": ["w4a8_M_37_N_106_K_1554_G_222"],
-    "combine": ["shape_13_67_3_6_3+dtype-bfloat16"],
-    "dispatch": ["shape_13_67_3_6_3+dtype-bfloat16"],
-}
-
 
 def audit(capsys, case, **declared):
     code = run_audit(case_of(case) if isinstance(case, str) else case, declared)
     return code, re.sub(" +", " ", capsys.readouterr().out)
-
-
-def test_a_slice_of_the_benchmark():
-    results = BENCHMARK["judge_cases"](SLICE, [11])
-    right = [result for result in results if result.right]
-    faulty = [result for result in results if not result.right and not result.unchanged]
-    assert len(right) >= 25
-    assert len(faulty) >= 70
-    assert [result for result in right if not all(result.accepted[:2])] == []
-    assert [result for result in faulty if result.accepted[1]] == []
-    assert any(result.accepted[2] for result in faulty)
-    assert not all(result.accepted[3] for result in right)
-
-
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int32"])
-def test_the_benchmarks_assert_close_is_torchs(dtype):
-    torch = pytest.importorskip("torch")
-    answers = []
-    for golden, error in [(golden, 1.5**power) for golden in (0.0, 3.0) for power in range(-34, 3)]:
-        pair = np.array([golden + error]), np.array([golden])
-        try:
-            torch.testing.assert_close(*(torch.tensor(rows).to(getattr(torch, dtype)) for rows in pair))
-            answers.append(True)
-        except AssertionError:
-            answers.append(False)
-        assert BENCHMARK["assert_close_accepts"](*pair, dtype) == answers[-1]
-    assert set(answers) == {True, False}
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,9 @@ def test_a_configfile_replaces_top_level_keys_whole(load):
     assert config.settings.kernel("tfa", "k").command == ["sh"]
 
 
+OWN_JUDGE = (
+    "cases: {{tfa: [case_float_H_8_S0_8_S1_8]}}\nkernels: {{tfa: {{k: {{command: [sh], outputs: {}}}}}}}"
+)
 BAD_CONFIG = """\
 cases:
   tfa:
@@ -113,7 +116,7 @@ kernels:
     ../b: {command: [no-such-program], target: t}
     c: {source: project, target: "{s2}", repeat: 0, rounding: {q: float8}, only: {s0: []}}
     d: {command: sh, success: "(", judge: vender, watch: [gone], args: [{rank}]}
-    e: {setup: gone.sh, success: ".*"}
+    e: {setup: gone.sh, success: ".*", deterministic: true, repeat: 1, arithmetic: {ties: even, exp: [1]}}
 device: {}
 """
 
@@ -150,6 +153,9 @@ device: {}
         "kernels.tfa.e: needs `source` and `target`, or `command`",
         "the script gone.sh does not exist",
         "every program would pass",
+        "needs two runs to compare",
+        "kernels.tfa.e.arithmetic: unknown value of ties 'even'",
+        "exp's ulps must be a number",
         ":17: device: unknown key 'device'; did you mean 'devices'?",
     ],
 )
@@ -170,6 +176,11 @@ def test_all_errors_are_listed_at_once(load, message):
         ("kernels: {tfa: {k: 3}}", "kernels.tfa.k: must be a mapping"),
         ("devices: {npu: [0, 0]}", "non-unique"),
         ("cases: &a {tfa: [*a]}", "not valid YAML"),
+        (OWN_JUDGE.format("{o_ot: {judge: vendor}}"), "unknown output 'o_ot'; did you mean 'o_out.bin'?"),
+        (OWN_JUDGE.format("{o_out: {judge: vender}}"), "o_out: unknown judge 'vender'"),
+        (OWN_JUDGE.format("{o_out: {rounding: {q: half}}}"), "o_out: unknown rounding place"),
+        (OWN_JUDGE.format("{o_out: {atol: 1}}"), "unknown key 'atol'"),
+        (OWN_JUDGE.format("{o_out: vendor}"), "must be a mapping"),
         ("operators: [gone.py]", "gone.py does not exist"),
         (
             "cases: {dispatch: [{bs: 1, h: 1, topk: 1, pes: 2, experts: 2, expert_per_pe: 2}]}",

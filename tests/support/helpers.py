@@ -1,10 +1,12 @@
 """Cases, goldens and planted outputs for the tests that need no pipeline."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from kernelgold import Folder, numpy_dtype
+from benchmarks import operators
+from kernelgold import Family, Field, Folder, Tensor, numpy_dtype
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.findings import check_outputs
 from kernelgold.checking.references import References
@@ -20,12 +22,43 @@ FAMILIES = Families()
 
 def case_of(target):
     family, name = target.split("/")
-    return parse_case(FAMILIES[family], name)
+    return parse_case(operators.FAMILIES.get(family) or FAMILIES[family], name)
 
 
 def make_golden(case, folder):
     write_golden(case, folder)
     return Folder(folder, case.family.tensors(case))
+
+
+def verdict_of(trial, results, **criteria):
+    """On results that the trial rounds and stores. The criteria are its own but for these."""
+    trial.write(trial.emulate(results) if isinstance(results, str) else trial.stored(results))
+    findings = check_outputs(trial.references, trial.folder, replace(trial.criteria, **criteria), None)
+    return verdict_on(trial.references.case, findings)
+
+
+def patterns_of(verdict):
+    return [pattern for output in verdict["outputs"] for pattern in output["patterns"]]
+
+
+def bench_with(folder, outputs, results, inputs=(), **members):
+    """For an operator with these outputs, whose reference gives `results` or `results(golden, rounding)`."""
+    inputs = dict(inputs)
+    tensors = [
+        Tensor(file, x.dtype.name, {f"axis {axis}": size for axis, size in enumerate(x.shape)})
+        for file, x in inputs.items()
+    ]
+    family = Family(
+        name="own",
+        pattern="own_{n}",
+        fields=[Field("n")],
+        tensors=lambda case: tensors,
+        generate=lambda case: inputs,
+        outputs=lambda case: outputs,
+        reference=lambda case, golden, rounding: results(golden, rounding) if callable(results) else results,
+        **{"rounding": {"output": "float32"}} | members,
+    )
+    return Bench(parse_case(family, "own_1"), folder)
 
 
 class Bench:
@@ -46,7 +79,7 @@ class Bench:
         }
 
     def check(self, arrays=None, **criteria):
-        self.output.mkdir(exist_ok=True)
+        self.output.mkdir(parents=True, exist_ok=True)
         for stale in self.output.iterdir():
             stale.unlink()
         for file, array in (self.arrays if arrays is None else arrays).items():

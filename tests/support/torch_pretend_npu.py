@@ -5,17 +5,24 @@ cards are a type of their own, so that one left on the host is an error here too
 """
 
 import fcntl
+import json
 import os
 import threading
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_leaves
 
+from kernelgold.numerics.arithmetic import IEEE
+from kernelgold.numerics.emulation import cast_of, keep_bits
+from kernelgold.numerics.tensor_cores import TENSOR_CORES
+
 __version__ = "2.13.0+pretend"
 _CARDS = int(os.environ["PRETEND_NPU_CARDS"])
+_HABITS = json.loads(os.environ.get("PRETEND_NPU_HABITS", "{}"))
 _thread = threading.local()
 
 
@@ -53,7 +60,38 @@ class OnCard(torch.Tensor):
         _require(not on_host, f"{name} got tensors on the card and on the host")
         if name in ("matmul", "__matmul__"):
             _record(f"matmul {args[0].dtype} on {'leased' if _is_leased() else 'free'} card {_thread.card}")
+        if _HABITS and name in (*_ARITHMETIC, "to"):
+            return _with_habits(name, *args)
         return super().__torch_function__(function, types, args, kwargs)
+
+
+_ARITHMETIC = {
+    **dict.fromkeys(("mul", "__mul__"), np.multiply),
+    **dict.fromkeys(("add", "__add__"), np.add),
+    **dict.fromkeys(("div", "__truediv__"), np.divide),
+    **dict.fromkeys(("matmul", "__matmul__"), np.matmul),
+    "exp": np.exp,
+    "rsqrt": lambda x: x**-0.5,
+    "reciprocal": np.reciprocal,
+}
+
+
+@np.errstate(all="ignore")
+def _with_habits(name, *args):
+    """The operation in float64, and then rounded as the chip that PRETEND_NPU_HABITS describes would."""
+    dtype = args[1] if name == "to" else args[0].dtype
+    format = str(dtype).removeprefix("torch.")
+    _require(format != _HABITS.get("lacks"), f"{format} is not supported")
+    values = [x.cpu().double().numpy() for x in args if isinstance(x, torch.Tensor)]
+    if "matmul" in name and "unit" in _HABITS:
+        result = TENSOR_CORES[_HABITS["unit"]].product(*values, format)
+    else:
+        result = values[0] if name == "to" else keep_bits(_ARITHMETIC[name](*values), _HABITS.get(name, 53))
+    arithmetic = IEEE.declaring(_HABITS.get("arithmetic", {}))
+    result = cast_of(arithmetic)(result, format)
+    if arithmetic.saturates:
+        result = np.nan_to_num(result, posinf=torch.finfo(dtype).max, neginf=torch.finfo(dtype).min)
+    return torch.from_numpy(result).to(dtype).as_subclass(OnCard)
 
 
 def _to(tensor, target, *args, _real=torch.Tensor.to, **kwargs):

@@ -204,7 +204,8 @@ def against(
     sigma, by_row = np.sqrt(variance), shift_of(records)
     limit, shift = z_limit(elements, np.fmax(heavy * np.square(own_sigma) / variance, 0)), by_row.loose()
     allowed = limit * sigma
-    reach = allowed + np.maximum(shift.high, -shift.low) if shift else allowed
+    reach = limit * own_sigma if grid.quantised else allowed
+    reach = reach + np.maximum(shift.high, -shift.low) if shift else reach
     excused = _may_be_so(storage, actual, unclamped, reach, records["flags"]) | skipped
     if grid.floors:
         excused |= (unclamped == 0) & np.isfinite(actual)  # any scale suits a block of zeros

@@ -23,9 +23,9 @@ _NAMES = {
     "overflow": "arithmetic that saturates",
 }
 _ULPS = [1 << power for power in range(1, 15)]  # up to 9 correct bits
+_FEWEST = 256  # elements in which one function's errors can be told from others
 _BEYOND_DOUBT = 20.0  # times an element's limit
 _TYPICAL_SQUARE = 0.54  # of a right kernel's z
-_OF_A_ROW = ("rsqrt", "reciprocal")
 
 
 def _declaring(evidence: Evidence, keys: Keys) -> Subject:
@@ -55,17 +55,28 @@ def _points_that_way(evidence: Evidence, keys: Keys) -> bool:
     wider = _declaring(evidence, keys).comparison()
 
     def products(errors: Errors) -> Array:
-        allowing, usable = wider.errors(errors.rows), errors.noise and errors.noise.counted
-        assert allowing and usable is not None
-        middle = (allowing.shift.low + allowing.shift.high - errors.shift.low - errors.shift.high) / 2
-        parts = (errors.actual - errors.expected, middle, errors.expected, errors.sigma)
-        vectors = np.stack([(part / errors.sigma)[usable] for part in parts])
+        allowing = wider.errors(errors.rows)
+        assert allowing and errors.noise
+        outer, inner = (wide - own for wide, own in zip(allowing.ends(), errors.ends(), strict=True))
+        outward = (errors.actual - errors.expected) * np.where(errors.expected < 0, -1, 1)
+        parts = (outward, np.abs(errors.expected), outer, -inner, errors.sigma)
+        vectors = np.stack([(part / errors.sigma)[errors.noise.counted] for part in parts])
         return np.asarray(vectors @ vectors.T)
 
     moments = np.asarray(sum(evidence.comparison.map(products)))
-    along_shift, along_result = np.square(moments[0, 1:3]) / np.maximum(moments.diagonal()[1:3], 1e-300)
-    unexpected = moments[0, 0] - _TYPICAL_SQUARE * moments[3, 3]
-    return bool(moments[0, 1] > 0 and along_shift > max(36, 0.5 * along_result, 0.1 * unexpected))
+
+    def explained(*directions: Array) -> float:
+        """The part of Σz² that lies along these mixtures of the result and the shift's two ends."""
+        mix = np.stack(directions)
+        along = mix @ moments[0, 1:4]
+        return float(along @ np.linalg.lstsq(mix @ moments[1:4, 1:4] @ mix.T, along, rcond=1e-9)[0])
+
+    (result, *ends), middle = np.eye(3), np.array([0, 1, 1])
+    enough = max(36, 0.1 * (moments[0, 0] - _TYPICAL_SQUARE * moments[4, 4]))
+    if explained(result, *ends) - explained(result) > enough:
+        return True
+    # A shift that is in proportion to the result can only be told by its sign.
+    return bool(middle @ moments[0, 1:4] > 0 and explained(middle) > max(enough, 0.9 * explained(result)))
 
 
 def undeclared_behaviours(evidence: Evidence, accepts: Callable[[Keys], bool]) -> str | None:
@@ -78,14 +89,14 @@ def undeclared_behaviours(evidence: Evidence, accepts: Callable[[Keys], bool]) -
 
     if not suffices(keys):
         return None
+    singles = [{"overflow": "clamps"}] * (not declared.clamps) + [{key: value} for key, value in keys.items()]
+    if single := next((one for one in singles if suffices(one) and _points_that_way(evidence, one)), None):
+        return _advice(_NAMES[next(iter(single))], single)
     for key in list(keys):
         if suffices(fewer := {other: value for other, value in keys.items() if other != key}):
             keys = fewer
-    if "overflow" in keys and suffices(keys | {"overflow": "clamps"}):
-        keys["overflow"] = "clamps"
-    if not _points_that_way(evidence, keys):
-        return None
-    return _advice(" and ".join(_NAMES[key] for key in keys), keys)
+    is_named = len(keys) > 1 and _points_that_way(evidence, keys)
+    return _advice(" and ".join(_NAMES[key] for key in keys), keys) if is_named else None
 
 
 def _rows_have_own_factors(errors: Errors) -> bool:
@@ -98,7 +109,12 @@ def _rows_have_own_factors(errors: Errors) -> bool:
     common = products.sum() ** 2 / squares.sum()
     gained = (np.square(products) / squares).sum() - common
     left = (np.square(z).sum() - (np.square(products) / squares).sum()) / max(1, usable.sum() - len(z))
-    return bool(z.shape[1] > 1 and left < 1.5 and gained > max(3 * len(z) * max(left, 0.5) + 36, common / 5))
+    return bool(
+        z.shape[1] > 1
+        and left < 1.5
+        and np.median(np.square(products) / squares) > 9
+        and gained > max(3 * len(z) * max(left, 0.5) + 36, common / 5)
+    )
 
 
 def _least_ulps(evidence: Evidence, function: str, accepts: Callable[[Keys], bool]) -> int | None:
@@ -117,9 +133,13 @@ def approximate_function(
         if not (errors := sample.errors(slice(0, sample.rows))) or measure(sample).passed:
             return None
         if by_row := _rows_have_own_factors(errors):
-            suspects = [name for name in _OF_A_ROW if name in used]
+            suspects = [name for name in ("rsqrt", *["reciprocal"] * is_unexplained) if name in used]
         else:
-            everywhere = is_unexplained and np.mean(errors.ratio.max(axis=1) > 0.5) > 0.5
+            everywhere = (
+                is_unexplained
+                and errors.ratio.size >= _FEWEST
+                and np.mean(errors.ratio.max(axis=1) > 0.5) > 0.5
+            )
             suspects = [name for name in FUNCTIONS if name in used and everywhere]
         for name in suspects:
             if ulps := _least_ulps(evidence, name, accepts):

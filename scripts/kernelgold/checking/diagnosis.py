@@ -33,10 +33,9 @@ def diagnose(evidence: Evidence, criteria: Criteria, passes: Callable[[Criteria]
     measurement = evidence.measurement
     if region or measurement.failed(NOT_FINITE) or (measurement.wrong == 1 and not measurement.failed(RMS)):
         return found
-    if not found:
-        found += _lower_precision(evidence, criteria, passes)
-    function = approximate_function(evidence, accepts, is_unexplained=not found)
-    return [function, *found] if function else found
+    coarser = [] if found else list(_lower_precision(evidence, criteria, passes))
+    function = approximate_function(evidence, accepts, is_unexplained=not (found or coarser))
+    return [function, *found] if function else found + coarser
 
 
 def _lower_precision(

@@ -111,7 +111,11 @@ def _candidates(subject: Subject) -> Iterator[_Candidate]:
                 is_of_a_sum = bool(np.median(sample.expected[:]["heavy"]) > 32)
                 yield _Candidate(place, name, advantage(declared, coarser), coarser.sigma.mean(), is_of_a_sum)
                 break
-            is_stored_so = place == "output" and (round_to(declared.actual, name) == declared.actual).all()
+            is_stored_so = (
+                place == "output"
+                and not plain.grid.quantised
+                and (round_to(declared.actual, name) == declared.actual).all()
+            )
             if is_stored_so and measure(sample).passed:
                 yield _Candidate(place, name, np.inf, coarser.sigma.mean())
                 break
@@ -121,9 +125,10 @@ def likely_roundings(subject: Subject) -> list[tuple[str, str]]:
     """The places and formats whose noise the errors look most like, the strictest first."""
     with np.errstate(all="ignore"):
         found = sorted(_candidates(subject), key=lambda one: one.sigma)
+    # Two sums' noise differs in size alone, so a format that the kernel already uses is the likelier.
+    familiar = {one for one in found if one.format in subject.declared.rounding.values()}
+    if any(one.is_of_a_sum and one.advantage >= DECISIVE for one in familiar):
+        found = [one for one in found if one in familiar or not one.is_of_a_sum]
     enough = max([DECISIVE, *(0.9 * one.advantage for one in found)])
     likely = [one for one in found if one.advantage >= enough]
-    familiar = [one for one in likely if one.format in subject.declared.rounding.values()]
-    if len({one.format for one in likely}) > 1 and all(one.is_of_a_sum for one in likely):
-        likely = familiar or likely  # two sums' noise differs in size alone
     return [(one.place, one.format) for one in likely if one.sigma <= 3 * likely[0].sigma]

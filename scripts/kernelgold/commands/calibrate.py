@@ -142,8 +142,11 @@ def calibrate(run: Run) -> Iterator[str]:
     for function, arguments, exact in (
         ("exp", random.uniform(-30, 10, _SAMPLES), np.exp),
         ("rsqrt", np.exp(random.uniform(-20, 20, _SAMPLES)), lambda x: x**-0.5),
+        ("reciprocal", np.exp(random.uniform(-20, 20, _SAMPLES)), np.reciprocal),
     ):
-        keys[function] = accuracy = _accuracy(run, function, arguments, exact)
+        accuracy = _accuracy(run, function, arguments, exact)
+        if function != "reciprocal" or accuracy.ulps > 2:  # it widens every division
+            keys[function] = accuracy
         bits = -math.log2(max(accuracy.ulps, 0.5) * ULP)
         yield f"{function:<12} within {accuracy.ulps:,.0f} ulps of float32, which is {bits:.1f} bits"
     yield ""

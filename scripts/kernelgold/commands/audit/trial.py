@@ -19,7 +19,7 @@ from kernelgold.numerics.arithmetic import IEEE, Arithmetic, assuming
 from kernelgold.numerics.formats import Array, numpy_dtype
 from kernelgold.numerics.tensors import Folder, stored_bytes
 from kernelgold.operator.case import Case, spell
-from kernelgold.operator.family import Rounding
+from kernelgold.operator.family import Output, Rounding
 from kernelgold.operator.golden import write_golden
 from kernelgold.system.blocks import one_blas_thread
 from kernelgold.system.errors import Refusal
@@ -48,6 +48,12 @@ class Outcome:
         return max((score for score in scores if score is not None), default=None)
 
 
+def _dtype_of(output: Output, rounding: Rounding) -> str:
+    """The usual one, unless that would round a result that is declared float32."""
+    dtypes = output.stored_as(rounding)
+    return "float32" if output.reference and rounding["output"] == "float32" in dtypes else dtypes[0]
+
+
 class Trial:
     """A case's golden in `folder`, and the kernels that can be emulated on it."""
 
@@ -58,9 +64,7 @@ class Trial:
         rounding = case.family.rounding_for(case, criteria.rounding)
         outputs, golden = list(case.family.outputs(case)), self.references.golden
         self.outputs = [output for output in outputs if output.layout == outputs[0].layout]
-        self._tensors = {
-            o.tensor.file: replace(o.tensor, dtype=o.stored_as(rounding)[0]) for o in self.outputs
-        }
+        self._tensors = {o.tensor.file: replace(o.tensor, dtype=_dtype_of(o, rounding)) for o in self.outputs}
         self.storages: dict[str, Storage] = {}
         generic = generic_catalogue(self.outputs, self.references, rounding, self._answer())
         with assuming(criteria.arithmetic):
@@ -78,7 +82,7 @@ class Trial:
 
     def _answer(self) -> dict[str, Array]:
         """What each output's comparison expects, before it is rounded. Some follow the files before them."""
-        self._write({file: np.zeros(tensor.shape) for file, tensor in self._tensors.items()})
+        self.write({file: np.zeros(tensor.shape) for file, tensor in self._tensors.items()})
         written, answer = Folder(self.folder, self._tensors.values()), {}
         for output in sorted(self.outputs, key=lambda output: bool(files_needed(output))):
             if not callable(output.rule):
@@ -86,7 +90,7 @@ class Trial:
                 comparison = Subject(self.references, output, written, declared).comparison()
                 answer[file] = comparison.expected_values(slice(0, comparison.rows))
                 self.storages |= {file: comparison.storage} if comparison.storage else {}
-                self._write(self.stored({file: answer[file]}))
+                self.write(self.stored({file: answer[file]}))
         return answer
 
     def stored(self, results: Mapping[str, Array]) -> dict[str, Array]:
@@ -106,13 +110,13 @@ class Trial:
         with np.errstate(all="ignore"):
             return self.stored(self.kernels[name]())
 
-    def _write(self, stored: Mapping[str, Array]) -> None:
+    def write(self, stored: Mapping[str, Array]) -> None:
         for file, rows in stored.items():
             (self.folder / file).parent.mkdir(parents=True, exist_ok=True)
             stored_bytes(rows, self._tensors[file].dtype).tofile(self.folder / file)
 
     def judge(self, stored: Mapping[str, Array]) -> Outcome:
-        self._write(stored)
+        self.write(stored)
         unchanged = all(rows.tobytes() == self._plain[file].tobytes() for file, rows in stored.items())
         return Outcome(judge_outputs(self.references, self.folder, self.criteria), unchanged)
 
