@@ -175,7 +175,7 @@ def run_calibrate(kind: str, card: int | None) -> int:
         def run(function: Callable[..., Any], *arrays: Array) -> Array:
             return download(function(*map(device.upload, arrays))).astype(np.float64)
 
-        print(f"torch's operators on {kind} ({chip_name(kind)}{where}). Your kernel's may differ.\n")
+        print(f"torch's operators on {kind} ({chip_name(kind)}{where}). A kernel may use others.\n")
         for line in calibrate(run):
             print(line, flush=True)
     return 0
