@@ -110,6 +110,7 @@ npu = SimpleNamespace(
     is_available=lambda: _CARDS > 0,
     device_count=lambda: _CARDS,
     set_device=_set_device,
+    get_device_name=lambda card: os.environ.get("PRETEND_NPU_NAME", "Ascend910B3"),
     synchronize=lambda: None,
 )
 

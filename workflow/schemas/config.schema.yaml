@@ -36,17 +36,27 @@ properties:
           cmake_args: &words
             type: array
             items: {type: string}
-          command:
+          also_build: *words
+          command: &program
             type: array
             minItems: 1
             items: {type: string}
+          build: *program
+          wrapper: *program
+          library_path: *paths
+          memory_mb: {type: integer, minimum: 0, maximum: 100000000}
           args: *words
           env:
             type: object
             additionalProperties: {type: string}
           setup: {type: string, minLength: 1}
           device: {enum: [cpu, sim, npu, cuda]}
-          only: {type: object}
+          only:
+            description: "`vendor`, a mapping of fields to values or bounds, or a list of those"
+          known_failures:
+            description: for each pattern of case names, the reason
+            type: object
+            additionalProperties: {type: string, minLength: 1}
           build_per_case: {type: boolean}
           tuning:
             type: object

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelgold.building.artifacts import kept_copy, linked_files, loadable_files, output_folders, outside
@@ -11,7 +10,7 @@ from kernelgold.building.commands import Builder
 from kernelgold.building.fileapi import Project, Target
 from kernelgold.building.generators import all_headers
 from kernelgold.building.history import History
-from kernelgold.building.program import Failure, Program, content_digest
+from kernelgold.building.program import Built, Failure, Program, content_digest
 from kernelgold.building.sources import Sources, Writes, changed_since
 from kernelgold.building.state import FORMAT, State, file_time_now, put_state, repairs_for, take_state
 from kernelgold.building.tree import Build, Tree
@@ -24,14 +23,6 @@ from kernelgold.watching.observation import Observation, reported
 from kernelgold.watching.reads import Lookout, store_reads
 from kernelgold.watching.states import UNSURE
 from kernelgold.watching.watch import UNWATCHED, Watch
-
-
-@dataclass
-class Built:
-    source_digest: str
-    programs: dict[str, Program] = field(default_factory=dict)
-    failures: dict[str, Failure] = field(default_factory=dict)
-    reads: str = UNWATCHED  # the file with what it was seen to read
 
 
 def build_tree(
@@ -114,7 +105,7 @@ class _Update:
         project, targets, failures = Project(self.binary), {}, {}
         for name in names:
             try:
-                targets[name] = project.target(name)
+                targets[name] = project.target(name, self.builder.tree.plug_ins)
             except Refusal as refusal:
                 failures[name] = Failure(reason=f"{self.builder.tree.source} has an {refusal}", log=[])
         # Every tree of such a project links to these same paths, and a generator cannot tell whose they are.
@@ -127,7 +118,8 @@ class _Update:
         self, events: Sequence[Event], targets: Mapping[str, Target], project: Project, declared: set[str]
     ) -> Observation:
         """With what the tools say they read, since the watcher cannot see into a static compiler."""
-        noticed = self.generator.headers().union(project.cmake_inputs(), *map(self.generator.inputs, targets))
+        built = [*targets, *self.builder.tree.plug_ins] if targets else []
+        noticed = self.generator.headers().union(project.cmake_inputs(), *map(self.generator.inputs, built))
         trusted = set(project.toolchain_files()).union(*(target.searched for target in targets.values()))
         linked = (file for target in targets.values() for file in linked_files(target, self.builder.env))
         said = filter(os.path.isfile, {*noticed, *trusted, *all_headers(self.binary), *linked} - declared)

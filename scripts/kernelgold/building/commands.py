@@ -71,8 +71,12 @@ class Builder:
         """All at once; after a failure one by one, so that each target gets its own errors."""
 
         def build(targets: Sequence[str], log: str) -> Failure | None:
-            words = self.generator.build_words(self._threads, targets)
-            return self._run(words, self.folder / f"{log}.log", f"building {targets[0]}")
+            words = self.generator.build_words(self._threads, [*targets, *self.tree.plug_ins])
+            return self._run(
+                words,
+                self.folder / f"{log}.log",
+                f"building {' and '.join([targets[0], *self.tree.plug_ins])}",
+            )
 
         if len(names) > 1 and not build(names, "all-targets"):
             return {}

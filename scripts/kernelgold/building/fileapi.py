@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -67,14 +67,20 @@ class Project:
                 except ValueError:
                     yield fragment["fragment"]
 
-    def target(self, name: str) -> Target:
+    def target(self, name: str, plug_ins: Sequence[str] = ()) -> Target:
+        """With the plug-ins as if it depended on them."""
         executables = {
             target["name"]: target for target in self._targets.values() if target["type"] == "EXECUTABLE"
         }
         if name not in executables:
             raise Refusal(unknown("executable target", name, executables))
+        by_name, closure = {target["name"]: target for target in self._targets.values()}, dict[str, Any]()
+        for own in (name, *plug_ins):
+            if own not in by_name:
+                raise Refusal(unknown("target", own, by_name))
+            self._closure(by_name[own], closure)
         artifacts, libraries, folders, names = [], [], [], []
-        for target in self._closure(executables[name], {}).values():
+        for target in closure.values():
             paths = [self._absolute(artifact["path"]) for artifact in target.get("artifacts", ())]
             artifacts += paths
             if target["type"] in ("SHARED_LIBRARY", "MODULE_LIBRARY"):

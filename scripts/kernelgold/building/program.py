@@ -5,14 +5,16 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import TypedDict
 
 from kernelgold.config.kernel import Kernel
-from kernelgold.machine.environment import find_program
+from kernelgold.machine.environment import find_program, named_file
 from kernelgold.system.digests import Digests, digest
 from kernelgold.system.links import reported_path
 from kernelgold.system.paths import portable_path
 from kernelgold.watching.journal import unwatched
+from kernelgold.watching.watch import UNWATCHED
 
 
 class Failure(TypedDict):
@@ -29,19 +31,27 @@ class Program(TypedDict):
     source_digest: str
 
 
+@dataclass
+class Built:
+    source_digest: str
+    programs: dict[str, Program] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
+    reads: str = UNWATCHED  # the file with what it was seen to read
+
+
 def content_digest(files: Iterable[str], digests: Digests) -> str:
     return digest(sorted({(os.path.basename(file), digests.of(file)) for file in files}))
 
 
 def ready_program(kernel: Kernel, env: Mapping[str, str], digests: Digests) -> Program:
     """A `command`. Each word that names a file is watched, and so is the program found on PATH."""
-    first = find_program(kernel.command[0], env)
-    words = [first or kernel.command[0], *kernel.command[1:]]
-    is_file = [os.path.isfile(os.path.expanduser(word)) for word in words]
-    words = [
-        portable_path(os.path.expanduser(w)) if file else w for w, file in zip(words, is_file, strict=True)
+    first = find_program(kernel.command[0], env, kernel.source)
+    paths = [
+        first and os.path.abspath(first),
+        *(named_file(word, kernel.source) for word in kernel.command[1:]),
     ]
-    files = [word for word, file in zip(words, is_file, strict=True) if file]
+    words = [portable_path(path) if path else word for word, path in zip(kernel.command, paths, strict=True)]
+    files = [portable_path(path) for path in paths if path]
     content = digest([digests.of(file) for file in files])
     return Program(
         words=words, files=files, library_path=[], digest=content, compiler=None, source_digest=content

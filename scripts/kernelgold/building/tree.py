@@ -12,6 +12,7 @@ from kernelgold.config.kernel import Kernel, as_environment, fill
 from kernelgold.operator.case import Case
 from kernelgold.system.digests import digest
 
+SCRIPT = "script"  # the one target of a tree that has one
 _TOOLCHAIN_VARIABLE = re.compile(
     r"CC|CXX|CUDACXX|(C|CXX|CPP|LD|CUDA)FLAGS|CPATH|(C|CPLUS)_INCLUDE_PATH|LIBRARY_PATH|KERNELGOLD_PYTHON"
     r"|CMAKE_(TOOLCHAIN_FILE|BUILD_TYPE|(PREFIX|INCLUDE|LIBRARY|PROGRAM)_PATH)|PKG_CONFIG_PATH|ASCEND_\w*HOME\w*"
@@ -25,11 +26,14 @@ class Tree:
     setup: Path | None
     files: tuple[tuple[str, str], ...] = ()  # put in the build folder before configuring
     env: tuple[tuple[str, str], ...] = ()
+    plug_ins: tuple[str, ...] = ()  # targets that its programs load and do not link
+    script: tuple[str, ...] = ()  # the project's own way to build, in place of CMake
 
     @cached_property
     def name(self) -> str:
         label = re.sub(r"[^A-Za-z0-9_]", "", self.source.name) or "project"
-        identity = digest(str(self.source), self.cmake_args, str(self.setup), self.files, self.env)
+        more = [(self.plug_ins, self.script)] * bool(self.plug_ins or self.script)
+        identity = digest(str(self.source), self.cmake_args, str(self.setup), self.files, self.env, *more)
         return f"{label[:40]}-{identity[:10]}"
 
 
@@ -46,11 +50,14 @@ class Build:
 def build_for(case: Case, kernel: Kernel) -> Build | None:
     if kernel.source is None or kernel.why_unsupported(case):
         return None
+    if kernel.build:
+        return Build(Tree(kernel.source, (), kernel.setup, script=tuple(kernel.build)), SCRIPT)
     values = kernel.values_for(case)
     files = case.family.host.build_files(case, kernel.tuning_for(case)) if kernel.build_per_case else {}
     env = as_environment(values) if kernel.build_per_case else {}
     arguments = tuple(fill(word, values) for word in kernel.cmake_args)
-    tree = Tree(kernel.source, arguments, kernel.setup, tuple(files.items()), tuple(env.items()))
+    plug_ins = tuple(fill(word, values) for word in kernel.also_build)
+    tree = Tree(kernel.source, arguments, kernel.setup, tuple(files.items()), tuple(env.items()), plug_ins)
     return Build(tree, fill(kernel.target, values))
 
 

@@ -57,6 +57,14 @@ class Criteria:
     arithmetic: Arithmetic = IEEE
     deterministic: bool = False
     outputs: Mapping[str, ForOutput] = field(default_factory=dict)  # by what `names_output` takes
+    known_failures: Mapping[str, str] = field(default_factory=dict)  # reasons, by a pattern of case names
+
+    def known_failure(self, case: Case) -> tuple[str, str] | None:
+        """The first entry that names the case, with or without its family."""
+        entries = self.known_failures.items()
+        return next(
+            (e for e in entries if fnmatchcase(case.name, e[0]) or fnmatchcase(str(case), e[0])), None
+        )
 
     def of(self, case: Case, output: Output) -> Declared:
         """Where several entries of `outputs` name it, the later ones count."""

@@ -6,9 +6,12 @@ from kernelgold.operator.case import Case
 
 FORMAT = 1
 
-Status: TypeAlias = Literal["PASS", "FAIL", "INCONCLUSIVE", "CRASH", "TIMEOUT", "BUILD_ERROR", "UNSUPPORTED"]
+Status: TypeAlias = Literal[
+    "PASS", "FAIL", "INCONCLUSIVE", "CRASH", "TIMEOUT", "BUILD_ERROR", "UNSUPPORTED", "KNOWN_FAILURE"
+]
 State: TypeAlias = Literal["right", "wrong", "inconclusive", "short", "missing"]
 OF_OUTPUTS: tuple[Status, ...] = ("PASS", "FAIL", "INCONCLUSIVE")  # the program ran to its end
+FAILURES: tuple[Status, ...] = ("FAIL", "CRASH", "TIMEOUT")  # of the kernel itself
 TRIED_AGAIN: tuple[Status, ...] = ("CRASH", "TIMEOUT", "BUILD_ERROR")
 PROGRAM = "program"  # the judge of a `success` kernel that wrote no file to check
 

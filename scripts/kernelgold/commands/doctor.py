@@ -7,13 +7,23 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from kernelgold.machine.cards import card_pool
 from kernelgold.machine.hardware import accelerators, cann_version, cpu_name
+from kernelgold.machine.torch_loading import (
+    GET_TORCH,
+    GET_TORCH_NPU,
+    why_numpy_is_too_new,
+    why_torch_npu_refuses,
+)
 from kernelgold.system.disk import free_bytes, readable_size
+from kernelgold.system.errors import Refusal
 
 _TIMEOUT_S = 120
 _LEAST_DISK = 500_000_000  # bytes; the default cases with their build take less
@@ -114,20 +124,45 @@ def _cards(subject: str, device: str, remedy: str, variable: str) -> Finding:
     if not found.cards:
         return Finding(subject, "none found", remedy)
     text = f"{len(found.cards)} × {found.chip}, driver {found.driver or 'unknown'}"
-    if not (pool := card_pool(device, None, os.environ)):
+    try:
+        pool = card_pool(device, None, os.environ)
+    except Refusal as refusal:
+        return Finding(subject, f"{text}; {refusal}", f"list the cards in {variable} in ascending order")
+    if not pool:
         return Finding(subject, f"{text}; none may be leased", f"name a card in {variable}, or unset it")
     return Finding(subject, f"{text}; may be leased: {', '.join(str(card.id) for card in pool)}")
 
 
-def _package(name: str, extra: str, remedy: str, device: str) -> Finding:
+def _package(name: str, install: str, remedy: str, device: str) -> Finding:
     if find_spec(name) is None:
-        return Finding(name, "not installed", f"pip install 'kernelgold[{extra}]'")
+        return Finding(name, "not installed", install)
     code = f"import torch, {name}; print({name}.__version__, {name}.{device}.device_count())"
     try:
         version, _, cards = _python(code).rpartition(" ")
     except _Failed as failure:
         return Finding(name, f"installed, but fails to load: {failure}", remedy)
     return Finding(name, f"{version}; {device} cards that it sees: {cards}")
+
+
+def _with_remedy(subject: str, trouble: str) -> Finding:
+    text, _, remedy = trouble.rpartition(": ")
+    return Finding(subject, text, remedy)
+
+
+def _torch_npu() -> Finding:
+    if find_spec("torch_npu"):
+        with suppress(_Failed):
+            version, cuda = _python("import torch; print(torch.__version__, torch.version.cuda)").split()
+            if trouble := why_torch_npu_refuses(version, cuda != "None"):
+                return _with_remedy("torch_npu", trouble)
+    return _package(
+        "torch_npu", GET_TORCH_NPU, f"install CANN and {_SET_ENV}; or pip uninstall torch_npu", "npu"
+    )
+
+
+def _numpy() -> Finding:
+    trouble = why_numpy_is_too_new(cann_version(os.environ))
+    return _with_remedy("NumPy", trouble) if trouble else Finding("NumPy", np.__version__)
 
 
 def _needed() -> Iterator[Finding]:
@@ -143,8 +178,9 @@ def _optional() -> Iterator[Finding]:
     access = "install the Ascend driver, and join the group that owns /dev/davinci*"
     yield _cards("NPUs", "npu", access, "ASCEND_RT_VISIBLE_DEVICES")
     yield _cards("GPUs", "cuda", "for `device: cuda` only: install NVIDIA's driver", "CUDA_VISIBLE_DEVICES")
-    yield _package("torch", "torch", "pip install --force-reinstall torch", "cuda")
-    yield _package("torch_npu", "npu", f"install CANN and {_SET_ENV}; or pip uninstall torch_npu", "npu")
+    yield _numpy()
+    yield _package("torch", GET_TORCH, "pip install --force-reinstall torch", "cuda")
+    yield _torch_npu()
 
 
 def _show(findings: Iterator[Finding], word_for_lack: str) -> list[str]:

@@ -3,8 +3,10 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from kernelgold.building.tree import build_for
+from kernelgold.checking.verdict import FAILURES
 from kernelgold.commands.step_by_hand import start_job
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
@@ -19,31 +21,32 @@ from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove
 from kernelgold.system.paths import RESULTS
 
-_FAILURES = ("FAIL", "CRASH", "TIMEOUT")
 _ALL_BELOW = 8
 
 
-def _ladder(case: Case, field: Field) -> list[Case]:
-    """The valid cases with a smaller value of this field, smallest first. Values are round ones."""
+def _ladder(case: Case, field: Field, kernel: Kernel) -> list[Case]:
+    """The kernel's cases with a smaller, round value of this field, smallest first."""
     value, least = case.values[field.name], max(field.minimum, 1)
     assert isinstance(value, int)
     sizes = [size for size in case.values.values() if type(size) is int and size > 0]
     # Multiples of the other sizes meet the rules of divisibility, and a remainder may be the fault's cause.
-    bases = {1, field.multiple_of, *sizes}
+    special = kernel.only.sizes_for(field.name, kernel.values_for(case)) - {0}
+    bases = {1, field.multiple_of, *sizes, *special}
     values = {base << shift for base in bases for shift in range(value.bit_length())}
     values |= {value >> shift for shift in range(value.bit_length())}
     values |= {step << shift for step in (2, 3) for shift in range(value.bit_length())}
     values |= {(1 << shift) + 1 for shift in range(value.bit_length()) if value % 2}
     values |= set(range(least, _ALL_BELOW))
+    values |= {-(-size // step) * step for step in special for size in values}
     cases = []
     for smaller in sorted(values):
         if least <= smaller < value:
             with suppress(Refusal):
                 cases.append(case.replace(**{field.name: smaller}))
-    return cases
+    return [smaller for smaller in cases if not kernel.why_unsupported(smaller)]
 
 
-def _smaller(case: Case, fails: Callable[[Case], bool]) -> Iterator[Case]:
+def _smaller(case: Case, kernel: Kernel, fails: Callable[[Case], bool]) -> Iterator[Case]:
     """Ever smaller failing cases: sizes are bisected and options dropped, until nothing changes."""
     sizes = [field for field in case.family.fields if field.default is None and not field.choices]
     options = {field.name: field.default for field in case.family.fields if field.default is not None}
@@ -51,7 +54,7 @@ def _smaller(case: Case, fails: Callable[[Case], bool]) -> Iterator[Case]:
     while case != before:
         before = case
         for field in sorted(sizes, key=lambda field: case.values[field.name], reverse=True):
-            ladder = _ladder(case, field)
+            ladder = _ladder(case, field, kernel)
             low, high = 0, len(ladder)  # the first that fails lies between them
             while low < high:
                 middle = 0 if high == len(ladder) and low == 0 else (low + high) // 2
@@ -73,6 +76,7 @@ class _OutOfRuns(Exception):
 
 def run_shrink(settings: Settings, case: Case, kernel: Kernel, most_runs: int, options: Sequence[str]) -> int:
     """Only a case with the first one's status counts: a size that the program rejects is another fault."""
+    kernel = replace(kernel, criteria=replace(kernel.criteria, known_failures={}))
     SpaceBudget(RESULTS).take(case, kernel.repeat)
     invocation = Invocation.begin()
     invocation.freeze(settings, options)
@@ -100,10 +104,10 @@ def run_shrink(settings: Settings, case: Case, kernel: Kernel, most_runs: int, o
 
     smallest, ending = case, "nothing smaller that was tried does"
     try:
-        if (first := status(case)) not in _FAILURES:
+        if (first := status(case)) not in FAILURES:
             print(f"{kernel.name} gives {first} on this case, so there is no failure to shrink")
             return 1
-        for smaller in _smaller(case, lambda candidate: status(candidate) == first):
+        for smaller in _smaller(case, kernel, lambda candidate: status(candidate) == first):
             smallest = smaller
     except _OutOfRuns:
         ending = "more --runs may find a smaller one"

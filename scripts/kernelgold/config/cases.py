@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from kernelgold.config.columns import read_columns
 from kernelgold.config.document import Document, Entry, Invalid
-from kernelgold.config.sheets import NAME, SUFFIXES, read_sheet
+from kernelgold.config.sheets import NAME, read_sheet
+from kernelgold.config.tables import SUFFIXES
 from kernelgold.families import Families
 from kernelgold.operator.case import (
     Case,
@@ -102,9 +104,15 @@ def _source(entry: Entry, family: Family, written: Any, notices: list[str]) -> _
         raise Refusal("must be a mapping of fields, a case's name or a sheet's path")
     fields, sweep, rows = _fields(family), {}, [("", dict[str, Value]())]
     problems: list[str] = []
+    # A family may have a field of either name.
+    of_sheet = [
+        key for key in ("columns", "worksheet") if key not in fields or isinstance(written.get(key), dict)
+    ]
+    options = {key: written[key] for key in of_sheet if key in written and "sheet" in written}
+    written = {key: values for key, values in written.items() if key not in options}
     for key, values in written.items():
         if key == "sheet" and isinstance(values, str):
-            rows = _sheet_rows(expanded(values), family, problems, notices)
+            rows = _sheet_rows(expanded(values), options, family, problems, notices)
         elif key not in fields:
             problems.append(unknown("field", key, fields) if key != "sheet" else "sheet must be one path")
         elif values == []:
@@ -127,10 +135,15 @@ def _source(entry: Entry, family: Family, written: Any, notices: list[str]) -> _
 
 
 def _sheet_rows(
-    path: Path, family: Family, problems: list[str], notices: list[str]
+    path: Path, options: Mapping[str, Any], family: Family, problems: list[str], notices: list[str]
 ) -> list[tuple[str, dict[str, Value]]]:
     try:
-        sheet = read_sheet(path, family, MOST_CASES)
+        columns, worksheet = options.get("columns") or {}, options.get("worksheet")
+        if not (isinstance(columns, dict) and isinstance(worksheet, str | None)):
+            raise Refusal("`columns` must be a mapping of fields, and `worksheet` one name")
+        sheet = read_sheet(
+            path, family, MOST_CASES, read_columns(columns, [*_fields(family), NAME]), worksheet
+        )
     except Refusal as refusal:
         problems += refusal.problems
         return []

@@ -8,14 +8,18 @@ from kernelgold.system.errors import Refusal
 _LARGEST = 32 << 20
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     if not path.is_file():
         raise Refusal(f"{path} is no file" if path.exists() else f"{path} does not exist")
     if (size := path.stat().st_size) > _LARGEST:
         raise Refusal(f"{path} has {size:,} bytes; the limit is {_LARGEST:,}")
-    data = path.read_bytes()
+    return path.read_bytes()
+
+
+def read_text(path: Path) -> str:
+    data = read_bytes(path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise Refusal(f"{path} is a workbook, not text; save it as CSV")
+        raise Refusal(f"{path} is a workbook, not text; save it as CSV, or as xlsx under a name that ends so")
     for encoding in _encodings(data):
         try:
             text = data.decode(encoding)

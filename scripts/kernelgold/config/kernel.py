@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgold.checking.criteria import Criteria, ForOutput, Judge, Tolerance
+from kernelgold.config.limits import Limits, read_limits
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 from kernelgold.numerics.formats import dtype_name
 from kernelgold.operator.case import Case, Value, spell
@@ -36,8 +37,11 @@ def as_environment(values: Mapping[str, Value]) -> dict[str, str]:
     return {f"KERNELGOLD_{name.upper()}": spell(value) for name, value in values.items()}
 
 
-def allowed_values(family: Family, name: str, written: Any) -> list[Value]:
-    return [family.field(name).read(value) for value in (written if isinstance(written, list) else [written])]
+def default_tuning(family: Family) -> Mapping[str, Value]:
+    """That of its simplest case, for the keys and their types."""
+    simplest = {f.name: f.choices[0] if f.choices else f.minimum * f.multiple_of for f in family.fields}
+    defaults = {field.name: field.default for field in family.fields if field.default is not None}
+    return family.host.tuning(Case(family, simplest | defaults))
 
 
 def formats_of(rounding: Mapping[str, str]) -> dict[str, str]:
@@ -55,17 +59,22 @@ class Kernel:
     source: Path | None = None
     target: str = ""
     cmake_args: Sequence[str] = ()
+    also_build: Sequence[str] = ()
+    build: Sequence[str] = ()
     command: Sequence[str] = ()
+    wrapper: Sequence[str] = ()
+    library_path: Sequence[Path] = ()
     args: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     setup: Path | None = None
     device: str = "cpu"
-    only: Mapping[str, Sequence[Value]] = field(default_factory=dict)
+    only: Limits = field(default_factory=Limits)
     build_per_case: bool = False
     tuning: Mapping[str, Value] = field(default_factory=dict)
     watch: Sequence[Path] = ()
     timeout: float = 300
     repeat: int = 1
+    memory_mb: int = 0
 
     @staticmethod
     def declared(family: Family, name: str, keys: Mapping[str, Any]) -> Kernel:
@@ -82,16 +91,15 @@ class Kernel:
             },
             **{
                 key: own.pop(key)
-                for key in ("ignore_padding", "dumps", "success", "deterministic")
+                for key in ("ignore_padding", "dumps", "success", "deterministic", "known_failures")
                 if key in own
             },
         )
         own.setdefault("repeat", 2 if criteria.deterministic else 1)
         own |= {key: expanded(own[key]) for key in ("source", "setup") if key in own}
-        own["watch"] = [expanded(path) for path in own.get("watch", ())]
-        own["only"] = {
-            key: allowed_values(family, key, values) for key, values in own.get("only", {}).items()
-        }
+        own |= {key: list(map(expanded, own.get(key, ()))) for key in ("watch", "library_path")}
+        tuning = {**default_tuning(family), **own.get("tuning", {})} if "only" in own else {}
+        own["only"] = read_limits(family, own.get("only"), tuning)
         return Kernel(name, criteria, **own)
 
     @property
@@ -109,8 +117,4 @@ class Kernel:
         return {**case.values, **self.tuning_for(case)}
 
     def why_unsupported(self, case: Case) -> str | None:
-        for name, allowed in self.only.items():
-            if case.values[name] not in allowed:
-                listed = " or ".join(map(spell, allowed))
-                return f"the kernel takes only {name} {listed}, not {spell(case.values[name])}"
-        return None
+        return self.only.why_not(case, self.tuning_for(case))

@@ -7,7 +7,8 @@ from typing import Any
 
 from kernelgold.checking.criteria import names_output, rounding_problems
 from kernelgold.config.document import Document, Invalid
-from kernelgold.config.kernel import allowed_values, formats_of, placeholders
+from kernelgold.config.kernel import default_tuning, formats_of, placeholders
+from kernelgold.config.limits import read_limits
 from kernelgold.families import Families
 from kernelgold.machine.environment import find_program
 from kernelgold.numerics.arithmetic import IEEE
@@ -44,36 +45,47 @@ def check_kernels(document: Document, families: Families, cases: Sequence[Case])
 
 
 def _kind(keys: Mapping[str, Any]) -> _Problems:
-    if "command" in keys:
-        for key in ("source", "target", "cmake_args", "build_per_case"):
+    if "build" in keys and not ("source" in keys and "command" in keys):
+        yield "build", "needs `source`, where it runs, and `command`, which starts what it has built"
+    elif "command" in keys:
+        for key in (
+            *["source"] * ("build" not in keys),
+            "target",
+            "cmake_args",
+            "also_build",
+            "build_per_case",
+        ):
             if key in keys:
-                yield key, "belongs to a CMake project, but this kernel has a `command`"
+                yield (
+                    key,
+                    "belongs to a CMake project, but this kernel has a `command`"
+                    + " and no `build`" * (key == "source"),
+                )
     elif "source" not in keys or "target" not in keys:
         yield "", "needs `source` and `target`, or `command`"
 
 
 def _files(keys: Mapping[str, Any]) -> _Problems:
-    if "source" in keys and not (source := expanded(keys["source"])).joinpath("CMakeLists.txt").is_file():
-        yield (
-            "source",
-            f"{source} has no CMakeLists.txt" if source.is_dir() else f"the folder {source} does not exist",
-        )
+    source = expanded(keys["source"]) if "source" in keys else None
+    if source and not source.is_dir():
+        yield "source", f"the folder {source} does not exist"
+    elif source and "build" not in keys and not (source / "CMakeLists.txt").is_file():
+        yield "source", f"{source} has no CMakeLists.txt; if it has a build script, name that as `build`"
     if "setup" in keys and not expanded(keys["setup"]).is_file():
         yield "setup", f"the script {keys['setup']} does not exist"
-    for path in keys.get("watch", ()):
-        if not expanded(path).exists():
-            yield "watch", f"{path} does not exist"
-    if "command" in keys:
-        word = keys["command"][0]
-        may_come_later = "/" not in word and ("setup" in keys or "PATH" in keys.get("env", {}))
-        if not may_come_later and not find_program(word):
-            yield "command", f"'{word}' is neither a file in the workspace nor a program on PATH"
-
-
-def _tuning_names(family: Family) -> list[str]:
-    simplest = {f.name: f.choices[0] if f.choices else f.minimum * f.multiple_of for f in family.fields}
-    defaults = {field.name: field.default for field in family.fields if field.default is not None}
-    return list(family.host.tuning(Case(family, simplest | defaults)))
+    for key in ("watch", *["library_path"] * (source is None)):  # a build may make those folders
+        yield from (
+            (key, f"{path} does not exist") for path in keys.get(key, ()) if not expanded(path).exists()
+        )
+    for key in ("build" if "build" in keys else "command", "wrapper"):
+        if words := keys.get(key):
+            folder = source if key == "build" else None
+            may_come_later = "/" not in words[0] and ("setup" in keys or "PATH" in keys.get("env", {}))
+            if not may_come_later and not find_program(words[0], folder=folder):
+                yield (
+                    key,
+                    f"'{words[0]}' is neither a file in {folder or 'the workspace'} nor a program on PATH",
+                )
 
 
 def _values(family: Family, keys: Mapping[str, Any]) -> _Problems:
@@ -81,23 +93,21 @@ def _values(family: Family, keys: Mapping[str, Any]) -> _Problems:
     for name in keys.get("tuning", {}):
         if name in (*fields, *VARIABLE_NAMES) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
             yield "tuning", f"'{name}' cannot be a tuning key: it must be a word that names nothing else"
-    known = [*fields, *_tuning_names(family), *keys.get("tuning", {})]
+    tuning = {**default_tuning(family), **keys.get("tuning", {})}
+    known = [*fields, *tuning]
     texts = {"target": [keys.get("target", "")], "cmake_args": keys.get("cmake_args", ())}
-    texts |= {"args": keys.get("args", ()), "env": keys.get("env", {}).values()}
+    texts |= {key: keys.get(key, ()) for key in ("also_build", "args", "wrapper")}
+    texts |= {"env": keys.get("env", {}).values()}
     for key, words in texts.items():
-        names = [*known, *PER_RANK_NAMES] if key in ("args", "env") else known
+        names = [*known, *PER_RANK_NAMES] if key in ("args", "wrapper", "env") else known
         for name in (name for word in words for name in placeholders(word) if name not in names):
             yield key, unknown("placeholder", name, names) + "; write {{ for a brace"
     for name in (name for name in keys.get("env", {}) if not name or "=" in name):
         yield "env", f"'{name}' cannot be the name of a variable"
-    for name, values in keys.get("only", {}).items():
-        try:
-            if name not in fields:
-                raise Refusal(unknown("field", name, fields))
-            if not allowed_values(family, name, values):
-                raise Refusal(f"{name} is an empty list, which allows no case")
-        except Refusal as refusal:
-            yield from (("only", problem) for problem in refusal.problems)
+    try:
+        read_limits(family, keys.get("only"), tuning)
+    except Refusal as refusal:
+        yield from (("only", problem) for problem in refusal.problems)
     yield from _judging(family, keys)
     for file, entry in keys.get("outputs", {}).items():
         yield from (("outputs", f"{file}: {problem}") for _, problem in _judging(family, entry))

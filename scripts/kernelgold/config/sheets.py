@@ -1,26 +1,31 @@
-"""Case sheets: CSV, TSV and JSON, read into rows of fields."""
+"""Case sheets, read into rows of fields."""
 
-import csv
 import difflib
-import io
-import json
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import cache
 from pathlib import Path
 
-from kernelgold.config.encoding import read_text
+from kernelgold.config.columns import Column, as_text, folded
+from kernelgold.config.tables import Record, Table
+from kernelgold.numerics.formats import dtype_name
+from kernelgold.operator.case import read_flag
 from kernelgold.operator.family import Family
-from kernelgold.system.errors import Refusal
+from kernelgold.system.errors import Refusal, unknown
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".json")
 NAME = "name"  # the column that gives a whole case by its name
-_DELIMITERS = ",;\t| "
-_COMMENT = re.compile(r"(?!#[A-Z/0]+[!?]$|#N/A$|#{3,}$)#")  # but not a spreadsheet's #VALUE! and its like
-_HEADER_WITHIN = 50  # lines
-_VENDOR_HEADERS = {"causalmask": "causal", "pesize": "pes", "moeexpertnum": "experts"}
+_VENDOR_HEADERS = {
+    "causalmask": "causal",
+    "pesize": "pes",
+    "moeexpertnum": "experts",
+    "transposea": "trans_a",
+    "transposeb": "trans_b",
+    "datatype": "dtype",
+}
+# The tuner's columns, whose cells are such as `bf16:column`, with the flag that each sets.
+_OPERANDS = {"a": "trans_a", "b": "trans_b", "c": None}
+_ORDERS = {"row": "false", "column": "true"}
 
 
 @dataclass
@@ -30,10 +35,6 @@ class Sheet:
     notices: list[str] = field(default_factory=list)
 
 
-def _folded(header: str) -> str:
-    return re.sub(r"[\W_]", "", header).lower()
-
-
 def _headers(family: Family) -> dict[str, str]:
     """Each header that is understood, folded, with its field. The letters in case names count too."""
     names = [entry.name for entry in family.fields] + [entry.per[0] for entry in family.fields if entry.per]
@@ -41,91 +42,101 @@ def _headers(family: Family) -> dict[str, str]:
         label.lower(): name for label, name in re.findall(r"([A-Z][A-Z0-9]*)_\{(\w+)\}", family.pattern)
     }
     vendor = {header: name for header, name in _VENDOR_HEADERS.items() if name in names}
-    return {"name": NAME, "case": NAME} | letters | vendor | {_folded(name): name for name in names}
+    return {"name": NAME, "case": NAME} | letters | vendor | {folded(name): name for name in names}
 
 
-def read_sheet(path: Path, family: Family, most_rows: int) -> Sheet:
-    text = unicodedata.normalize("NFKC", read_text(path)).replace("\u200b", "")
-    known, sheet = _headers(family), Sheet()
-    is_json = path.suffix.lower() == ".json"
-    records = _json_records(path, text) if is_json else _table_records(path, text, known, sheet)
-    seen: dict[tuple[str, ...], list[str | None]] = {}
-    for place, headers, cells in records:
-        if headers not in seen:
-            seen[headers] = _columns(path, headers, known, sheet)
-        row = {
-            name: cell.strip()
-            for name, cell in zip(seen[headers], cells, strict=False)
-            if name and cell.strip()
-        }
-        if row:
-            sheet.rows.append((place, row))
+class _Reader:
+    def __init__(self, path: Path, family: Family, mapped: Mapping[str, Column]) -> None:
+        self.path, self.mapped, self.sheet = path, mapped, Sheet()
+        self.known = {header: name for header, name in _headers(family).items() if name not in mapped}
+        self.has_operands = {"dtype", "trans_a", "trans_b"} <= {entry.name for entry in family.fields}
+        self.fields_of = cache(self._fields_of)
+        self.found: set[str] = set()  # the fields of `mapped` whose header has been met
+
+    def _is_mapped(self, header: str) -> bool:
+        return any(column.steps_after(header) is not None for column in self.mapped.values())
+
+    def meaning(self, header: str) -> str | None:
+        return folded(header) if self._is_mapped(header) else self.known.get(folded(header))
+
+    def _fields_of(self, headers: Sequence[str]) -> list[str | None]:
+        """An unknown column is passed over, unless it looks like a mistyped field."""
+        columns = [None if self._is_mapped(h) else self.known.get(folded(h)) for h in headers]
+        absent = [header for header, name in self.known.items() if name not in columns and name != NAME]
+        for header, name in zip(map(str.strip, headers), columns, strict=True):
+            if name and columns.count(name) > 1:
+                self.sheet.problems.append(f"{self.path}: more than one column gives {name}")
+            elif name or not header or self._is_mapped(header) or self._is_operand(header):
+                continue
+            elif near := difflib.get_close_matches(folded(header), absent, n=1, cutoff=0.8):
+                meant = self.known[near[0]]
+                self.sheet.problems.append(
+                    f"{self.path}: the column '{header}' is no field; did you mean '{meant}'?"
+                )
+            else:
+                self._pass_over(header)
+        return columns
+
+    def _pass_over(self, header: str) -> None:
+        if (
+            notice := f"{self.path}: the column '{header}' is no field, and is passed over"
+        ) not in self.sheet.notices:
+            self.sheet.notices.append(notice)
+
+    def _is_operand(self, header: str) -> bool:
+        return self.has_operands and folded(header) in _OPERANDS and not self.meaning(header)
+
+    def _operand(self, header: str, cell: str) -> Iterator[tuple[str, str]]:
+        if not (parts := re.fullmatch(r"(\w+)\s*:\s*(\w+)", cell)):
+            self._pass_over(header.strip())
+            return
+        flag, order = _OPERANDS[folded(header)], parts[2].lower()
+        if order not in (orders := list(_ORDERS) if flag else ["row"]):
+            raise Refusal(f"{header.strip()} is '{cell}', and can only be stored by {' or '.join(orders)}")
+        yield "dtype", dtype_name(parts[1])
+        yield from [(flag, _ORDERS[order])] if flag else []
+
+    def row(self, record: Record) -> dict[str, str]:
+        cells = list(
+            zip(record.headers, self.fields_of(record.headers), map(as_text, record.cells), strict=False)
+        )
+        row = {name: cell for _, name, cell in cells if name and cell}
+        for header, _, cell in cells:
+            for name, value in self._operand(header, cell) if cell and self._is_operand(header) else ():
+                if name not in self.mapped and _differ(row.setdefault(name, value), value):
+                    raise Refusal(
+                        f"{header.strip()} is '{cell}', but another column gives {name} {row[name]}"
+                    )
+        for name, column in self.mapped.items():
+            if (text := column.read(record)) is not None:
+                self.found.add(name)
+                row |= {name: text} if text else {}
+        return row
+
+
+def _differ(written: str, value: str) -> bool:
+    flag = read_flag(written)
+    return (dtype_name(written) if flag is None else str(flag).lower()) != value
+
+
+def read_sheet(
+    path: Path, family: Family, most_rows: int, mapped: Mapping[str, Column], worksheet: str | None
+) -> Sheet:
+    reader = _Reader(path, family, mapped)
+    sheet, headers = reader.sheet, dict[str, None]()
+    fields = dict.fromkeys(name for name in reader.known.values() if name != NAME)
+    wanted = ", ".join([*(column.source for column in mapped.values()), *fields])
+    for record in Table(path, worksheet, reader.meaning, wanted, sheet.problems).records():
+        headers |= dict.fromkeys(filter(None, map(str.strip, record.headers)))
+        try:
+            if row := reader.row(record):
+                sheet.rows.append((record.place, row))
+        except Refusal as refusal:
+            sheet.problems.append(f"{record.place}: {refusal}")
         if len(sheet.rows) > most_rows:
             raise Refusal(f"{path} has more than {most_rows:,} cases, which is the limit")
+    for name in (name for name in mapped if name not in reader.found and headers and not sheet.problems):
+        raise Refusal(f"{path}: {unknown(f'column for {name}', mapped[name].source, headers)}")
     if not sheet.rows and not sheet.problems:
         raise Refusal(f"{path} holds no case")
     return sheet
-
-
-def _columns(path: Path, headers: Sequence[str], known: dict[str, str], sheet: Sheet) -> list[str | None]:
-    """The field of each column. An unknown one is passed over, unless it looks like a mistyped field."""
-    columns = [known.get(_folded(header)) for header in headers]
-    absent = [header for header, name in known.items() if name not in columns and name != NAME]
-    for header, name in zip(headers, columns, strict=True):
-        if name and columns.count(name) > 1:
-            sheet.problems.append(f"{path}: more than one column gives {name}")
-        elif not name and (near := difflib.get_close_matches(_folded(header), absent, n=1, cutoff=0.8)):
-            meant = known[near[0]]
-            sheet.problems.append(
-                f"{path}: the column '{header.strip()}' is no field; did you mean '{meant}'?"
-            )
-        elif not name and header.strip():
-            sheet.notices.append(f"{path}: the column '{header.strip()}' is no field, and is passed over")
-    return columns
-
-
-_Record = tuple[str, tuple[str, ...], Sequence[str]]
-
-
-def _table_records(path: Path, text: str, known: dict[str, str], sheet: Sheet) -> Iterator[_Record]:
-    def table(delimiter: str) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
-        try:
-            yield from ((reader.line_num, row) for row in reader)
-        except csv.Error as error:
-            raise Refusal(f"{path}:{reader.line_num}: {error}") from None
-
-    def fitness(cells: Iterable[str]) -> tuple[int, int]:
-        names = [known.get(_folded(cell)) for cell in cells if cell.strip()]
-        return len(set(names) - {None}), -names.count(None)
-
-    # The header is the line, under any delimiter, that names the most fields and the least else.
-    candidates = [(d, line, row) for d in _DELIMITERS for line, row in islice(table(d), _HEADER_WITHIN)]
-    delimiter, start, headers = max(candidates, key=lambda found: fitness(found[2]), default=(",", 0, []))
-    if not fitness(headers)[0]:
-        fields = ", ".join(dict.fromkeys(name for name in known.values() if name != NAME))
-        raise Refusal(f"{path} has no header row that names a field ({fields})")
-    for line, cells in table(delimiter):
-        is_comment = bool(cells) and _COMMENT.match(cells[0].strip())
-        if line < start and sum(cell.strip().isdecimal() for cell in cells) >= max(2, fitness(headers)[0]):
-            sheet.problems.append(f"{path}:{line}: a row of numbers stands above the header in line {start}")
-        if line <= start or is_comment or cells == headers:
-            continue
-        if any(cell.strip() for cell in cells[len(headers) :]):
-            sheet.problems.append(f"{path}:{line}: {len(cells)} cells under {len(headers)} headers")
-        elif any("\n" in cell and cell.count(delimiter) >= len(headers) - 1 > 0 for cell in cells):
-            sheet.problems.append(f"{path}:{line}: a quotation mark is left open, and swallows rows")
-        else:
-            yield f"{path}:{line}", tuple(headers), cells
-
-
-def _json_records(path: Path, text: str) -> Iterator[_Record]:
-    try:
-        content = json.loads(text, object_pairs_hook=tuple, parse_float=str)
-    except json.JSONDecodeError as error:
-        raise Refusal(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
-    if not isinstance(content, list) or not all(isinstance(pairs, tuple) for pairs in content):
-        raise Refusal(f"{path} must hold a list of objects, one for each case")
-    for index, pairs in enumerate(content):
-        cells = ["" if value is None else str(value) for _, value in pairs]
-        yield f"{path}[{index}]", tuple(key for key, _ in pairs), cells

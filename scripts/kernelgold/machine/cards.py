@@ -3,10 +3,12 @@
 import fcntl
 import os
 import random
+import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from kernelgold.machine.hardware import accelerators
@@ -30,10 +32,22 @@ class Lease:
     locks: Sequence[int] = ()
 
 
+class TooFewCards(Refusal):
+    pass
+
+
+def _ascend_list(listed: str) -> list[str]:
+    """A space, or anything else but a digit or a comma, ends it."""
+    words = match[0].split(",") if (match := re.match(r"[0-9]+(,[0-9]+)*", listed)) else []
+    if any(int(a) >= int(b) for a, b in pairwise(words)):
+        raise Refusal(f"{_VISIBLE['npu']}={listed} must ascend with no repeats, or CANN's runtime refuses it")
+    return words
+
+
 def _visible(device: str, listed: str) -> Iterator[int]:
     """As the runtimes read it: an entry that names no card ends the list."""
     found = accelerators(device)
-    for word in filter(None, map(str.strip, listed.split(","))):
+    for word in _ascend_list(listed) if device == "npu" else filter(None, map(str.strip, listed.split(","))):
         if word.isdecimal() and not found.cards:
             yield int(word)
         elif word.isdecimal() and int(word) < len(found.cards):
@@ -69,8 +83,14 @@ def _runs(pool: Sequence[Card], count: int) -> list[Sequence[Card]]:
     return [span for span in spans if span[-1].index - span[0].index == count - 1]
 
 
-def why_too_few(device: str, pool: Sequence[Card], count: int, consecutive: bool) -> str | None:
+def why_too_few(
+    device: str, pool: Sequence[Card], count: int, consecutive: bool, aside: Mapping[int, str] | None = None
+) -> str | None:
+    """`aside` has the cards that are unwell, and what ails them."""
+    unwell = {card.id: aside[card.id] for card in pool if aside and card.id in aside}
+    pool = [card for card in pool if card.id not in unwell]
     have = f"{len(pool)} ({', '.join(str(card.id) for card in pool)})" if pool else "none"
+    have += "".join(f"; card {card} was set aside after a hang, since {why}" for card, why in unwell.items())
     if count > len(pool):
         return f"the case needs {count} {device} card{'s' * (count > 1)}, and there are {have}"
     if consecutive and not _runs(pool, count):
@@ -111,19 +131,36 @@ def _try_lease(device: str, cards: Sequence[Card], count: int) -> Lease | None:
     return None
 
 
+def _release(lease: Lease) -> None:
+    for lock in lease.locks:
+        os.close(lock)
+
+
 @contextmanager
-def lease_cards(device: str, pool: Sequence[Card], count: int, consecutive: bool = False) -> Iterator[Lease]:
+def lease_cards(
+    device: str,
+    pool: Sequence[Card],
+    count: int,
+    consecutive: bool = False,
+    set_aside: Callable[[], Mapping[int, str]] = dict,
+) -> Iterator[Lease]:
     """Wait until `count` cards are free at once, and hold none meanwhile."""
-    if problem := why_too_few(device, pool, count, consecutive):
-        raise Refusal(problem)
-    choices = _runs(pool, count) if consecutive else [pool]
+
+    def attempt() -> Lease | None:
+        if problem := why_too_few(device, pool, count, consecutive, aside := set_aside()):
+            raise TooFewCards(problem)
+        well = [card for card in pool if card.id not in aside]
+        choices = _runs(well, count) if consecutive else [well]
+        lease = next(filter(None, (_try_lease(device, cards, count) for cards in choices)), None)
+        if lease and set_aside() != aside:  # by its last holder, just now
+            _release(lease)
+            return None
+        return lease
+
     with progress(f"waiting for {count} {device} card{'s' * (count > 1)}"):
-        while not (
-            lease := next(filter(None, (_try_lease(device, cards, count) for cards in choices)), None)
-        ):
+        while not (lease := attempt()):
             time.sleep(random.uniform(0.02, 0.2))
     try:
         yield lease
     finally:
-        for lock in lease.locks:
-            os.close(lock)
+        _release(lease)

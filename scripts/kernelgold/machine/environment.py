@@ -56,10 +56,16 @@ def _sourced(setup: Path) -> dict[str, str]:
     return {name: value for name, _, value in entries}
 
 
-def find_program(word: str, env: Mapping[str, str] | None = None) -> str | None:
-    """The file that a command's first word names: in the workspace, or else on PATH."""
-    if os.path.isfile(path := os.path.expanduser(word)):
-        return os.path.abspath(path)
+def named_file(word: str, folder: Path | None = None) -> str | None:
+    """The absolute path of the file that a word names, in `folder` or else in the workspace."""
+    paths = (os.path.join(base, os.path.expanduser(word)) for base in (folder or ".", "."))
+    return next((os.path.abspath(path) for path in paths if os.path.isfile(path)), None)
+
+
+def find_program(word: str, env: Mapping[str, str] | None = None, folder: Path | None = None) -> str | None:
+    """The file that a command's first word names: in `folder` or the workspace, or else on PATH."""
+    if path := named_file(word, folder):
+        return path
     return shutil.which(word, path=(env or _own_environment()).get("PATH"))
 
 

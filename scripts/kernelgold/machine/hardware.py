@@ -12,9 +12,10 @@ from pathlib import Path
 
 import psutil
 
+from kernelgold.machine.npu_smi import read_chips
 from kernelgold.watching.journal import unwatched
 
-NONE_FOUND = "declared, none found"
+NONE_FOUND, UNKNOWN_MODEL = "declared, none found", "Ascend, model unknown"
 _DRIVER_FILE = Path("/usr/local/Ascend/driver/version.info")
 _CANN_FILES = ("*/ascend_toolkit_install.info", "compiler/version.info", "version.info", "version.cfg")
 
@@ -28,7 +29,7 @@ class Accelerators:
 
 
 @unwatched()
-def _output_of(*words: str) -> str:
+def output_of(*words: str) -> str:
     if not shutil.which(words[0]):
         return ""
     try:
@@ -50,15 +51,15 @@ def cpu_name() -> str:
 
 
 def _npus() -> Accelerators:
-    table = _output_of("npu-smi", "info")
-    listed = re.findall(r"^\|\s*(\d+)\s+(\w\S*)\s*\|\s*(?:OK|Warning|Alarm|Critical|UNKNOWN)\b", table, re.M)
+    table = output_of("npu-smi", "info")
+    listed = read_chips(table)
     nodes = [name for name in os.listdir("/dev") if re.fullmatch(r"davinci\d+", name)]
     # A scheduler or container denies access to the cards that are not ours.
     usable = [
         int(name.removeprefix("davinci")) for name in nodes if os.access(f"/dev/{name}", os.R_OK | os.W_OK)
     ]
-    cards = sorted(set(usable if nodes else (int(card) for card, _ in listed)))
-    chip = f"Ascend {listed[0][1].removeprefix('Ascend')}" if listed else "Ascend, model unknown"
+    cards = sorted(set(usable if nodes else (chip.id for chip in listed)))
+    chip = listed[0].name if listed else UNKNOWN_MODEL
     driver = _version_in(
         _DRIVER_FILE.read_text(errors="replace") if os.access(_DRIVER_FILE, os.R_OK) else table
     )
@@ -66,7 +67,7 @@ def _npus() -> Accelerators:
 
 
 def _gpus() -> Accelerators:
-    table = _output_of("nvidia-smi", "--query-gpu=index,uuid,driver_version,name", "--format=csv,noheader")
+    table = output_of("nvidia-smi", "--query-gpu=index,uuid,driver_version,name", "--format=csv,noheader")
     rows = re.findall(r"^(\d+), (\S+), (\S+), (.+)$", table, re.MULTILINE)
     if not rows:
         return Accelerators()

@@ -13,6 +13,8 @@ _TROUBLE = re.compile(
     r"error|fail|fatal|abort|assert|undefined|cannot|not found|no such|no space|traceback|错误|失败",
     re.IGNORECASE,
 )
+SHMEM_LOGS = "shmem"  # its folder among a run's logs
+_ERROR_LEVEL = re.compile(r"\[ERROR]|(^|\s)(ERROR|FATAL)\s")
 _END, _WIDTH = 1 << 16, 300  # the bytes read at each end of a log; the characters kept of a line
 
 
@@ -54,8 +56,12 @@ def telling_lines(log: Path, troubles: int = 8, last: int = 8) -> list[str]:
     return shown
 
 
-def cann_errors(logs: Path, most: int = 10) -> list[str]:
-    """From the files that CANN wrote beside the ranks' logs."""
+def library_errors(logs: Path, most: int = 10) -> list[str]:
+    """From the files that CANN and shmem wrote beside the ranks' logs."""
     files = [file for file in files_under(logs) if not re.fullmatch(r"rank_\d+\.log", file)]
-    lines = (line for file in files for line in all_lines(logs / file) if "[ERROR]" in line)
-    return [_shortened(line) for line in islice(lines, most)]
+    found = []
+    for name, is_shmem in (("CANN", False), ("shmem", True)):
+        own = (logs / file for file in files if file.startswith(f"{SHMEM_LOGS}/") == is_shmem)
+        lines = (line for file in own for line in all_lines(file) if _ERROR_LEVEL.search(line))
+        found += [f"{name}: {_shortened(line)}" for line in islice(lines, most)]
+    return found

@@ -1,5 +1,6 @@
 """The processor or card on which a rank computes."""
 
+import re
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -25,6 +26,15 @@ class Device:
             # cuBLAS may otherwise add partial sums in 16 bits, where the verdict expects float32.
             torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
             torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+    @property
+    def generation(self) -> str:
+        """Of an NPU: A2, A3 or 950, or else its name."""
+        name = str(self.runtime.get_device_name(self.card))
+        patterns = {"A2": r"910B\d", "A3": "910_93", "950": "950|910_95"}
+        return next(
+            (generation for generation, pattern in patterns.items() if re.search(pattern, name)), name
+        )
 
     def place(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor if self.kind == "cpu" else tensor.to(torch.device(self.kind, self.card))

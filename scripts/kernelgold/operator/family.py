@@ -138,6 +138,8 @@ class Family:
     locate: Callable[[Case, Folder, Output, tuple[int, ...]], str] | None = None
     terms: Callable[[Case, Folder, Output, slice], Iterable[tuple[str, Array]]] | None = None
     vendor_rule: Callable[[Case, Folder, Output, Rows], bool] | None = None
+    # From the case and its tuning, each limit of the vendor's program that it is beyond: "only group 256".
+    vendor_limits: Callable[[Case, Mapping[str, Value]], Iterable[str]] | None = None
     read_dumps: Callable[[Case, Folder, Path, Rounding], str] | None = None
     catalogue: Callable[[Case, Folder, Rounding], Catalogue] | None = None
     probes: Sequence[str] = ()  # the fields whose choices are input profiles, which an audit tries

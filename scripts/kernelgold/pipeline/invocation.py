@@ -21,7 +21,7 @@ from kernelgold.operator.case import parse_case
 from kernelgold.pipeline.targets import Run
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import locked, read_json, remove, write_json
-from kernelgold.system.paths import STATE
+from kernelgold.system.paths import SET_ASIDE, STATE
 
 _FORMAT = 1
 _CURRENT = STATE / "current.json"
@@ -70,6 +70,7 @@ def hold_workspace(workspace: str) -> None:
         raise Refusal(f"this workspace is busy with another invocation{who}; wait for it to end") from None
     _CURRENT.unlink(missing_ok=True)
     with locked(_FENCE):
+        remove(SET_ASIDE)
         for old in STATE.glob("invocation-*"):
             end_strays()
             remove(old)

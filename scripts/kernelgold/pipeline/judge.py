@@ -11,6 +11,7 @@ from kernelgold.checking.findings import check_outputs
 from kernelgold.checking.references import References
 from kernelgold.checking.repeats import differences
 from kernelgold.checking.verdict import (
+    FAILURES,
     OF_OUTPUTS,
     PROGRAM,
     Device,
@@ -22,7 +23,7 @@ from kernelgold.checking.verdict import (
     verdict_on,
 )
 from kernelgold.config.kernel import Kernel
-from kernelgold.machine.logs import all_lines, cann_errors, telling_lines
+from kernelgold.machine.logs import all_lines, library_errors, telling_lines
 from kernelgold.operator.case import Case
 from kernelgold.running.launch import log_name
 from kernelgold.running.run import Repeat, RunFacts
@@ -67,7 +68,7 @@ def _log(logs: Path, statuses: Sequence[int | None]) -> list[str]:
         if len(excerpts) < _MOST_LOGS and (lines := telling_lines(logs / log_name(rank))):
             excerpts.setdefault(tuple(lines), rank)
     shown = [f"rank {rank}: {line}" for lines, rank in excerpts.items() for line in lines]
-    return shown + [f"CANN: {line}" for line in cann_errors(logs)]
+    return shown + library_errors(logs)
 
 
 def _why_no_success(pattern: str, logs: Path, ranks: int) -> str | None:
@@ -185,9 +186,21 @@ def judge_run(references: References, kernel: Kernel, folder: Path, facts: RunFa
         driver=hardware["driver"],
         source_digest=program["source_digest"] if program else None,
     )
-    verdict["notes"] += _cut_logs(repeats)
+    verdict["notes"] += _cut_logs(repeats) + facts["notes"]
+    if (missing := facts["missing_library"]) and verdict["status"] in FAILURES:
+        verdict["reason"] = f"{missing} ({verdict['reason']})"
     verdict["notes"] += _program_notes(folder / "output" / "notes.txt")
+    if known := kernel.criteria.known_failure(case):
+        _apply_known_failure(verdict, *known)
     return verdict
+
+
+def _apply_known_failure(verdict: Verdict, pattern: str, reason: str) -> None:
+    if verdict["status"] in FAILURES:
+        verdict["reason"] = f"{reason} ({verdict['status']}: {verdict['reason']})"
+        verdict["status"] = "KNOWN_FAILURE"
+    elif verdict["status"] == "PASS":
+        verdict["notes"].append(f"it passes, so remove or narrow the entry '{pattern}' of `known_failures`")
 
 
 def _cut_logs(repeats: Sequence[Repeat]) -> list[str]:

@@ -163,9 +163,10 @@ class Ledger:
         kernel = self.settings.kernel(family, name)
         key = {
             f"`{part}`": digest(getattr(kernel, part))
-            for part in ("command", "args", "env", "device", "repeat")
+            for part in ("command", "wrapper", "args", "env", "device", "repeat")
         }
-        key["`only`"] = digest({field: sorted(map(str, values)) for field, values in kernel.only.items()})
+        key["`only`"] = digest(asdict(kernel.only))
+        key["`library_path`"] = digest(list(map(str, kernel.library_path)))
         key["`dumps`"] = digest(kernel.criteria.dumps)
         key["`setup`"] = self.digests.of(kernel.setup) if kernel.setup else ""
         key |= {f"the watched {path}": self._watched(path) for path in kernel.watch}
@@ -187,9 +188,13 @@ class Ledger:
         return facts["program"] if (facts := self.build_facts(build)) else None
 
     def program(self, case: Case, kernel: Kernel) -> Program | None:
-        if build := build_for(case, kernel):
-            return self.built_program(build)
-        return self._kernel_facts(case.family.name, kernel.name).ready_program
+        build, ready = (
+            build_for(case, kernel),
+            self._kernel_facts(case.family.name, kernel.name).ready_program,
+        )
+        if not build or not (built := self.built_program(build)):
+            return None if build else ready
+        return ready | {"source_digest": built["source_digest"]} if ready else built
 
     def run_key(self, case: Case, kernel: Kernel) -> Key:
         program, build, host = self.program(case, kernel), build_for(case, kernel), case.family.host
@@ -250,9 +255,13 @@ class Ledger:
             return "CANN, the driver or the chip changed"
         if facts["lacked_cards"] and not _environment(kernel.setup):
             return "`setup` fails"
-        if facts["lacked_cards"] and facts["reason"] != why_no_cards(case, kernel, self.settings.devices):
-            return "the cards changed"
-        return None
+        try:
+            is_same = not facts["lacked_cards"] or facts["reason"] == why_no_cards(
+                case, kernel, self.settings.devices
+            )
+        except Refusal:
+            is_same = False
+        return None if is_same else "the cards changed"
 
     def why_check(self, case: Case, kernel: Kernel) -> str | None:
         """Given that its run is up to date."""

@@ -27,7 +27,7 @@ _SCRIPT = """#!/bin/sh
 # Runs this kernel on this case again, with a fresh copy of the inputs, free ports and leased cards.
 #
 #   replay.sh                       as the pipeline ran it, but with no timeout
-#   replay.sh msprof                every rank under a wrapper
+#   replay.sh msprof                every rank under a wrapper, in place of the config's
 #   replay.sh --rank 1 gdb --args   only rank 1 under it
 #
 # It works in replay/ beside this file. Its output goes to the terminal, and the verdict is printed.
@@ -94,6 +94,7 @@ def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
     if only_rank is not None and not 0 <= only_rank < case.ranks:
         raise Refusal(f"--rank must be from 0 to {case.ranks - 1}")
     kernel = settings.kernel(case.family.name, recipe["kernel"])
+    kernel = replace(kernel, wrapper=()) if wrapper else kernel
     launcher = Launcher(case, kernel, recipe["program"], settings.devices, recipe["threads"], by_hand=True)
     folder = run / "replay"
     with launcher.lease() as lease:

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from functools import cache
 
+from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
 from kernelgold.operator.case import Case
 from kernelgold.operator.space import output_bytes
 from kernelgold.pipeline.targets import Run
 from kernelgold.system.blocks import MOST_THREADS, thread_count
 
-_INTERPRETER_MB, _BLOCK_MB, _RANK_MB = 100, 80, 30
+_INTERPRETER_MB, _BLOCK_MB = 100, 80
+# For each rank. A ready program may be Python with torch, which takes 220 MB; a card's runtime is a guess.
+_BUILT_RANK_MB, _READY_RANK_MB, _RUNTIME_MB = 30, 300, 500
 _COMPILER_MB = 600
 _WORTH_THREADS = {"flop": 1e10, "byte": 1e8}
 
@@ -22,7 +25,7 @@ class Needs:
 
 
 @cache
-def case_needs(step: str, case: Case) -> Needs:
+def case_needs(step: str, case: Case, rank_mb: int = 0) -> Needs:
     tensors = list(case.family.tensors(case))
     staged = int(sum(tensor.nbytes * tensor.filled for tensor in tensors if tensor.staged)) >> 20
     golden, outputs = (
@@ -38,8 +41,13 @@ def case_needs(step: str, case: Case) -> Needs:
         return Needs(threads, _INTERPRETER_MB + threads * _BLOCK_MB + 6 * staged, 1 + 12 * outputs)
     threads = max(threads, min(thread_count(), case.ranks))
     return Needs(
-        threads, _INTERPRETER_MB + case.ranks * _RANK_MB + 3 * staged + 2 * outputs, 1 + staged + outputs
+        threads, _INTERPRETER_MB + case.ranks * rank_mb + 3 * staged + 2 * outputs, 1 + staged + outputs
     )
+
+
+def rank_memory_mb(kernel: Kernel) -> int:
+    own = _READY_RANK_MB if kernel.command else _BUILT_RANK_MB
+    return own + _RUNTIME_MB * (kernel.device != "cpu") + kernel.memory_mb
 
 
 def build_needs(trees: int) -> Needs:

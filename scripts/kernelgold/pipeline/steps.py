@@ -8,6 +8,7 @@ from kernelgold.building.program import Failure
 from kernelgold.building.tree import Build, Tree, build_for
 from kernelgold.checking.verdict import Verdict
 from kernelgold.config.kernel import Kernel
+from kernelgold.machine.cards import TooFewCards
 from kernelgold.machine.environment import environment_after
 from kernelgold.operator.case import Case
 from kernelgold.operator.golden import write_golden
@@ -53,16 +54,23 @@ def build_step(
     ledger: Ledger, tree: Tree, targets: Sequence[str], held: Sequence[int] = ()
 ) -> dict[str, str]:
     """Returns why each target that failed did so."""
-    from kernelgold.building.build import build_tree
-
     receipts = {name: ledger.build_receipt(Build(tree, name)) for name in targets}
     for receipt in receipts.values():
         remove(receipt)
     watch, folder = (
-        Watch(str(tree.source), ledger.digests, ledger.path_variable(tree.setup)),
+        Watch(
+            tree.name if tree.script else str(tree.source), ledger.digests, ledger.path_variable(tree.setup)
+        ),
         BUILDS / tree.name,
     )
-    built = build_tree(tree, targets, folder, ledger.tree_setting(tree), watch, held)
+    if tree.script:
+        from kernelgold.building.script import build_with_script
+
+        built = build_with_script(tree, folder, ledger.tree_setting(tree), watch, held)
+    else:
+        from kernelgold.building.build import build_tree
+
+        built = build_tree(tree, targets, folder, ledger.tree_setting(tree), watch, held)
     if any("No space left" in line for failure in built.failures.values() for line in failure["log"]):
         raise disk_full()
     key = ledger.build_key(tree, built.source_digest)
@@ -105,9 +113,9 @@ def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, held: Se
         if not _cannot_start(ledger, case, kernel, facts) and program:
             launcher = Launcher(case, kernel, program, ledger.settings.devices, thread_count(), held)
             wrote = write_replay(folder, launcher, ledger.settings)
-            facts["repeats"], facts["cards"] = run_repeats(
-                launcher, ledger.layout.golden(case), folder, scratch
-            )
+            run_repeats(launcher, ledger.layout.golden(case), folder, scratch, facts)
+    except TooFewCards as lack:
+        facts["not_started"], facts["reason"], facts["lacked_cards"] = "UNSUPPORTED", str(lack), True
     except Refusal as refusal:
         facts["not_started"], (facts["reason"], *facts["log"]) = "BUILD_ERROR", refusal.problems
     (folder / "output").mkdir(exist_ok=True)
@@ -127,6 +135,9 @@ def _cannot_start(ledger: Ledger, case: Case, kernel: Kernel, facts: RunFacts) -
         built = ledger.build_facts(build)
         failure = (built["failure"] if built else None) or Failure(reason="it was not built", log=[])
         facts["not_started"], facts["reason"], facts["log"] = "BUILD_ERROR", failure["reason"], failure["log"]
+    elif kernel.build and (program := facts["program"]) and program["words"][0] not in program["files"]:
+        facts["not_started"] = "BUILD_ERROR"
+        facts["reason"] = f"the build left no {kernel.command[0]} in {kernel.source}, the workspace or PATH"
     elif reason := why_no_cards(case, kernel, ledger.settings.devices):
         facts["not_started"], facts["reason"], facts["lacked_cards"] = "UNSUPPORTED", reason, True
     return facts["not_started"] is not None

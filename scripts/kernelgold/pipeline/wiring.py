@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from snakemake.io import ancient
 
-from kernelgold.pipeline.resources import build_needs, card_needs, case_needs
+from kernelgold.pipeline.resources import build_needs, card_needs, case_needs, rank_memory_mb
 from kernelgold.pipeline.session import Session
 from kernelgold.pipeline.snakemake_internals import Internals
 from kernelgold.pipeline.targets import Run, Stage, Target, from_workspace, is_ours, read_target
@@ -132,7 +132,14 @@ class CaseRule:
         return self.session.why(self._own(wildcards)) or "Snakemake's own records ask for it"
 
     def needs(self, what: str) -> Callable[[Wildcards], int]:
-        return lambda wildcards: int(getattr(case_needs(self._stage, self._own(wildcards).case), what))
+        def amount(wildcards: Wildcards) -> int:
+            target, rank_mb = self._own(wildcards), 0
+            if self._stage == "run":
+                kernel = self.session.settings.kernel(target.case.family.name, target.kernel)
+                rank_mb = 0 if kernel.why_unsupported(target.case) else rank_memory_mb(kernel)
+            return int(getattr(case_needs(self._stage, target.case, rank_mb), what))
+
+        return amount
 
     def npus(self, wildcards: Wildcards) -> str:
         """A Slurm GRES, such as `npu:4`. It is the same for all steps of a case, which share one job."""

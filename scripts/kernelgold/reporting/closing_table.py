@@ -63,6 +63,8 @@ def closing_table(rows: Sequence[Row]) -> str:
         outcome = f"{len(failures):,} of {len(rows):,} runs did not pass"
     else:
         outcome = (
-            f"{passed:,} of {len(rows):,} runs passed" if passed else "No run passed: all are UNSUPPORTED"
+            f"{passed:,} of {len(rows):,} runs passed"
+            if passed
+            else f"No run passed: all are {' or '.join(statuses)}"
         )
     return printable("\n".join([*lines, "", f"{outcome}. See {RESULTS / SUMMARIES[-1]}"]))

@@ -11,7 +11,13 @@ from kernelgold.reporting.text import device_name, verdict_lines
 from kernelgold.system.text import printable
 
 # Any other status is an error.
-_TAGS = {"PASS": "system-out", "FAIL": "failure", "INCONCLUSIVE": "failure", "UNSUPPORTED": "skipped"}
+_TAGS = {
+    "PASS": "system-out",
+    "FAIL": "failure",
+    "INCONCLUSIVE": "failure",
+    "UNSUPPORTED": "skipped",
+    "KNOWN_FAILURE": "skipped",
+}
 
 
 def _tag(row: Row) -> str:

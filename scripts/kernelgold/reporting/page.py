@@ -83,9 +83,11 @@ def _commands(row: Row, folder: Path, options: Sequence[str]) -> list[tuple[str,
     commands = []
     if row.status not in _NEVER_STARTED:
         commands.append(("Run it by hand", [f"{folder}/replay.sh"]))
-    force = ["--force"] if row.status in OF_OUTPUTS else []  # these stand until something changes
+    force = (
+        ["--force"] if row.status in (*OF_OUTPUTS, "KNOWN_FAILURE") else []
+    )  # these stand until something changes
     commands.append(("Run the case again", ["snakemake", *force, str(row.report), *options]))
-    if row.status == "FAIL":
+    if row.status in ("FAIL", "KNOWN_FAILURE"):
         shrink = ["kernelgold", "shrink", row.case.family.name, row.case.name, f"--kernel={row.kernel}"]
         commands.append(("Find the smallest failure", [*shrink, *options]))
     return [(purpose, shlex.join(words)) for purpose, words in commands]

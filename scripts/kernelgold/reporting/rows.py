@@ -9,8 +9,18 @@ from kernelgold.operator.case import Case
 from kernelgold.operator.layout import Layout
 
 # The most pressing first.
-STATUSES = ("FAIL", "CRASH", "TIMEOUT", "BUILD_ERROR", "INCONCLUSIVE", "STALE", "PASS", "UNSUPPORTED")
-ACCEPTED = ("PASS", "UNSUPPORTED")
+STATUSES = (
+    "FAIL",
+    "CRASH",
+    "TIMEOUT",
+    "BUILD_ERROR",
+    "INCONCLUSIVE",
+    "STALE",
+    "PASS",
+    "KNOWN_FAILURE",
+    "UNSUPPORTED",
+)
+ACCEPTED = ("PASS", "KNOWN_FAILURE", "UNSUPPORTED")
 
 
 @dataclass(frozen=True)

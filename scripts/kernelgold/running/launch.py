@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
@@ -13,13 +14,17 @@ import psutil
 from kernelgold.building.program import Program
 from kernelgold.config.kernel import Kernel, as_environment, fill, placeholders
 from kernelgold.machine.cards import Card, Lease, card_pool, lease_cards, why_too_few
-from kernelgold.machine.environment import environment_after, with_libraries
+from kernelgold.machine.environment import environment_after, named_file, with_libraries
+from kernelgold.machine.health import cards_set_aside
+from kernelgold.machine.logs import SHMEM_LOGS
 from kernelgold.machine.ports import lease_ports
 from kernelgold.machine.processes import Command, Group, exit_status
 from kernelgold.operator.case import Case, Value
 from kernelgold.operator.family import Launch
 from kernelgold.running.stage import Stage
+from kernelgold.system.links import plain_path
 
+_LONGEST_LOG_FOLDER = 200  # CANN adds its own subfolders, and cuts the whole at 255 characters
 GRACE_S = 3.0  # for the other ranks to finish writing after one has failed
 
 
@@ -39,7 +44,10 @@ def _pool(kernel: Kernel, devices: Mapping[str, Sequence[int]]) -> list[Card]:
 def why_no_cards(case: Case, kernel: Kernel, devices: Mapping[str, Sequence[int]]) -> str | None:
     if not (count := kernel.cards_for(case)):
         return None
-    return why_too_few(kernel.device, _pool(kernel, devices), count, case.family.host.consecutive_cards)
+    consecutive = case.family.host.consecutive_cards
+    return why_too_few(
+        kernel.device, _pool(kernel, devices), count, consecutive, cards_set_aside(kernel.device)
+    )
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,8 @@ class Launcher:
         if not (count := self.kernel.cards_for(self.case)):
             return nullcontext(Lease())
         pool = _pool(self.kernel, self.devices)
-        return lease_cards(self.kernel.device, pool, count, self.case.family.host.consecutive_cards)
+        aside = dict[int, str] if self.by_hand else partial(cards_set_aside, self.kernel.device)
+        return lease_cards(self.kernel.device, pool, count, self.case.family.host.consecutive_cards, aside)
 
     @contextmanager
     def prepared(self, stage: Stage, lease: Lease, logs: Path) -> Iterator[tuple[Group, list[Command]]]:
@@ -69,11 +78,18 @@ class Launcher:
             Group([*self.held, *ports.values()], lease.locks, size, keep, self.by_hand) as group,
         ):
             port, session = ports
-            shared = environment_after(self.kernel.setup) | {
-                "SHMEM_UID_SESSION_ID": f"127.0.0.1:{session}",
-                "ASCEND_PROCESS_LOG_PATH": str(logs.absolute()),
-                "PWD": str(stage.cwd),
-            }
+            log_folder = plain_path(logs, longest=_LONGEST_LOG_FOLDER)
+            # HCCL would otherwise take the same host ports in every run.
+            shared = (
+                {"HCCL_HOST_SOCKET_PORT_RANGE": "auto"}
+                | environment_after(self.kernel.setup)
+                | {
+                    "SHMEM_UID_SESSION_ID": f"127.0.0.1:{session}",
+                    "ASCEND_PROCESS_LOG_PATH": log_folder,
+                    "SHMEM_LOG_PATH": f"{log_folder}/{SHMEM_LOGS}",
+                    "PWD": str(stage.cwd),
+                }
+            )
             launches = (
                 Launch(self.case, r, cards, port, stage.data, stage.output) for r in range(len(cards))
             )
@@ -92,7 +108,11 @@ class Launcher:
             *map(str, case.family.host.arguments(launch)),
             *(fill(word, values) for word in kernel.args),
         ]
-        return Command(words, with_libraries(env, program["library_path"]), cwd)
+        wrapper = [fill(word, values) for word in kernel.wrapper]
+        libraries = [*map(str, kernel.library_path), *program["library_path"]]
+        return Command(
+            [*(named_file(word) or word for word in wrapper), *words], with_libraries(env, libraries), cwd
+        )
 
 
 def log_name(rank: int) -> str:

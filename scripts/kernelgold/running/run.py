@@ -9,8 +9,10 @@ from typing import Literal, TypedDict
 from kernelgold.building.program import Program
 from kernelgold.config.kernel import Kernel
 from kernelgold.machine.hardware import accelerators, cann_version, chip_name
+from kernelgold.machine.health import set_aside_if_unwell
 from kernelgold.operator.space import output_bytes
 from kernelgold.running.launch import Ending, Launcher, log_name, run_ranks
+from kernelgold.running.missing_library import missing_library
 from kernelgold.running.stage import Stage, reported_time_us
 from kernelgold.system.disk import disk_full, free_bytes
 from kernelgold.system.paths import numbered
@@ -43,6 +45,8 @@ class RunFacts(TypedDict):
     hardware: Hardware
     host: str
     scheduled: bool
+    notes: list[str]
+    missing_library: str  # with the remedy
 
 
 def hardware_of(kernel: Kernel, env: Mapping[str, str]) -> Hardware:
@@ -66,6 +70,8 @@ def blank_facts(kernel: Kernel, program: Program | None, env: Mapping[str, str])
         hardware=hardware_of(kernel, env),
         host=socket.gethostname(),
         scheduled="SLURM_JOB_ID" in os.environ,
+        notes=[],
+        missing_library="",
     )
 
 
@@ -75,12 +81,11 @@ def _stop_if_full(stage: Stage, needed: int = 0) -> None:
         raise disk_full()
 
 
-def run_repeats(
-    launcher: Launcher, golden: Path, folder: Path, scratch: Path
-) -> tuple[list[Repeat], list[int]]:
-    """Each in a fresh private folder, up to the first that does not end well. Returns the cards used too."""
-    case, kernel, repeats = launcher.case, launcher.kernel, []
+def run_repeats(launcher: Launcher, golden: Path, folder: Path, scratch: Path, facts: RunFacts) -> None:
+    """Each in a fresh private folder, up to the first that does not end well. They go into `facts`."""
+    case, kernel = launcher.case, launcher.kernel
     with launcher.lease() as lease, progress(f"run {case} on {kernel.name}"):
+        facts["cards"] = [card.id for card in lease.cards]
         for index in range(kernel.repeat):
             stage = Stage(case, golden, scratch, everything=kernel.criteria.dumps)
             logs, output = folder / numbered("logs", index), folder / numbered("output", index)
@@ -91,13 +96,10 @@ def run_repeats(
             _stop_if_full(stage)
             stage.collect(output)
             ending["shared"] &= not lease.cards
-            repeats.append(
-                Repeat(
-                    **ending,
-                    kernel_us=reported_time_us(output),
-                    left_out=[group.left_out.get(file, 0) for file in files],
-                )
-            )
+            left_out = [group.left_out.get(file, 0) for file in files]
+            facts["repeats"].append(Repeat(**ending, kernel_us=reported_time_us(output), left_out=left_out))
+            if None in ending["statuses"]:  # while the cards are still ours
+                facts["notes"] += set_aside_if_unwell(kernel.device, facts["cards"])
             if any(status != 0 for status in ending["statuses"]):
+                facts["missing_library"] = missing_library(logs, kernel, launcher.program)
                 break
-    return repeats, [card.id for card in lease.cards]

@@ -1,5 +1,6 @@
 """Reach a folder whose name CMake, Ninja or the loader cannot spell, through a link with a plain name."""
 
+import math
 import os
 import re
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from kernelgold.system.digests import digest
 
+_WHOLE = re.compile("(.*)()", re.DOTALL)
 _UP_TO_AWKWARD = re.compile(r"""(.*[";:$\\|\[\]*?`\n][^/]*)(.*)""", re.DOTALL)
 
 
@@ -18,10 +20,12 @@ def links_folder() -> str:
     )
 
 
-def plain_path(path: Path | str) -> str:
-    """The absolute path, through a link if it needs one."""
+def plain_path(path: Path | str, longest: float = math.inf) -> str:
+    """The absolute path, through a link if it needs one, or has more bytes than `longest`."""
     absolute = os.path.abspath(path)
-    if not (parts := _UP_TO_AWKWARD.fullmatch(absolute)):
+    if not (
+        parts := (_WHOLE if len(os.fsencode(absolute)) > longest else _UP_TO_AWKWARD).fullmatch(absolute)
+    ):
         return absolute
     link = os.path.join(links_folder(), digest(parts[1])[:16])
     os.makedirs(links_folder(), exist_ok=True)

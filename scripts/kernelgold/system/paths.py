@@ -11,6 +11,7 @@ SHIPPED = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.p
 RESULTS = Path("results")
 BUILDS = RESULTS / "build"
 STATE = RESULTS / ".state"
+SET_ASIDE = STATE / "set-aside"  # the cards that this invocation has found unwell
 READS = RESULTS / ".reads"  # what the steps were seen to read
 SUMMARIES = ("summary.csv", "junit.xml", "index.html")
 PASSED = RESULTS / "passed.txt"  # the gate's output

@@ -31,6 +31,12 @@ def _vendor_rule(case: Case, golden: Folder, output: Output, actual: Rows) -> bo
     return all((np.abs(got - wanted) <= tolerance).all() for got, wanted in pairs)
 
 
+def _vendor_limits(case: Case, tuning: object) -> Iterator[str]:
+    yield from dispatch.vendor_limits(case, tuning)
+    if case.dtype == "bfloat16":
+        yield "no bfloat16"
+
+
 FAMILY = Family(
     name="combine",
     pattern=dispatch.FAMILY.pattern,
@@ -48,6 +54,7 @@ FAMILY = Family(
     locate=_locate,
     terms=lazy(f"{__name__}.reference", "terms"),
     vendor_rule=_vendor_rule,
+    vendor_limits=_vendor_limits,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("routing", "inputs"),
 )

@@ -44,6 +44,15 @@ def constraints(case: Case) -> Iterator[str]:
         yield f"distinct routing needs topk ({case.topk}) to be at most experts ({case.experts})"
 
 
+def vendor_limits(case: Case, tuning: object) -> Iterator[str]:
+    if case.routing == "dropped":
+        yield "no expert id of −1, which `routing: dropped` has"
+    if (local := case.experts // case.pes) > 1024:
+        yield f"only up to 1,024 experts on a rank, not {local:,}"
+    if bytes_moved(case).amount > 1 << 30:
+        yield "only rows that fit in its heap of 1 GiB"
+
+
 def _arguments(launch: Launch) -> list[object]:
     case, first_card = launch.case, launch.cards[0]
     ranks = [case.pes, launch.rank, f"tcp://127.0.0.1:{launch.port}", case.pes, 0, first_card]
@@ -111,6 +120,7 @@ FAMILY = Family(
     work=bytes_moved,
     locate=_locate,
     vendor_rule=_vendor_rule,
+    vendor_limits=vendor_limits,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("routing",),
 )

@@ -93,6 +93,15 @@ def _vendor_rule(case: Case, golden: Folder, output: Output, actual: Rows) -> bo
     return bool(close or (spread[0] <= spread[1] * (10, 2, 2**2)).all())
 
 
+def _vendor_limits(case: Case, tuning: object) -> Iterator[str]:
+    if case.dtype != "float16":
+        yield f"only float16, not {case.dtype}"
+    if case.trans_a or case.trans_b:
+        yield "no transposed operand"
+    if case.pes > 8:
+        yield f"only up to 8 ranks, not {case.pes}"
+
+
 FAMILY = Family(
     name="matmul",
     pattern="{op}_M_{m}_N_{n}_K_{k}_PE_{pes}",
@@ -125,6 +134,7 @@ FAMILY = Family(
     locate=_locate,
     terms=lazy(f"{__name__}.reference", "terms"),
     vendor_rule=_vendor_rule,
+    vendor_limits=_vendor_limits,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("inputs",),
 )

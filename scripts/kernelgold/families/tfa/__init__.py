@@ -45,6 +45,16 @@ def _vendor_rule(case: Case, golden: Folder, output: Output, actual: Rows) -> bo
     return off <= 0.001 * output.tensor.size and zeros <= 1000
 
 
+def _vendor_limits(case: Case, tuning: Mapping[str, Value]) -> Iterator[str]:
+    if case.s1 % case.tile_s1:
+        yield f"only s1 that is a multiple of tile_s1 ({case.tile_s1}), not {case.s1}"
+    if case.align != "top_left":
+        yield "only a mask that is aligned top_left"
+    cube_s0, step = tuning["cube_s0"], 2 * case.tile_s1 // 128
+    if not isinstance(cube_s0, int) or cube_s0 < 1 or cube_s0 % step or case.s0 % cube_s0:
+        yield f"only cube_s0 that divides s0 and is a multiple of 2 × tile_s1 / 128 ({step}), not {cube_s0}"
+
+
 FAMILY = Family(
     name="tfa",
     pattern="case_float_H_{head_size}_S0_{s0}_S1_{s1}",
@@ -75,6 +85,7 @@ FAMILY = Family(
     work=_work,
     locate=_locate,
     vendor_rule=_vendor_rule,
+    vendor_limits=_vendor_limits,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("inputs",),
     read_dumps=lazy(f"{__name__}.dumps", "first_wrong_stage"),

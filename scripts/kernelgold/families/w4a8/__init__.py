@@ -31,6 +31,13 @@ def _vendor_rule(case: Case, golden: Folder, output: Output, actual: Rows) -> bo
     return close > 0.9 * output.tensor.size
 
 
+def _vendor_limits(case: Case, tuning: object) -> Iterator[str]:
+    if case.layout != "zn":
+        yield f"only layout zn, not {case.layout}"
+    if case.group != 256:
+        yield f"only group 256, not {case.group}"
+
+
 FAMILY = Family(
     name="w4a8",
     pattern="w4a8_M_{m}_N_{n}_K_{k}_G_{group}",
@@ -64,6 +71,7 @@ FAMILY = Family(
     work=lambda case: Work(2 * case.m * case.n * case.k, "flop"),
     locate=lambda case, golden, output, index: f"16×16 tile ({index[0] // 16}, {index[1] // 16})",
     vendor_rule=_vendor_rule,
+    vendor_limits=_vendor_limits,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
     probes=("inputs",),
 )

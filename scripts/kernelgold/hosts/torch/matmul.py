@@ -11,6 +11,10 @@ from kernelgold.machine.torch_device import Device
 from kernelgold.numerics.tensors import Folder
 from kernelgold.operator.case import Case
 
+# torch renamed them after 2.10.
+_all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+_reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+
 
 def prepare(call: Call, device: Device, inputs: Folder) -> Job:
     case = call.case
@@ -21,7 +25,7 @@ def prepare(call: Call, device: Device, inputs: Folder) -> Job:
 
     a, b = operand("a", case.trans_a), operand("b", case.trans_b)
     operator = _fused_operator(case)
-    limit = _fused_limit(case) if device.kind == "npu" else None
+    limit = _fused_limit(case, device.generation) if device.kind == "npu" else None
     if device.kind != "npu" or limit:
         return Job(lambda: _plain(case, device, a, b), plain_because(operator, limit))
     group = hccl_name(call.rank)
@@ -34,8 +38,11 @@ def _fused_operator(case: Case) -> str:
     return "npu_mm_reduce_scatter_base" if scatters(case) else "npu_mm_all_reduce_base"
 
 
-def _fused_limit(case: Case) -> str | None:
+def _fused_limit(case: Case, chip: str) -> str | None:
     """The limit of the fused operator that this case is beyond, if any."""
+    chips = ("A2", "A3", "950") if gathers(case) or scatters(case) else ("A2",)
+    if chip not in chips:
+        return f"is used only on {' or '.join(chips)}, not on {chip}"
     if case.trans_a:
         return "takes no transposed A"
     if not gathers(case) and not scatters(case):
@@ -60,12 +67,12 @@ def _plain(case: Case, device: Device, a: torch.Tensor, b: torch.Tensor) -> list
 
     if gathers(case):
         gathered = a.new_empty((case.pes * case.m, case.k))
-        dist.all_gather_single(gathered, a.contiguous())
+        _all_gather(gathered, a.contiguous())
         return [times_b(gathered), gathered] if keeps_gathered(case) else [times_b(gathered)]
     c = times_b(a).contiguous()
     if scatters(case):
         own_rows = c.new_empty((case.m // case.pes, case.n))
-        dist.reduce_scatter_single(own_rows, c)
+        _reduce_scatter(own_rows, c)
         return [own_rows]
     dist.all_reduce(c)
     return [c]

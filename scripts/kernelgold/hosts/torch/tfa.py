@@ -38,7 +38,7 @@ def prepare(call: Call, device: Device, inputs: Folder) -> Job:
             o[rows] = scores.softmax(dim=1) @ wide_v
         return [o]
 
-    limit = _fused_limit(case) if device.kind == "npu" else None
+    limit = _fused_limit(case, device.generation) if device.kind == "npu" else None
     if device.kind != "npu" or limit:
         return Job(plain, plain_because(_FUSED, limit))
     mask = hidden(slice(blind, None)) if case.causal else None
@@ -56,7 +56,9 @@ def prepare(call: Call, device: Device, inputs: Folder) -> Job:
     )
 
 
-def _fused_limit(case: Case) -> str | None:
+def _fused_limit(case: Case, chip: str) -> str | None:
+    if chip not in ("A2", "A3", "950"):
+        return f"is used only on A2, A3 or 950, not on {chip}"
     if case.head_size > _WIDEST_HEAD:
         return f"is used up to head_size {_WIDEST_HEAD}"
     return f"is used up to {_LONGEST:,} queries and keys" if max(case.s0, case.s1) > _LONGEST else None

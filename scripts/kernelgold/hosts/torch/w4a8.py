@@ -18,7 +18,11 @@ def _int4_values(packed: torch.Tensor) -> torch.Tensor:
     return (nibbles + 8) % 16 - 8
 
 
-def _fused_limit(case: Case) -> str | None:
+def _fused_limit(case: Case, chip: str) -> str | None:
+    if chip not in ("A2", "A3"):
+        return f"takes weights packed in int32 only on A2 or A3, not on {chip}"
+    if case.k >= 18432:
+        return "takes only k below 18432"
     if case.group != 256:
         return "takes only group 256"
     return "takes n in multiples of 8" if case.n % 8 else None
@@ -34,7 +38,7 @@ def prepare(call: Call, device: Device, inputs: Folder) -> Job:
     bias = device.upload(inputs["inputBias.dat"][:])
     token_scales = device.upload(inputs["inputPerTokenScale.dat"][:][:, None])
 
-    limit = _fused_limit(case) if device.kind == "npu" else None
+    limit = _fused_limit(case, device.generation) if device.kind == "npu" else None
     if device.kind == "npu" and not limit:
         # The operator splits x itself, and so needs the bias too.
         x, w = device.place((16 * high + low + 8).to(torch.int8)), device.place(packed.view(torch.int32))

@@ -1,0 +1,152 @@
+"""Build a project with its own script, which works in the source folder."""
+
+import os
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from kernelgold.building.history import History
+from kernelgold.building.program import Built, Failure, Program
+from kernelgold.building.sources import Sources, Writes
+from kernelgold.building.state import FORMAT, State, file_time_now, put_state, take_state
+from kernelgold.building.tree import SCRIPT, Tree
+from kernelgold.machine.environment import environment_after, find_program
+from kernelgold.machine.logs import telling_lines
+from kernelgold.machine.processes import Command, status_of
+from kernelgold.system.blocks import thread_count
+from kernelgold.system.digests import changed_paths, signature
+from kernelgold.system.errors import Refusal
+from kernelgold.system.paths import portable_path
+from kernelgold.system.progress import progress
+from kernelgold.watching.journal import READ, RUN, Event, unwatched
+from kernelgold.watching.reads import Change, Lookout, store_reads
+from kernelgold.watching.states import UNSURE, kind_of, state_at
+from kernelgold.watching.watch import UNWATCHED, Watch
+
+_LONG_AGO = (1, 1)  # Ninja takes an mtime of 0 for a missing file
+
+
+def build_with_script(
+    tree: Tree, folder: Path, setting: Mapping[str, str], watch: Watch, held: Sequence[int]
+) -> Built:
+    folder.mkdir(parents=True, exist_ok=True)
+    sources = Sources(tree.source, folder.parent)
+    with sources.turn() as be_alone:
+        be_alone()
+        return _Script(tree, folder, sources, watch, held).run(dict(setting))
+
+
+class _Script:
+    """A script is taken to be incremental, and to go by mtimes as make does. Where those would mislead it,
+    its earlier products are made to look old. Nothing in the project is deleted."""
+
+    def __init__(self, tree: Tree, folder: Path, sources: Sources, watch: Watch, held: Sequence[int]) -> None:
+        self.tree, self.folder, self.sources, self.watch, self.held = tree, folder, sources, watch, held
+        self.digests, self.history = watch.digests, History()
+
+    def run(self, setting: dict[str, str]) -> Built:
+        own, state = self._own_files(), take_state(self.folder)
+        edited = self._prepare(state, setting, own)
+        started_ns = file_time_now(self.folder)
+        own = self._own_files()
+        failure = self._call()
+        opened = {os.path.realpath(event.path) for event in self._events() if event.kind in (READ, RUN)}
+        if not failure and not edited <= opened:  # it does not know that it depends on these
+            self._age_products()
+            failure = self._call()
+        seen = self.watch.observe(self._events(), started_ns)
+        written = set(map(os.path.abspath, seen.written))
+        own = self.sources.settle(own, Writes(started_ns, written, set(), written, set()), self.digests)
+        products, source_digest = self.sources.products(), self.sources.digest(own)
+        self.watch.record_side_effects(seen.written)
+        self.history.add_reads(seen, {*products, *written}, [path for path in own if own[path] == UNSURE])
+        # Another kernel's script, or the user, may build over these.
+        programs = sorted(
+            filter(_is_program, {*written, *(state["fixed"] if state else ())} & products.keys())
+        )
+        if failure:  # with no state, since it may have stopped before it took an edit in
+            return Built(source_digest, failures={SCRIPT: failure})
+        put_state(self.folder, self._state(setting, own, programs))
+        made = {portable_path(path): [signature(path), state_at(path, self.digests)] for path in programs}
+        reads = self.history.read | made
+        program = Program(
+            words=[str(self.tree.source)],
+            files=[],
+            library_path=[],
+            digest="",
+            compiler=None,
+            source_digest=source_digest,
+        )
+        stored = store_reads(reads, self.watch.owner, self.folder) if self.watch.events() else UNWATCHED
+        return Built(source_digest, {SCRIPT: program}, {}, stored)
+
+    def _own_files(self) -> dict[str, str]:
+        return self.sources.without_products(self.sources.all_files(self.digests))
+
+    def _events(self) -> list[Event]:
+        return [event for event in self.watch.events() or () if event.pid != os.getpid()]
+
+    def _prepare(self, state: State | None, setting: Mapping[str, str], own: Mapping[str, str]) -> set[str]:
+        """Returns the edited files that an earlier build has read, and so this one must."""
+        if state is None:
+            self._age_products()
+            return set()
+        changes = list(
+            Lookout(self.digests).changes(state["read"], self.watch.owner, self.watch.path_variable)
+        )
+        in_content = [change for change in changes if kind_of(change.then) == "content"]
+        self.history.carry_over(state, (c for c in changes if kind_of(c.then) != "other"), self.digests)
+        for change in (change for change in changes if kind_of(change.then) == "other"):
+            del self.history.read[change.path]
+        with unwatched():
+            for path in filter(os.path.isfile, own.keys() & changed_paths(state["sources"], own)):
+                if os.stat(path).st_mtime_ns <= state["finished_ns"] and os.access(path, os.W_OK):
+                    os.utime(path)
+        overwritten = any(self.digests.of(path) != content for path, content in state["fixed"].items())
+        if state["setting"] != setting or overwritten or len(in_content) < len(changes):
+            self._age_products()
+            return set()
+        return _existing(in_content)
+
+    @unwatched()
+    def _age_products(self) -> None:
+        for path, content in self.sources.products().items():
+            if self.digests.of(path) == content and not os.path.islink(path):
+                os.utime(path, _LONG_AGO)
+
+    def _call(self) -> Failure | None:
+        tree, log, threads = self.tree, self.folder / "build.log", str(thread_count())
+        log.unlink(missing_ok=True)
+        try:
+            env = {"CMAKE_BUILD_PARALLEL_LEVEL": threads, "KERNELGOLD_THREADS": threads} | environment_after(
+                tree.setup
+            )
+            words = [find_program(tree.script[0], env, tree.source) or tree.script[0], *tree.script[1:]]
+            folder = Path(os.path.abspath(tree.source))
+            with progress(f"build {tree.name}", lambda: "".join(telling_lines(log, 0, 1)[-1:])[:80]):
+                status = status_of(Command(words, env | {"PWD": str(folder)}, folder), log, held=self.held)
+        except Refusal as refusal:
+            return Failure(reason=refusal.problems[0], log=list(refusal.problems[1:]))
+        reason = f"`{shlex.join(tree.script)}` in {tree.source} ended with status {status}; see {log}"
+        return Failure(reason=reason, log=telling_lines(log)) if status else None
+
+    def _state(self, setting: dict[str, str], own: dict[str, str], programs: Collection[str]) -> State:
+        return State(
+            format=FORMAT,
+            setting=setting,
+            sources=own,
+            read=self.history.read,
+            noticed=[],
+            configured_from=[],
+            unreported=[],
+            fixed={path: self.digests.of(path) for path in programs},
+            finished_ns=file_time_now(self.folder),
+        )
+
+
+def _existing(changes: Sequence[Change]) -> set[str]:
+    return {os.path.realpath(change.path) for change in changes if os.path.isfile(change.path)}
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and (os.access(path, os.X_OK) or ".so" in os.path.basename(path))
