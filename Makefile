@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint benchmark test-install test-cluster test-aarch64
+.PHONY: run test test-slow lint benchmark test-install test-oldest test-cluster test-aarch64
 
 run: .venv/installed
 	$(BIN)/snakemake -j8 all
@@ -24,6 +24,9 @@ benchmark: .venv/installed
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/install
+
+test-oldest: .venv/installed
+	PYTHON=$(PYTHON) bash .ci/oldest
 
 test-cluster: .venv-slurm/installed
 	bash .ci/cluster

@@ -77,6 +77,7 @@ def test_a_behaviour_is_named_until_it_is_declared(target, rounding, keys, kerne
         ("matmul/matmul_allreduce_M_64_N_64_K_256_PE_8", {}, ["one k dropped", "the reduction truncates"]),
         ("w4a8/w4a8_M_64_N_256_K_4096_G_64", {}, ["one k dropped", "the output truncated, not rounded"]),
         ("rmsnorm/rmsnorm_T_64_W_1024", {"output": "float16"}, ["the output truncated, not rounded"]),
+        ("rmsnorm/rmsnorm_T_64_W_128+dtype-bfloat16", {}, ["the output truncated, not rounded"]),
         ("rmsnorm/rmsnorm_T_256_W_2048+dtype-bfloat16", {}, ["the output truncated, not rounded"]),
     ],
     ids=str,

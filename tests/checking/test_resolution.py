@@ -107,13 +107,14 @@ def test_an_output_that_is_half_right_does_not_pass_for_being_near_the_limit(tmp
     assert bench.check(half, judge=Tolerance(0.55, 1e-3))["status"] == "INCONCLUSIVE"
 
 
-def test_most_rows_unjudged_is_inconclusive(tmp_path):
-    y = X * np.where(np.arange(32) < 4, 1, 1e-4)[:, None]
+@pytest.mark.parametrize(("judge", "rows"), [(Tolerance(atol=1e-3), 28), ("vendor", 17)], ids=str)
+def test_most_rows_unjudged_is_inconclusive(tmp_path, judge, rows):
+    y = X * np.where(np.arange(32) < 4, 1, 1e-6)[:, None]
     bench = bench_with(
         tmp_path, [kg.Output(kg.Tensor("y.bin", "float32", AXES), reference="y")], {"y": kg.Estimate(y)}
     )
-    verdict = bench.check({"y.bin": y.astype("f4")}, judge=Tolerance(atol=1e-3))
-    assert (verdict["status"], "28 of its 32 rows halved" in verdict["reason"]) == ("INCONCLUSIVE", True)
+    verdict = bench.check({"y.bin": y.astype("f4")}, judge=judge)
+    assert (verdict["status"], f"{rows} of its 32 rows halved" in verdict["reason"]) == ("INCONCLUSIVE", True)
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("float32", 0), ("float16", 3e-8), ("int8", 0.3)])

@@ -5,6 +5,7 @@ import pytest
 
 import kernelgold as kg
 from helpers import bench_with, case_of, patterns_of, verdict_of
+from kernelgold.checking.criteria import Tolerance
 from kernelgold.commands.audit.trial import trial_of
 from kernelgold.numerics.emulation import truncate
 from kernelgold.numerics.formats import round_to
@@ -216,7 +217,9 @@ def test_an_operators_own_rule(tmp_path):
 
 def test_an_own_rule_that_accepts_anything_is_inconclusive(tmp_path):
     bench = bench_with(tmp_path, [output(reference=None, rule=lambda *_: True)], {})
-    assert bench.check({"y.bin": X.astype("f4")})["status"] == "INCONCLUSIVE"
+    assert {bench.check({"y.bin": (X * by).astype("f4")})["status"] for by in (1, 0, np.nan)} == {
+        "INCONCLUSIVE"
+    }
 
 
 def test_exact_ignores_the_references_variance(tmp_path):
@@ -272,6 +275,8 @@ def test_nothing_judged_is_no_pass(tmp_path):
             r"gave bool \[3, 64\], not booleans that broadcast to \[32, 64\]",
         ),
         ({"unjudged": lambda golden: np.arange(3)}, X, "`unjudged` of y.bin gave int64"),
+        ({"unjudged": X > 0}, X, "must be a function of the golden folder"),
+        ({"dtype": "float8_e4m3fnuz"}, X, "unknown format 'float8_e4m3fnuz'"),
         ({"rule": "top"}, X, "no rule of kernelgold's"),
         ({"rule": kg.TopK}, X, r"lacks its brackets: TopK\(\)"),
         ({"rule": kg.Chosen("idz.bin")}, X, "unknown output 'idz.bin'"),
@@ -292,4 +297,115 @@ def test_an_operators_mistakes_are_refused_by_name(tmp_path, members, results, m
         lambda *_: {"y": results() if callable(results) else kg.Estimate(results)},
     )
     with pytest.raises(Refusal, match=message):
-        bench.check({"y.bin": X.astype("f4")})
+        bench.check({"y.bin": X.astype(kg.numpy_dtype(members.get("dtype", "float32")))})
+
+
+@pytest.mark.parametrize("members", [{"limits": 127}, {"limits": (127, -127)}, {"block": 0}], ids=str)
+def test_a_quantised_rule_that_cannot_be_is_refused(members):
+    with pytest.raises(Refusal, match=f"`{next(iter(members))}` must be"):
+        kg.Quantised(**members)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("rule", [None, kg.Exact()])
+def test_exact_integers_get_no_slack_from_the_outputs_format(tmp_path, dtype, rule):
+    counts = (1 << 30) + np.arange(32 * 64).reshape(32, 64)
+    bench = bench_with(
+        tmp_path, [output(dtype, rule=rule)], {"y": kg.Estimate(counts)}, rounding={"output": "bfloat16"}
+    )
+    assert [wrong_in(bench, counts + off, dtype) > 2000 for off in (0, 1)] == [False, True]
+
+
+def test_a_float_output_format_is_not_that_of_the_integers_beside_it(tmp_path):
+    outputs = [output("int8"), output("bfloat16", file="z.bin")]
+    bench = bench_with(
+        tmp_path, outputs, {"y": kg.rounded(30 * X, "float32")}, rounding={"output": "bfloat16"}
+    )
+    z = (30 * X).astype(kg.numpy_dtype("bfloat16"))
+    for y, due in ((30 * X, "PASS"), (z.astype("f4"), "FAIL")):
+        assert bench.check({"y.bin": np.rint(y).astype("i1"), "z.bin": z})["status"] == due
+
+
+@pytest.mark.parametrize(
+    ("axes", "blocks"),
+    [
+        ({"n": 1}, (32, 64)),
+        ({"column": 64}, (32, 1)),
+        ({"one": 1, "n": 64}, (32, 1)),
+        ({"a": 2, "b": 4}, (16, 16)),
+    ],
+    ids=str,
+)
+def test_scales_along_any_axis(tmp_path, axes, blocks):
+    scale = np.abs(X).reshape(32 // blocks[0], blocks[0], -1, blocks[1]).max(axis=(1, 3)).astype("f4") / 127
+    scales = output(axes=axes, file="s.bin", reference=None, rule=lambda s, *_: s == scale.reshape(s.shape))
+    bench = bench_with(
+        tmp_path, [output("int8", rule=kg.Quantised(scale="s.bin")), scales], {"y": kg.Estimate(X)}
+    )
+    q = np.rint(X / np.kron(scale, np.ones(blocks))).astype("i1")
+    assert [bench.check({"y.bin": y, "s.bin": scale})["status"] for y in (q, q // 2 * 2)] == ["PASS", "FAIL"]
+    assert bench.check({"y.bin": 0 * q, "s.bin": 0 * scale})["outputs"][0]["state"] == "wrong"
+
+
+def test_scales_that_fit_no_blocks_are_refused(tmp_path):
+    outputs = [
+        output("int8", rule=kg.Quantised(scale="s.bin")),
+        output(axes={"n": 128}, file="s.bin", reference="s"),
+    ]
+    bench = bench_with(tmp_path, outputs, {"y": kg.Estimate(X), "s": kg.Estimate(np.ones(128))})
+    with pytest.raises(Refusal, match="no scales of blocks"):
+        bench.check({"y.bin": X.astype("i1"), "s.bin": np.ones(128, "f4")})
+
+
+def test_a_scale_may_come_from_a_rounded_reciprocal(tmp_path):
+    x = np.abs(X).astype("f4")
+    bench = bench_with(tmp_path, [output()], {"y": kg.rounded(kg.Estimate(x) / 448, "float32")})
+    for factor, due in ((1 / 448, "PASS"), ((1 + 3e-7) / 448, "FAIL")):
+        assert bench.check({"y.bin": x * np.float32(factor)})["status"] == due
+
+
+def test_a_tolerance_of_one_is_one_step(tmp_path):
+    bench = bench_with(tmp_path, [output("int8")], {"y": kg.Estimate(20 * X)})
+    for off, due in ((1, "PASS"), (-1, "PASS"), (2, "FAIL")):
+        assert (
+            bench.check({"y.bin": (np.rint(20 * X) + off).astype("i1")}, judge=Tolerance(atol=1))["status"]
+            == due
+        )
+
+
+@pytest.mark.parametrize("judge", ["vendor", Tolerance(atol=1)], ids=str)
+def test_a_mask_cannot_be_judged_to_within_one(tmp_path, judge):
+    bench = bench_with(tmp_path, [output("int8")], {"y": kg.Estimate(X > 0)})
+    assert bench.check({"y.bin": (X > 0).astype("i1")})["status"] == "PASS"
+    assert bench.check({"y.bin": (X <= 0).astype("i1")}, judge=judge)["status"] == "INCONCLUSIVE"
+
+
+def test_top_k_of_a_vector(tmp_path):
+    slots = {"slot": 4}
+    outputs = [
+        output("int32", slots, "ids.bin", rule=kg.TopK()),
+        output(axes=slots, rule=kg.Chosen("ids.bin")),
+    ]
+    bench, order = bench_with(tmp_path, outputs, {"y": kg.Estimate(X[0])}), np.argsort(-X[0]).astype("i4")
+    for ids, due in ((order[:4], "PASS"), (order[[0, 1, 2, 4]], "FAIL")):
+        verdict = bench.check({"ids.bin": ids, "y.bin": X[0, ids].astype("f4")})
+        assert verdict["status"] == due
+    assert verdict["outputs"][0]["worst"]["where"] == "slot 3"
+
+
+@pytest.mark.parametrize("filler", [-1, "best"])
+def test_unjudged_slots_do_not_excuse_those_before_them(tmp_path, filler):
+    ids = output("int64", {"token": 32, "slot": 8}, rule=kg.TopK(), unjudged=lambda golden: np.arange(8) >= 4)
+    bench, order = bench_with(tmp_path, [ids], {"y": kg.Estimate(X)}), np.argsort(-X, axis=1)
+    rest = order[:, :4] if filler == "best" else np.full((32, 4), filler)
+    assert [wrong_in(bench, np.hstack([order[:, first:][:, :4], rest]), "int64") for first in (0, 4)] == [
+        0,
+        128,
+    ]
+
+
+def test_scores_that_overflow_are_ties(tmp_path):
+    check, _ = top_k(tmp_path, kg.rounded(1e5 * X, "float16"))
+    with np.errstate(over="ignore"):
+        ids = np.argsort(-(1e5 * X).astype("f2").astype("f4"), axis=1, kind="stable")[:, :4]
+    assert check(ids)["outputs"][0]["state"] == "right"

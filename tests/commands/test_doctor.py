@@ -1,6 +1,7 @@
 """`kernelgold doctor`, on machines that lack one thing or another."""
 
 import re
+from importlib import import_module
 
 import pytest
 
@@ -53,8 +54,34 @@ def test_a_torch_npu_that_cannot_load_is_named_and_does_no_harm(examine, tmp_pat
     assert status == 0
     for subject in ("compiler", "CMake", "Ninja", "OpenBLAS", "disk", "torch"):
         assert found[subject].startswith("ok: ")
-    assert "fails to load: ImportError: libhccl.so" in found["torch_npu"]
-    assert "set_env.sh" in found["torch_npu"]
+    if import_module("torch").version.cuda:
+        assert "a CUDA build" in found["torch_npu"]
+    else:
+        assert "fails to load: ImportError: libhccl.so" in found["torch_npu"]
+        assert "set_env.sh" in found["torch_npu"]
+
+
+@pytest.mark.parametrize(
+    ("torch", "cuda", "words"),
+    [("2.6.0", "12.4", "refuses torch 2.6.0, a CUDA build"), ("2.8.0+cpu", None, "refuses torch 2.8.0+cpu")],
+)
+def test_a_torch_that_torch_npu_refuses_is_named(examine, tmp_path, monkeypatch, torch, cuda, words):
+    env = broken_torch_npu(tmp_path, release="2.6.0.post3")
+    (tmp_path / "site/torch.py").write_text(f"__version__ = {torch!r}\nclass version: cuda = {cuda!r}")
+    monkeypatch.syspath_prepend(env["PYTHONPATH"])
+    found = examine(**env)[1]["torch_npu"]
+    assert words in found
+    assert "remedy: install the CPU build of torch 2.6.0" in found
+
+
+@pytest.mark.parametrize(
+    ("cann", "numpy", "clash"),
+    [("8.2.RC1", "2.1.0", True), ("8.2.RC1", "1.26.4", False), ("8.5.0", "2.1.0", False)],
+)
+def test_numpy_2_on_an_old_cann_is_named(examine, without_torch, tmp_path, monkeypatch, cann, numpy, clash):
+    (tmp_path / "version.info").write_text(f"Version={cann}\n")
+    monkeypatch.setattr("numpy.__version__", numpy)
+    assert ("pip install 'numpy<2'" in examine(ASCEND_HOME_PATH=tmp_path)[1]["NumPy"]) == clash
 
 
 def test_installs_that_crash_or_raise_are_reported(examine, tmp_path, monkeypatch):
@@ -84,7 +111,7 @@ def test_a_bare_machine_gets_a_remedy_for_everything(examine, without_torch, tmp
     assert found["disk"].startswith("MISSING: 1 MB free")
     assert "gone, which is no folder" in found["CANN"]
     assert "pip install 'kernelgold[torch]'" in found["torch"]
-    assert "pip install 'kernelgold[npu]'" in found["torch_npu"]
+    assert "install the CPU build" in found["torch_npu"]
     assert found["CMake"].startswith("ok: ")
 
 

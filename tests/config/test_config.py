@@ -9,6 +9,7 @@ import pytest
 
 from helpers import case_of
 from kernelgold.config.kernel import fill
+from kernelgold.config.limits import Among, Limits
 from kernelgold.config.load import ConfigSources, load_config
 from kernelgold.system.errors import Refusal
 from workspaces import TFA, Workspace
@@ -84,7 +85,7 @@ def test_kernel_values_keep_their_text_or_get_their_type(load):
     kernel = load_config(ConfigSources()).settings.kernel("tfa", "k")
     assert kernel.env == {"A": "1.10", "B": "ON", "C": "010"}
     assert (kernel.criteria.judge.rtol, kernel.criteria.dumps, kernel.timeout) == (0.001, True, 2.5)
-    assert (kernel.only, kernel.criteria.rounding) == ({"causal": [True]}, {"p": "bfloat16"})
+    assert (kernel.only, kernel.criteria.rounding) == (Limits([Among("causal", [True])]), {"p": "bfloat16"})
     assert kernel.tuning == {"a": 2, "b": "x"}
     assert fill("{a}{{a}}${a}{flag}", {"a": 1, "flag": True}) == "1{a}${a}1"
 

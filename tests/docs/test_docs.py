@@ -1,5 +1,6 @@
 """The manual's configs load, its commands work, and its links lead somewhere."""
 
+import json
 import os
 import re
 import shutil
@@ -27,10 +28,16 @@ def snapshot(tmp_path_factory):
     root = tmp_path_factory.mktemp("manual")
     shutil.copytree(ROOT / "tests/projects/copier", root / "attention")
     shutil.copytree(ROOT / "tests/projects/include", root / "include")
+    for project in ("collectives", "matmuls"):
+        shutil.copytree(ROOT / "tests/projects/stand_ins" / project, root / project)
     workspace = Workspace(root / "workspace")
+    (workspace / "lib").mkdir()
     workspace.env["PATH"] = f"{BIN}:{os.environ['PATH']}"
     workspace.write("config/attention.csv", "head_size,s0,s1\n64,128,256\n")
     workspace.write("config/shapes.csv", "M,K,N\n16,32,8\n")
+    workspace.write(
+        "config/ops.json", json.dumps([{"input_desc": [{"shape": [4, 8], "type": 1}, {"shape": [8, 2]}]}])
+    )
     workspace.write("set_env.sh", "")
     for program in ("bin/dispatch", "bin/attention"):
         workspace.script(program, "")
@@ -53,7 +60,7 @@ def test_configs_load(workspace, monkeypatch, page):
         assert load_config(ConfigSources([Path(workspace.write("shown.yaml", block))])).cases
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh") and "vendor" not in page])
 def test_commands_work(workspace, page):
     """Those that install, test or measure kernelgold are CI's to run; here their make targets must exist."""
     for block in blocks(page, "sh"):

@@ -139,6 +139,22 @@ def test_default_cases_pass_on_the_npu_branch_as_the_manual_configures_it(target
     passing(Ranks(target, tmp_path), fork, rounding, KERNELGOLD_DEVICE="npu", **pretend_npu(tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("target", "chip", "note"),
+    [
+        ("matmul/matmul_allreduce_M_4_N_4_K_256_PE_1", "Ascend910_9392", "only on A2, not on A3"),
+        ("matmul/allgather_matmul_M_4_N_4_K_256_PE_2", "Ascend910_9392", "the fused operator"),
+        ("w4a8/w4a8_M_2_N_8_K_256_G_256", "Ascend950PR", "packed in int32 only on A2 or A3, not on 950"),
+        ("w4a8/w4a8_M_2_N_8_K_18432_G_256", "Ascend910B3", "k below 18432"),
+        ("tfa/case_float_H_8_S0_4_S1_8", "Ascend310P3", "not on Ascend310P3"),
+    ],
+)
+def test_fused_operators_respect_the_chip(target, chip, note, fork, tmp_path):
+    ranks = Ranks(target, tmp_path)
+    passing(ranks, fork, KERNELGOLD_DEVICE="npu", PRETEND_NPU_NAME=chip, **pretend_npu(tmp_path))
+    assert note in ranks.note
+
+
 def test_fused_attention_needs_the_rounding_that_the_manual_and_its_note_give(fork, tmp_path):
     ranks = Ranks("tfa/case_float_H_128_S0_512_S1_1024+inputs-flat+lean", tmp_path)
     rounding = rounding_in_the_manual("tfa")
@@ -152,7 +168,7 @@ def test_fused_attention_needs_the_rounding_that_the_manual_and_its_note_give(fo
 @pytest.mark.parametrize(
     ("device", "install", "phrases"),
     [
-        ("npu", lambda folder: {}, ["needs torch_npu", "pip install 'kernelgold[npu]'"]),
+        ("npu", lambda folder: {}, ["needs torch_npu", "install the CPU build"]),
         ("npu", broken_torch_npu, ["fails to load (libhccl.so", "set_env.sh"]),
         ("npu", lambda folder: pretend_npu(folder, cards=0), ["needs an NPU", "finds none"]),
         ("npu", lambda folder: pretend_npu(folder, cards=1), ["no npu card 1"]),

@@ -1,16 +1,18 @@
 """Leases of cards and ports. The cards are pretend ones: declared, or listed by a stand-in for npu-smi."""
 
 import itertools
-import os
 import signal
 import subprocess
 import sys
 
 import pytest
 
+from cards import pretend_npu_smi, table
 from kernelgold.machine import hardware, ports
 from kernelgold.machine.cards import Card, card_pool, lease_cards, why_too_few
-from workspaces import COPY_DISPATCH, Workspace, cases, wait_for
+from kernelgold.machine.npu_smi import read_chips
+from kernelgold.system.errors import Refusal
+from workspaces import COPY_DISPATCH, COPY_TFA, Workspace, cases, wait_for
 
 HOLDER = """
 import time
@@ -24,13 +26,10 @@ with lease_cards("npu", [Card(0, 0)], 1):
 
 @pytest.fixture
 def found(tmp_path, monkeypatch):
-    def pretend(*cards):
-        rows = "".join(f"| {card}     910B3  | OK  | 90 |\n| 0   | 0000:C1:00.0 | 0 |\n" for card in cards)
-        (tmp_path / "npu-smi").write_text(f"#!/bin/sh\ncat <<END\n{rows}END\n")
-        (tmp_path / "npu-smi").chmod(0o755)
+    def pretend(*boards, model="910B"):
+        monkeypatch.setenv("PATH", pretend_npu_smi(tmp_path, table(model, boards)))
         hardware.accelerators.cache_clear()
 
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     yield pretend
     hardware.accelerators.cache_clear()
 
@@ -44,8 +43,11 @@ def found(tmp_path, monkeypatch):
         ((), [4, 5, 6], {"ASCEND_RT_VISIBLE_DEVICES": "2,5,6"}, [(5, 1), (6, 2)]),
         ((0, 1, 2, 3), None, {}, [(0, 0), (1, 1), (2, 2), (3, 3)]),
         ((0, 1, 2, 3), [2, 9], {}, [(2, 2)]),
-        ((0, 1, 2, 3), None, {"ASCEND_RT_VISIBLE_DEVICES": "1, 3"}, [(1, 0), (3, 1)]),
-        ((0, 1, 2, 3), None, {"ASCEND_RT_VISIBLE_DEVICES": "1,7,2"}, [(1, 0)]),
+        ((0, 1, 2, 3), None, {"ASCEND_RT_VISIBLE_DEVICES": "1,3"}, [(1, 0), (3, 1)]),
+        ((0, 1, 2, 3), None, {"ASCEND_RT_VISIBLE_DEVICES": "1, 3"}, [(1, 0)]),
+        ((0, 1, 2, 3), None, {"ASCEND_RT_VISIBLE_DEVICES": "0,1-3"}, [(0, 0), (1, 1)]),
+        ((0, 1, 2, 3), None, {"ASCEND_RT_VISIBLE_DEVICES": "all"}, []),
+        ((0, 1, 2, 3), None, {"ASCEND_RT_VISIBLE_DEVICES": "1,7,8"}, [(1, 0)]),
         ((0, 1, 2, 3), None, {"ASCEND_RT_VISIBLE_DEVICES": ""}, []),
         ((0, 1, 2, 3), None, {"SLURM_JOB_GPUS": "2,3"}, [(2, 2), (3, 3)]),
         ((4, 5), None, {}, [(4, 0), (5, 1)]),
@@ -56,6 +58,63 @@ def test_the_pool_respects_the_config_the_environment_and_the_scheduler(
 ):
     found(*present)
     assert card_pool("npu", declared, env) == [Card(*card) for card in ids_and_indices]
+
+
+@pytest.mark.parametrize("listed", ["3,1", "1,1"])
+def test_a_list_of_visible_cards_that_the_runtime_refuses(found, listed):
+    found(0, 1, 2, 3)
+    with pytest.raises(Refusal, match="must ascend with no repeats"):
+        card_pool("npu", None, {"ASCEND_RT_VISIBLE_DEVICES": listed})
+
+
+@pytest.mark.parametrize(
+    ("model", "boards", "cards", "chip"),
+    [
+        ("910B", [2, 3], [2, 3], "Ascend 910B3"),
+        ("A3", [2, 3], [4, 5, 6, 7], "Ascend 910 (A3)"),
+        ("310P", [1536, 1792], [0, 1, 2, 3], "Ascend 310P3"),
+        ("950", [0, 1], [0, 1], "Ascend 950PR"),
+    ],
+)
+def test_each_generations_table(found, model, boards, cards, chip):
+    found(*boards, model=model)
+    assert hardware.accelerators("npu") == hardware.Accelerators(cards, chip, "25.2.1")
+    chips = read_chips(table(model, boards, {cards[-1]: "Alarm"}, {cards[0]: 100}))
+    assert [(chip.health, chip.load) for chip in (chips[0], chips[-1])] == [("OK", 100), ("Alarm", 0)]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "cards", "words"),
+    [
+        ({"health": {0: "Critical"}}, [0, 1], "its health is Critical"),
+        ({"load": {0: 100}}, [0], "its cores are still 100% busy"),
+        ({}, [0], None),
+    ],
+    ids=["unwell", "busy, and the only one", "well"],
+)
+def test_a_card_that_a_hang_left_unwell_is_set_aside_for_the_invocation(tmp_path, trouble, cards, words):
+    workspace, smi = Workspace(tmp_path / "workspace"), tmp_path / "smi"
+    workspace.env["PATH"] = pretend_npu_smi(smi, well := table("910B", cards))
+    (smi / "after").write_text(table("910B", cards, **trouble))
+    # The first run on card 0 hangs, and so does every later one while the card is unwell.
+    hangs = f"""[ $KERNELGOLD_CARD = 0 ] &&
+    {{ mkdir {smi}/hung || grep -q 'Critical\\| 100 ' {smi}/table; }} &&
+    cp {smi}/after {smi}/table && exec sleep 60\n"""
+    kernel = {"command": workspace.script("kernel", hangs + COPY_TFA), "device": "npu", "timeout": 2}
+    workspace.config = {
+        "cases": {"tfa": [{"head_size": 8, "s0": 4, "s1": [1, 2, 3]}]},
+        "kernels": {"tfa": {"k": kernel}},
+    }
+    workspace.save()
+    workspace.snakemake("-j1", "all", status=1)
+    later = "UNSUPPORTED" if words and cards == [0] else "PASS"
+    assert sorted(workspace.statuses().values(), key="TIMEOUT".__ne__) == ["TIMEOUT", later, later]
+    reports = "".join(workspace.report(case) for case, _ in workspace.statuses())
+    assert (f"card 0 is set aside for this invocation, since {words}" in reports) == bool(words)
+    assert ("card 0 was set aside after a hang" in reports) == (later == "UNSUPPORTED")
+    (smi / "table").write_text(well)
+    workspace.snakemake()
+    assert set(workspace.statuses().values()) == {"PASS"}
 
 
 def test_consecutive_cards_are_given_where_they_are_needed(tmp_path, monkeypatch):

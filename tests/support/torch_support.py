@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -52,11 +53,14 @@ def pretend_npu(folder, cards=16):
     }
 
 
-def broken_torch_npu(folder, body="raise ImportError('libhccl.so: cannot open shared object file')"):
+def broken_torch_npu(
+    folder, body="raise ImportError('libhccl.so: cannot open shared object file')", release=None
+):
     """The environment of an install without CANN, which `import torch` loads by its entry point."""
-    info = folder / "site" / "torch_npu-2.13.0.dist-info"
+    release = release or version("torch").partition("+")[0]
+    info = folder / "site" / f"torch_npu-{release}.dist-info"
     info.mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: torch_npu\nVersion: 2.13.0\n")
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: torch_npu\nVersion: {release}\n")
     (info / "entry_points.txt").write_text("[torch.backends]\ntorch_npu = torch_npu:_autoload\n")
     (folder / "site" / "torch_npu.py").write_text(body)
     return {"PYTHONPATH": str(folder / "site"), "TORCH_DEVICE_BACKEND_AUTOLOAD": "1"}

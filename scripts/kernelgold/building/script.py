@@ -23,6 +23,8 @@ from kernelgold.watching.reads import Change, Lookout, store_reads
 from kernelgold.watching.states import UNSURE, kind_of, state_at
 from kernelgold.watching.watch import UNWATCHED, Watch
 
+# An edit of any other file that the build reads, such as a Makefile, may change what all its steps do.
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".cce", ".asc", ".h", ".hpp", ".inc")
 _LONG_AGO = (1, 1)  # Ninja takes an mtime of 0 for a missing file
 
 
@@ -94,7 +96,7 @@ class _Script:
         changes = list(
             Lookout(self.digests).changes(state["read"], self.watch.owner, self.watch.path_variable)
         )
-        in_content = [change for change in changes if kind_of(change.then) == "content"]
+        compiled = [c for c in changes if kind_of(c.then) == "content" and c.path.endswith(_COMPILED)]
         self.history.carry_over(state, (c for c in changes if kind_of(c.then) != "other"), self.digests)
         for change in (change for change in changes if kind_of(change.then) == "other"):
             del self.history.read[change.path]
@@ -103,10 +105,10 @@ class _Script:
                 if os.stat(path).st_mtime_ns <= state["finished_ns"] and os.access(path, os.W_OK):
                     os.utime(path)
         overwritten = any(self.digests.of(path) != content for path, content in state["fixed"].items())
-        if state["setting"] != setting or overwritten or len(in_content) < len(changes):
+        if state["setting"] != setting or overwritten or len(compiled) < len(changes):
             self._age_products()
             return set()
-        return _existing(in_content)
+        return _existing(compiled)
 
     @unwatched()
     def _age_products(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -20,6 +20,7 @@ from kernelgold.numerics.uncertainty import Amount, Shift, is_zero
 _FALSE_FAILURES = 1e-7  # the chance, per output, that a right element lies beyond the limit
 _ROUNDING_SLACK = 0.25  # of the output's half step: room for what a reference leaves out
 _STANDARD_ERRORS = 6.0
+_MEAN_ERROR = 0.75  # of a function's largest, over arguments that vary; a Newton step's is about 2/3
 
 
 def z_limit(elements: int, heavy: Amount) -> Array:
@@ -94,16 +95,18 @@ class Errors:
     excused: Array | bool = False  # right, though no distance says so
     shift: Shift = Shift()  # noqa: RUF009
     noise: Noise | None = None
+    mean_shift: Shift | None = None  # narrower, where the rows cannot all be at the shift's end
 
     @property
     def wrong(self) -> Array:
         return self.ratio > 1
 
-    def ends(self) -> tuple[Amount, Amount]:
+    def ends(self, on_average: bool = False) -> tuple[Amount, Amount]:
         """How far the shift may move each element away from zero, and how far toward it."""
         if not self.shift:
             return 0.0, 0.0
-        low, high, negative = self.shift.low, self.shift.high, self.expected < 0
+        shift = self.mean_shift if on_average and self.mean_shift else self.shift
+        low, high, negative = shift.low, shift.high, self.expected < 0
         return np.where(negative, -low, high), np.where(negative, high, -low)
 
 
@@ -210,8 +213,10 @@ def against(
     if grid.floors:
         excused |= (unclamped == 0) & np.isfinite(actual)  # any scale suits a block of zeros
     if tolerance:
-        is_rounded = actual == storage.round(value) if grid.quantised else False
-        return within(tolerance, rows, actual, value, excused | is_rounded)
+        if grid.quantised:  # a tolerance of one step is meant from the rounded value
+            once = storage.round(value)
+            value = np.where(np.abs(actual - once) < np.abs(actual - value), once, value)
+        return within(tolerance, rows, actual, value, excused)
 
     error = actual - value
     low, high = _fitted(by_row, error, sigma, excused)
@@ -225,7 +230,11 @@ def against(
     rounding, steps = sum(half_step(size, format) for format in last), half_step(value, grid)
     random = np.ones(value.shape, bool)
     if grid.quantised:
-        (least, greatest), before = _cell(storage, actual), before + rounding
+        # A result that is exact, and a number of the format, has no neighbour to go to.
+        settled = (own_sigma == 0) & (quantise(value, grid) == value)
+        if settled.any():
+            excused = excused | (settled & (actual == storage.round(value)) & (actual != value))
+        (least, greatest), before = _cell(storage, actual), before + np.where(settled, 0, rounding)
         gap = np.fmax(np.fmax(least - (unclamped + high), (unclamped + low) - greatest), 0)
         excess, allowed = np.where(gap > 0, gap / before, 0), steps + before
         outside = (actual < storage.ends[0]) | (actual > storage.ends[1])
@@ -249,7 +258,8 @@ def against(
         z[~plain], excess[~plain], ratio[~finite], ratio[excused] = 0, 0, np.inf, 0
     excess[np.isinf(excess)] = 0  # the ratio has those
     noise = Noise(records, z, limit, excess, plain & random & (records["flags"] & REPEATED == 0), steps)
-    return Errors(rows, actual, value, sigma, allowed, ratio, excused, shift, noise)
+    mean_shift = replace(by_row, by_row=_MEAN_ERROR * by_row.by_row).loose() if by_row.varies else None
+    return Errors(rows, actual, value, sigma, allowed, ratio, excused, shift, noise, mean_shift)
 
 
 def _rounded_once(storage: Storage, actual: Array, value: Array, steps: Array) -> tuple[Array, Array]:

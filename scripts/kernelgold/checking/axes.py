@@ -43,8 +43,8 @@ class Axes:
     column: str = "column"
 
     @staticmethod
-    def of(tensor: Tensor) -> Axes:
-        names = list(tensor.axes) or ["row"]
+    def of(tensor: Tensor, as_row: bool = False) -> Axes:
+        names = ["row"] * as_row + (list(tensor.axes) or ["row"])
         return Axes(names[:-1], tensor.shape[:-1], names[-1]) if len(names) > 1 else Axes(names)
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from kernelgold.checking.allowance import Errors
 from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.evidence import Evidence
-from kernelgold.checking.precision import DECISIVE, advantage
+from kernelgold.checking.precision import DECISIVE, advantage, is_small_and_white
 from kernelgold.checking.statistics import measure
 from kernelgold.checking.subject import Subject
 from kernelgold.numerics.arithmetic import BEHAVIOURS, FUNCTIONS, Accuracy
@@ -140,7 +140,9 @@ def approximate_function(
                 and errors.ratio.size >= _FEWEST
                 and np.mean(errors.ratio.max(axis=1) > 0.5) > 0.5
             )
-            suspects = [name for name in FUNCTIONS if name in used and everywhere]
+            suspects = [
+                name for name in FUNCTIONS if name in used and everywhere and is_small_and_white(errors)
+            ]
         for name in suspects:
             if ulps := _least_ulps(evidence, name, accepts):
                 wider = _sample(evidence, {name: ulps}).errors(errors.rows)

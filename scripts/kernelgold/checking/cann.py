@@ -32,7 +32,11 @@ def accepts(comparison: Comparison, actual: Rows) -> bool:
         for rows in comparison.blocks():
             wanted, judged = comparison.expected_values(rows), ~np.asarray(comparison.skipped(rows))
             judged = np.broadcast_to(judged, wanted.shape)
-            yield actual[rows][judged], (storage.round(wanted) if storage else wanted)[judged]
+            if storage:  # 0 / 0 in a quantiser gives 0
+                wanted = storage.round(
+                    np.where(np.isnan(wanted), 0, wanted) if storage.grid.is_integer else wanted
+                )
+            yield actual[rows][judged], wanted[judged]
 
     return meets_standard(blocks(), storage.grid_name if storage else actual.dtype.name, storage is not None)
 

@@ -8,7 +8,7 @@ import numpy as np
 from kernelgold.checking.allowance import Errors, outright, z_limit
 from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.records import shift_of
-from kernelgold.numerics.estimate import rounding_variance
+from kernelgold.numerics.estimate import DOWNWARD, UPWARD, rounding_variance
 from kernelgold.numerics.formats import Array, format_of, half_step
 from kernelgold.system.blocks import row_blocks
 
@@ -66,23 +66,27 @@ class Largest(Choice):
         spread = np.fmax.reduce(factor, 1, keepdims=True) - np.fmin.reduce(factor, 1, keepdims=True)
         reach = reach + np.where(spread > 1e-6, np.abs(shift.by_row), 0)
         low, high = value + shift.low - reach, value + shift.high + reach
+        low = np.where(records["flags"] & DOWNWARD, -np.inf, low)
+        high = np.where(records["flags"] & UPWARD, np.inf, high)
         return np.where(np.isfinite(value), low, beyond), np.where(np.isfinite(value), high, beyond)
 
     def errors(self, rows: slice) -> Errors | None:
         written, (low, high) = self.actual[rows].astype(np.float64), self._bounds(self.expected[rows])
-        valid = (written >= 0) & (written < low.shape[1]) & (written == np.rint(written))
-        places, each_row = np.where(valid, written, 0).astype(np.int64), np.arange(len(low))[:, None]
-        order = np.argsort(written, axis=1, kind="stable")
+        skipped = np.broadcast_to(self.skipped(rows), written.shape)
+        judged = np.where(skipped, np.nan, written)
+        valid = (judged >= 0) & (judged < low.shape[1]) & (judged == np.rint(judged))
+        places, each_row = np.where(valid, judged, 0).astype(np.int64), np.arange(len(low))[:, None]
+        order = np.argsort(judged, axis=1, kind="stable")
         repeated = np.zeros_like(valid)
-        repeated[each_row, order[:, 1:]] = np.diff(written[each_row, order], axis=1) == 0
-        counts, skipped = valid & ~repeated, np.broadcast_to(self.skipped(rows), valid.shape)
-        chosen = np.zeros(low.shape, bool)
+        repeated[each_row, order[:, 1:]] = np.diff(judged[each_row, order], axis=1) == 0
+        counts, chosen = valid & ~repeated, np.zeros(low.shape, bool)
         chosen[np.nonzero(counts)[0], places[counts]] = True
-        # A slot with no valid index could have held one of those left out.
+        # A slot with no valid index could have held one of those left out; if sorted, only an earlier slot.
+        free = (~counts).cumsum(axis=1) if self.sorted else (~counts).sum(axis=1, keepdims=True)
         left_out = np.sort(np.where(chosen, -np.inf, low), axis=1)
-        rival = left_out[each_row, -1 - np.minimum((~counts).sum(axis=1, keepdims=True), low.shape[1] - 1)]
+        rival = left_out[each_row, -1 - np.minimum(free, low.shape[1] - 1)]
         if self.sorted:
-            later = np.where(counts & ~skipped, low[each_row, places], -np.inf)[:, ::-1]
+            later = np.where(counts, low[each_row, places], -np.inf)[:, ::-1]
             rival = np.maximum(rival, np.maximum.accumulate(later, axis=1)[:, ::-1])
         if not (wrong := (~counts | (high[each_row, places] < rival)) & ~skipped).any():
             return None

@@ -62,7 +62,7 @@ def _notes(references: References, judged: Sequence[Judged], criteria: Criteria)
 
 def _element(references: References, output: Output, worst: Worst) -> Element:
     case, shape = references.case, output.tensor.shape
-    flat = worst.row * shape[-1] + worst.column if len(shape) > 1 else worst.row
+    flat = worst.row * shape[-1] + worst.column if len(shape) > 1 else worst.row + worst.column
     index = tuple(int(i) for i in np.unravel_index(flat, shape))
     places = [f"{axis} {i}" for axis, i in zip(output.tensor.axes, index, strict=True)]
     where = ", ".join(places if output.rank is None else [f"rank {output.rank}", *places])

@@ -92,6 +92,11 @@ def _explaining(subject: Subject) -> Iterator[tuple[str, float]]:
             yield file, float(np.exp(logarithm))
 
 
+def factor_text(factor: float, digits: int = 5) -> str:
+    """With more digits if it takes them to differ from 1."""
+    return f"{factor:.{max(digits, 2 - int(np.log10(abs(factor - 1) or 1)))}g}"
+
+
 def wrong_input_scale(evidence: Evidence) -> str | None:
     comparison = evidence.comparison
     if comparison.is_copy or comparison.tolerance or evidence.measurement.failed(NOT_FINITE):
@@ -100,7 +105,7 @@ def wrong_input_scale(evidence: Evidence) -> str | None:
         return None
     factor = found[0][1]
     files = [file for file, own in found if abs(np.log(own) / np.log(factor) - 1) < 0.01]
-    digits = f"{factor:.{max(4, 2 - int(np.log10(abs(factor - 1))))}g}"
+    digits = factor_text(factor, 4)
     if factor < 0.01:
         return f"{' or '.join(files)} is left out: this is the right output for zeros there"
     if len(files) == 2:

@@ -11,7 +11,7 @@ from kernelgold.checking.choices import Largest, Ruled
 from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.criteria import Criteria, Declared, Tolerance
 from kernelgold.checking.references import References
-from kernelgold.checking.resolution import Accepts, is_blunt, resolution_of, why_blunt
+from kernelgold.checking.resolution import Accepts, resolution_of, why_blunt, why_blunt_when_asked
 from kernelgold.checking.statistics import NOT_FINITE, Measurement, measure
 from kernelgold.checking.subject import Subject, files_needed
 from kernelgold.checking.verdict import State
@@ -103,8 +103,10 @@ def _judge(subject: Subject) -> Judged:
 
 def _by_asking(judged: Judged, comparison: Comparison, accepts: Accepts, remedy: str) -> Judged:
     """For a file that a rule other than ours accepts."""
-    if is_blunt(comparison, accepts, knows_expected=not isinstance(comparison, Ruled)):
-        return _inconclusive(judged, "half of it", remedy)
+    if what_else := why_blunt_when_asked(
+        comparison, accepts, knows_expected=not isinstance(comparison, Ruled)
+    ):
+        return _inconclusive(judged, what_else, remedy)
     is_exact = comparison.is_copy and comparison.grid.is_integer
     return judged if is_exact else replace(judged, resolution=resolution_of(comparison, accepts))
 

@@ -8,7 +8,7 @@ import numpy as np
 from kernelgold.checking.axes import TILE
 from kernelgold.checking.choices import Choice
 from kernelgold.checking.evidence import FEWEST, Evidence
-from kernelgold.checking.input_scales import wrong_input_scale
+from kernelgold.checking.input_scales import factor_text, wrong_input_scale
 from kernelgold.checking.noise_tests import BIAS
 from kernelgold.checking.regions import find_region
 from kernelgold.checking.statistics import NOT_FINITE, measure
@@ -161,12 +161,12 @@ def _scaled(evidence: Evidence) -> str | None:
         if measurement.failed(BIAS) and rest <= max(_NOISE, 4 * explained):
             return f"a bias toward zero, of {-excess:.2g} relative, as from truncation in place of rounding"
     elif _is_factor(explained, rest):
-        return f"a constant factor: every element is {1 + excess:.5g} times what it should be"
+        return f"a constant factor: every element is {factor_text(1 + excess)} times what it should be"
     return None
 
 
 def _scaled_in_region(evidence: Evidence) -> str | None:
     excess, explained, rest = _fit(evidence.error_map.wrong_moments)
     if evidence.error_map.wrong_moments[2, 2] >= TILE and _is_factor(explained / 100, rest):
-        return f"a constant factor: every element there is {1 + excess:.5g} times what it should be"
+        return f"a constant factor: every element there is {factor_text(1 + excess)} times what it should be"
     return None

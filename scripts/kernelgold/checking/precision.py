@@ -65,7 +65,7 @@ def advantage(declared: Errors, coarser: Errors) -> float:
     return ours - plain
 
 
-def _is_small_and_white(errors: Errors) -> bool:
+def is_small_and_white(errors: Errors) -> bool:
     """A term that is lost from every sum can be as large as noise, but leaves errors of rank one."""
     usable = np.isfinite(errors.ratio) & np.isfinite(errors.sigma) & ~np.asarray(errors.excused)
     error, expected, sigma = (
@@ -102,7 +102,7 @@ def _candidates(subject: Subject) -> Iterator[_Candidate]:
     plain, rounding = subject.sample()[0], subject.declared.rounding
     if not (declared := plain.errors(rows := slice(0, plain.rows))):
         return
-    for place in rounding if _is_small_and_white(declared) else ["output"]:
+    for place in rounding if is_small_and_white(declared) else ["output"]:
         for name in _coarser(rounding, place):
             sample = subject.declaring(subject.declared.with_rounding(place, name)).sample()[0]
             if not (coarser := sample.errors(rows)):

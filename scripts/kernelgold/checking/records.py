@@ -21,7 +21,7 @@ RECORD = np.dtype(
         ("flags", "u1"),
     ]
 )
-REPEATED, SHIFTED = 4, 8  # flags beside the estimate's two for overflow
+REPEATED, SHIFTED, VARIES = 4, 8, 16  # flags beside the estimate's two for overflow
 _SHARES = ("heavy", "by_row", "by_column")
 _MANTISSA = (1 << 52) - 1
 _MOST_REMEMBERED = 1 << 16
@@ -62,7 +62,9 @@ def records_of(estimate: Estimate, repeats: Repeats) -> Array:
         for end, sign in (("low", -1), ("high", 1)):  # rounded outward
             size = sign * getattr(shift, end)
             records[end] = sign * np.where(size > 0, size * (1 + 2.0**-8) + 2.0**-133, 0)
-        records["flags"] |= ((shift.low != shift.high) | (shift.by_row != 0)) * np.uint8(SHIFTED)
+        records["flags"] |= ((shift.low != shift.high) | (shift.by_row != 0)) * np.uint8(
+            SHIFTED | VARIES * shift.varies
+        )
     return records.reshape(matrix_shape(records.shape))
 
 
@@ -70,7 +72,8 @@ def shift_of(records: Array) -> Shift:
     if not (records["flags"] & SHIFTED).any():
         return Shift()
     low, high, by_row = (records[name].astype(np.float64) for name in ("low", "high", "row_shift"))
-    return Shift(low, high, by_row if by_row.any() else 0.0)
+    varies = by_row.any() and (records["flags"] & VARIES)[by_row != 0].all()
+    return Shift(low, high, by_row if by_row.any() else 0.0, bool(varies))
 
 
 def estimate_of(records: Array, format: str | None = None) -> Estimate:

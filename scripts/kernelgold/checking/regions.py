@@ -40,8 +40,9 @@ def _along_axes(evidence: Evidence) -> str | None:
     if by_row.sum() >= FEWEST and 4 * by_row.sum() >= box.sum() * len(columns):
         parts = [
             listed(name, own)
-            for name, own, place in zip(axes.names, hit, places, strict=True)
-            if len(own) < len(np.unique(place[filled])) and _is_dense(by_row, own, place, box)
+            for axis, (name, own, place) in enumerate(zip(axes.names, hit, places, strict=True))
+            if len(own) < len(np.unique(place[filled])) * (0.75 if axis == axes.tiled else 1)
+            and _is_dense(by_row, own, place, box)
         ]
         if len(columns) < len(by_column) and len(columns) == np.ptp(columns) + 1:
             parts.append(axes.columns(int(columns[0]), int(columns[-1])))
@@ -53,7 +54,7 @@ def _along_axes(evidence: Evidence) -> str | None:
         others_are_calm = (rms.values[~failing] < 1).all() and (2 * bias.values < bias.limits)[~failing].all()
         if (
             failing.any()
-            and not failing[places[axis][filled]].all()
+            and failing[places[axis][filled]].mean() < (0.75 if axis == axes.tiled else 1)
             and others_are_calm
             and failing[hit[axis]].all()
         ):

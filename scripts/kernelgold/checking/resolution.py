@@ -54,17 +54,38 @@ def why_blunt(comparison: Comparison, measurement: Measurement) -> str | None:
 
     if not _passes_halved(comparison, accepts, np.where(sharpness.blunt, 0.5, 1)):
         return None
-    return f"it with {blunt:,} of its {comparison.rows:,} rows halved" if sharp else "half of it"
+    return _with_rows_halved(blunt, comparison) if sharp else "half of it"
 
 
-def is_blunt(comparison: Comparison, accepts: Accepts, knows_expected: bool = True) -> bool:
+def why_blunt_when_asked(comparison: Comparison, accepts: Accepts, knows_expected: bool = True) -> str | None:
     """The same for a judge that can only be asked."""
     read = comparison.expected_values if knows_expected else comparison.actual.__getitem__
-    sized = (
-        has_size(read(rows).astype(np.float64), comparison.grid) & ~np.asarray(comparison.skipped(rows))
-        for rows in comparison.blocks()
-    )
-    return any(block.any() for block in sized) and _passes_halved(comparison, accepts, 0.5, knows_expected)
+
+    def largest(rows: slice) -> Array:
+        values = read(rows).astype(np.float64)
+        judged = has_size(values, comparison.grid) & ~np.asarray(comparison.skipped(rows))
+        return np.asarray(np.abs(values).max(axis=1, where=judged, initial=0))
+
+    sizes = np.concatenate([np.zeros(0), *map(largest, comparison.blocks())])
+    if not len(sized := np.flatnonzero(sizes)):
+        # Zeros or NaN cannot be halved, and nothing says that they are what is due.
+        halves = np.full(comparison.shape, 0.5).astype(comparison.actual.dtype)
+        return "0.5 throughout" if not knows_expected and accepts(halves) else None
+    if _passes_halved(comparison, accepts, 0.5, knows_expected):
+        return "half of it"
+    factors, count = np.ones(comparison.rows), len(sized) // 2 + 1
+    factors[sized[np.argsort(sizes[sized])[:count]]] = 0.5
+    if (
+        comparison.shape[1] >= TILE
+        and count < len(sized)
+        and _passes_halved(comparison, accepts, factors, knows_expected)
+    ):
+        return _with_rows_halved(count, comparison)
+    return None
+
+
+def _with_rows_halved(count: int, comparison: Comparison) -> str:
+    return f"it with {count:,} of its {comparison.rows:,} rows halved"
 
 
 def resolution_of(comparison: Comparison, accepts: Accepts) -> float | None:

@@ -31,6 +31,8 @@ class Sharpness:
 def has_size(expected: Array, grid: Format) -> Array:
     """Where half of a result differs from it by more than the format's own rounding."""
     size = np.abs(expected)
+    if grid.is_integer:
+        return np.asarray((np.rint(size / 2) != np.rint(size)) & (size <= grid.largest + 1))
     return np.asarray((size > 4 * grid.unit * grid.tiny) & (size <= grid.largest))
 
 

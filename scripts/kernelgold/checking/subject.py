@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,18 +11,16 @@ from itertools import accumulate
 
 import numpy as np
 
-from kernelgold.checking.allowance import Storage
 from kernelgold.checking.axes import Axes
 from kernelgold.checking.choices import Largest, Ruled
 from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.criteria import Declared, Tolerance
-from kernelgold.checking.records import RECORD, Repeats, estimate_of, records_of
+from kernelgold.checking.following import chosen, derived, over_scales
 from kernelgold.checking.references import Reference, References, reference_blocks
-from kernelgold.numerics.arithmetic import assuming
+from kernelgold.checking.storage import storage_of
 from kernelgold.numerics.estimate import Estimate
-from kernelgold.numerics.formats import FORMATS, MX, QUANTISED, Array, format_of, numpy_dtype
+from kernelgold.numerics.formats import Array
 from kernelgold.numerics.tensors import ComputedRows, Folder, Rows, TensorFile, matrix_shape
-from kernelgold.numerics.uncertainty import Shift
 from kernelgold.operator.family import Output
 from kernelgold.operator.rules import Chosen, Exact, Quantised, Rounded, Rule, TopK
 from kernelgold.system.errors import Refusal, unknown
@@ -63,7 +60,13 @@ class Subject:
 
     @cached_property
     def actual(self) -> TensorFile:
-        return self.written[self.output.tensor.file].matrix()
+        file = self.written[self.output.tensor.file]
+        return replace(file, shape=self._matrix(file.shape))
+
+    def _matrix(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        """A vector is a column, unless a choice is made along it."""
+        is_a_row = len(shape) == 1 and isinstance(rule_of(self.output), TopK | Chosen)
+        return (1, shape[0]) if is_a_row else matrix_shape(shape)
 
     @cached_property
     def rows(self) -> int:
@@ -72,8 +75,11 @@ class Subject:
 
     @cached_property
     def unjudged(self) -> Rows | None:
-        mark = self.output.unjudged
-        return self._mask("`unjudged`", mark(self.references.golden)) if mark else None
+        if (mark := self.output.unjudged) is None:
+            return None
+        if not callable(mark):
+            raise Refusal(f"`unjudged` of {self.output.tensor.file} must be a function of the golden folder")
+        return self._mask("`unjudged`", mark(self.references.golden))
 
     def declaring(self, declared: Declared) -> Subject:
         return replace(self, declared=declared)
@@ -84,7 +90,8 @@ class Subject:
             return self.ruled(self.written[output.tensor.file][:])
         if output.reference:
             whole = self._reference()
-            return self._compared(whole.records.window(output.first_row, self.actual.shape[0]), whole.format)
+            records = replace(whole.records, shape=self._matrix(whole.shape))
+            return self._compared(records.window(output.first_row, self.actual.shape[0]), whole.format)
         if output.golden not in golden or not isinstance(rule, Exact):
             or_golden = ", or a `golden` file to equal" * isinstance(rule, Exact)
             raise Refusal(f"{output.tensor.file} needs a `reference`{or_golden}")
@@ -101,12 +108,12 @@ class Subject:
         )
         with closing(blocks):
             for block in (block for block in blocks if block.name == output.reference):
-                parts.append(block.records[max(0, output.first_row - passed) :][:rows])
-                if (passed := passed + len(block.records)) >= output.first_row + rows:
+                records = block.records.reshape(self._matrix(block.estimate.value.shape))
+                parts.append(records[max(0, output.first_row - passed) :][:rows])
+                if (passed := passed + len(records)) >= output.first_row + rows:
                     break
-        return replace(
-            self._compared(np.vstack(parts)[:rows], block.estimate.format), rows=rows
-        ), block.functions
+        comparison = self._compared(np.vstack(parts)[:rows], block.estimate.format)
+        return replace(comparison, rows=rows), block.functions
 
     def ruled(self, values: Array) -> Comparison:
         """What the operator's own rule makes of these values."""
@@ -120,13 +127,15 @@ class Subject:
         return replace(
             comparison,
             tolerance=judge if tolerant and isinstance(judge, Tolerance) else None,
-            axes=Axes.of(self.output.tensor),
+            axes=Axes.of(
+                self.output.tensor, as_row=self.actual.shape != matrix_shape(self.output.tensor.shape)
+            ),
             unjudged=self.unjudged,
         )
 
     def _mask(self, giver: str, mask: object) -> Rows:
         tensor, given = self.output.tensor, np.asarray(mask)
-        shape, (rows, columns) = tensor.shape or (1,), matrix_shape(tensor.shape)
+        shape, (rows, columns) = tensor.shape or (1,), self.actual.shape
         fits = given.ndim <= len(shape) and all(
             a in (1, b) for a, b in zip(given.shape[::-1], shape[::-1], strict=False)
         )
@@ -135,7 +144,8 @@ class Subject:
                 f"the {giver} of {tensor.file} gave {given.dtype} {list(given.shape)}, "
                 f"not booleans that broadcast to {list(shape)}"
             )
-        whole, leading = np.broadcast_to(given, shape), shape[:-1] or shape
+        whole = np.broadcast_to(given, shape).reshape(shape if len(shape) > 1 else (rows, columns))
+        leading = whole.shape[:-1]
 
         def read(span: slice) -> Array:
             return whole[np.unravel_index(np.arange(span.start, span.stop), leading)].reshape(-1, columns)
@@ -150,7 +160,7 @@ class Subject:
         return results[str(name)]
 
     def _require_shape(self, what: str, shape: tuple[int, ...]) -> None:
-        (rows, columns), (own_rows, own_columns) = matrix_shape(shape), self.actual.shape
+        (rows, columns), (own_rows, own_columns) = self._matrix(shape), self.actual.shape
         chooses = isinstance(rule_of(self.output), TopK | Chosen)
         if rows < self.output.first_row + own_rows or (
             columns < own_columns if chooses else columns != own_columns
@@ -173,123 +183,33 @@ class Subject:
         if any(other.first_row for other in case.family.outputs(case) if other.reference == name):
             return
         ours, theirs = (
-            {1, *accumulate(s[:-1] or s, operator.mul)} for s in (self.output.tensor.shape, shape)
+            {1, *accumulate(s[:-1] or self._matrix(s)[:1], operator.mul)}
+            for s in (self.output.tensor.shape, shape)
         )
         if max(ours) != max(theirs) or not (ours <= theirs or theirs <= ours):
             raise self._wrong_shape(f"the reference {name}", shape)
 
     def _compared(self, records: Rows, has_format: str | None) -> Comparison:
-        match rule := rule_of(self.output):
+        case, output, declared = self.references.case, self.output, self.declared
+        match rule := rule_of(output):
             case TopK():
                 largest = Largest(self.actual, records, self.rows, sorted=rule.sorted, has_format=has_format)
                 return self._dressed(largest, tolerant=False)
             case Chosen():
-                records, has_format = (
-                    self._chosen(rule, records, has_format),
-                    None if rule.then else has_format,
+                if math.prod((indices := self.written[rule.indices]).shape) != output.tensor.size:
+                    raise self._wrong_shape(rule.indices, indices.shape)
+                records = chosen(
+                    rule, records, has_format, replace(indices, shape=self.actual.shape), declared
                 )
+                has_format = None if rule.then else has_format
             case Quantised(scale=str(file)):
-                records, has_format = self._over_scales(file, rule.block, records), None
+                scale = next(other.tensor for other in case.family.outputs(case) if other.tensor.file == file)
+                records = over_scales(records, output.tensor, scale, self.written[file], rule.block, declared)
+                has_format = None
             case Exact():
-                records, has_format = self._changed(records, lambda x, _: Estimate(x.value)), None
-        return self._dressed(Comparison(self.actual, records, self.rows, self._storage(rule, has_format)))
-
-    def _storage(self, rule: Rule, has_format: str | None) -> Storage:
-        dtype, rounding = self.actual.dtype.name, self.declared.rounding
-        place = rule.place if isinstance(rule, Rounded) else "output"
-        if place is not None and place not in rounding:
-            raise Refusal(
-                f"the rule of {self.output.tensor.file} names an {unknown('place', place, rounding)}"
-            )
-        declared = rounding[place] if place else dtype if dtype in FORMATS else "float32"
-        if (first := MX.get(declared, declared)) != declared and dtype not in QUANTISED:
-            raise Refusal(f"{declared} cannot be the format of {self.output.tensor.file}, which is {dtype}")
-        quantised = (rule.format if isinstance(rule, Quantised) else None) or (
-            dtype if dtype in QUANTISED else None
-        )
-        if isinstance(rule, Quantised) and not (quantised and format_of(quantised).quantised):
-            raise Refusal(
-                f"{self.output.tensor.file} is {quantised or dtype}, so Quantised needs a quantised `format`"
-            )
-        if quantised:
-            grid, limits = format_of(quantised), rule.limits if isinstance(rule, Quantised) else None
-            if isinstance(rule, Quantised) and rule.scale:  # a scale is there so that nothing overflows
-                limits = limits or (grid.lowest, grid.largest)
-            wide = [first] * (not format_of(first).quantised and not grid.floors)
-            return Storage(
-                (*wide, MX.get(quantised, quantised)), has_format, self.declared.arithmetic, limits, True
-            )
-        if format_of(first).quantised and not self._is_beside_quantised():
-            return Storage((first,), has_format, self.declared.arithmetic)
-        formats = [name for name in (first, dtype) if name in FORMATS] or ["float32"]
-        return Storage(tuple(formats), has_format, self.declared.arithmetic)
-
-    def _is_beside_quantised(self) -> bool:
-        """Then a quantised `output` is that file's format, and not that of its scales."""
-        case = self.references.case
-        return any(
-            isinstance(other.rule, Quantised)
-            or (other.reference and numpy_dtype(other.tensor.dtype).name in QUANTISED)
-            for other in case.family.outputs(case)
-        )
-
-    def _changed(self, records: Rows, change: Callable[[Estimate, slice], Estimate]) -> Rows:
-        return self._computed(records, lambda rows: change(estimate_of(records[rows]), rows))
-
-    def _computed(self, records: Rows, make: Callable[[slice], Estimate]) -> Rows:
-        def read(rows: slice) -> Array:
-            with np.errstate(all="ignore"), assuming(self.declared.arithmetic):
-                estimate = make(rows)
-                if not isinstance(estimate, Estimate) or estimate.value.shape != self.actual[rows].shape:
-                    raise Refusal(
-                        f"the rule of {self.output.tensor.file} gave no Estimate of its rows' shape"
-                    )
-                return records_of(estimate, Repeats())
-
-        return ComputedRows((records.shape[0], self.actual.shape[1]), RECORD, read)
-
-    def _beside(self, file: str) -> Rows:
-        """Another output, with a row for each of this one's."""
-        other, rows = self.written[file], self.actual.shape[0]
-        if math.prod(other.shape) % rows and math.prod(other.shape) > 1:
-            raise Refusal(
-                f"{file} is {list(other.shape)}, which does not suit {self.output.tensor.file}'s {rows} rows"
-            )
-        if math.prod(other.shape) == 1:
-            return np.broadcast_to(other.matrix()[:], (rows, 1))
-        return replace(other, shape=(rows, math.prod(other.shape) // rows))
-
-    def _chosen(self, rule: Chosen, records: Rows, has_format: str | None) -> Rows:
-        indices = self._beside(rule.indices)
-
-        def make(rows: slice) -> Estimate:
-            places = indices[rows].astype(np.float64)
-            valid = (places >= 0) & (places < records.shape[1])
-            picked = np.take_along_axis(records[rows], np.where(valid, places, 0).astype(np.int64), axis=1)
-            estimate = estimate_of(picked, has_format)
-            return rule.then(estimate, self.declared.rounding) if rule.then else estimate
-
-        return self._computed(records, make)
-
-    def _over_scales(self, file: str, block: int | None, records: Rows) -> Rows:
-        scales, columns = self._beside(file), self.actual.shape[1]
-        width = block or max(1, columns // scales.shape[1])
-        if -(-columns // width) != scales.shape[1]:
-            raise Refusal(
-                f"{file} has {scales.shape[1]} scales a row, which are not blocks of {columns} columns"
-            )
-        # A kernel may multiply by a reciprocal that it took before it rounded the scale.
-        stored = format_of(scales.dtype.name if scales.dtype.name != "float64" else "float32")
-        slack = 0.0 if stored.floors else stored.unit + 4 * FORMATS["float32"].unit
-
-        def divide(x: Estimate, rows: slice) -> Estimate:
-            scale = np.repeat(scales[rows].astype(np.float64), width, axis=1)[:, :columns]
-            # Zeros stay zero under any scale. A scale of 0 or NaN for anything else fails by its own rule.
-            usable = np.isfinite(scale) & (scale != 0)
-            quotient = (
-                x * np.where(usable, 1 / scale, 0) if stored.floors else x / np.where(usable, scale, np.inf)
-            )
-            reach = slack * quotient.value
-            return replace(quotient, shift=quotient.shift + Shift.up_to(reach, -reach))
-
-        return self._changed(records, divide)
+                whole, has_format = records, None
+                records = derived(
+                    (whole.shape[0], whole.shape[1]), declared, lambda rows: Estimate(whole[rows]["value"])
+                )
+        storage = storage_of(case, output, self.actual.dtype.name, declared, has_format)
+        return self._dressed(Comparison(self.actual, records, self.rows, storage))

@@ -60,7 +60,7 @@ def sum_block(errors: Errors, noise: Noise, axes: Axes) -> BlockSums:
 
     outward = np.where(errors.expected < 0, errors.expected - errors.actual, errors.actual - errors.expected)
     if errors.shift:
-        outer, inner = errors.ends()
+        outer, inner = errors.ends(on_average=True)
         for what, beyond in ((Of.OUTER, outward - outer), (Of.INNER, -outward - inner)):
             z = beyond / errors.sigma
             add(Of(what + 1), add(what, np.clip(z, -CAP, CAP)) * (np.abs(beyond) > noise.half_step))

@@ -35,6 +35,7 @@ class Estimate:
     format: str | None = None  # the kernel's value is a number of this format
     shift: Shift = default(default_factory=Shift)
     is_sum: bool = False  # which often lies just between two numbers of its terms' format
+    by_constant: float = 0.0  # the relative error that float32 has in a constant that it was just scaled by
 
     __array_ufunc__ = None  # makes `array * estimate` come here
 
@@ -79,7 +80,8 @@ class Estimate:
 
     def __mul__(self, other: Operand) -> Estimate:
         other = as_estimate(other)
-        return _derived(np.multiply, (self, other.value), (other, self.value))
+        product = _derived(np.multiply, (self, other.value), (other, self.value))
+        return product if other.value.ndim else replace(product, by_constant=_single_error(other.value))
 
     def __pow__(self, power: float) -> Estimate:
         unit = "rsqrt" if abs(power) == 0.5 else "reciprocal" if power == -1 else None
@@ -98,7 +100,9 @@ class Estimate:
         other = as_estimate(other)
         slope = -self.value / other.value / other.value
         quotient = _derived(np.divide, (self, 1 / other.value), (other, slope))
-        return _approximate(quotient, "reciprocal", argument=other.value) if other.value.ndim else quotient
+        if other.value.ndim:
+            return _approximate(quotient, "reciprocal", argument=other.value)
+        return replace(quotient, by_constant=_single_error(1 / other.value) + _single_error(other.value))
 
     def __rtruediv__(self, other: Operand) -> Estimate:
         return as_estimate(other) / self
@@ -112,6 +116,11 @@ Operand: TypeAlias = Estimate | Array | float
 
 def as_estimate(operand: Operand) -> Estimate:
     return operand if isinstance(operand, Estimate) else Estimate(np.asarray(operand))
+
+
+def _single_error(constant: Array) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.abs(constant.astype(np.float32) / constant - 1), posinf=0))
 
 
 def _derived(function: Callable[..., Array], *operands: tuple[Estimate, Amount]) -> Estimate:
@@ -142,7 +151,7 @@ def _carried(shift: Shift, moved: Callable[[Amount], Amount]) -> Shift:
     if is_zero(shift.by_row):
         return carried
     up, down = (np.nan_to_num(moved(sign * shift.by_row), posinf=0, neginf=0) for sign in (1, -1))
-    return Shift(by_row=(up - down) / 2) + Shift.up_to((up + down) / 2) + carried
+    return Shift(by_row=(up - down) / 2, varies=shift.varies) + Shift.up_to((up + down) / 2) + carried
 
 
 def _approximate(
@@ -157,9 +166,12 @@ def _approximate(
     value = np.nan_to_num(result.value, posinf=0, neginf=0)
     # A quotient is a product with the divisor's reciprocal.
     error = ulps * ULP * value + absolute * (np.copysign(1, value) if argument is None else value * argument)
-    one_per_row = (value if argument is None else argument).shape[-1:] in ((), (1,))
-    shift = Shift(by_row=error) if one_per_row else Shift.up_to(error, -error)
-    return replace(result, shift=result.shift + shift)
+    if (deciding := value if argument is None else argument).shape[-1:] not in ((), (1,)):
+        return replace(result, shift=result.shift + Shift.up_to(error, -error))
+    # The error repeats from binade to binade, so only the digits count.
+    phases = np.exp(2j * np.pi * np.log2(np.abs(deciding[deciding != 0])))
+    varies = phases.size >= 16 and bool(np.abs(phases.mean()) < 0.5)
+    return replace(result, shift=result.shift + Shift(by_row=error, varies=varies))
 
 
 def _scaled(variance: Amount, slope: Amount) -> Amount:
@@ -210,6 +222,8 @@ def rounded(x: Operand, format: str) -> Estimate:
     value = x.value / scales if format in MX else x.value
     reach, shift, overflow = REACH * np.sqrt(x.variance.total), x.shift, x.overflow
     variance = np.where((value == 0) & (reach == 0), 0.0, rounding_variance(value, to) * np.square(scales))
+    if x.by_constant:
+        shift += Shift.up_to(x.by_constant * x.value, -x.by_constant * x.value)
     if to.quantised or arithmetic.clamps:
         shift += clamped(value, value, to).map(partial(np.multiply, scales))
     if not to.quantised:

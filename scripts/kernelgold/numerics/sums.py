@@ -124,7 +124,9 @@ def dot(a: Operand, b: Operand, format: str, partials: str | None = None) -> Est
         noise, moved = _shift_of_product(a.value, a.shift, b.value, np.matmul)
         variance, shift = variance + Variance(noise, by_row=noise), shift + moved
         if not is_zero(a.shift.by_row):
-            shift += Shift(by_row=np.broadcast_to(a.shift.by_row, a.value.shape) @ b.value)
+            shift += Shift(
+                by_row=np.broadcast_to(a.shift.by_row, a.value.shape) @ b.value, varies=a.shift.varies
+            )
     if b.shift:
         noise, moved = _shift_of_product(
             _turned(b.value),

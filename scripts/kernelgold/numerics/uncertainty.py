@@ -48,6 +48,7 @@ class Shift:
     low: Amount = 0.0
     high: Amount = 0.0
     by_row: Amount = 0.0
+    varies: bool = False  # t comes from numbers that differ widely from row to row
 
     @staticmethod
     def up_to(*amounts: Amount) -> Shift:
@@ -59,12 +60,16 @@ class Shift:
                 low, high = np.minimum(low, finite), np.maximum(high, finite)
         return Shift(low, high)
 
+    def _parts(self) -> tuple[Amount, Amount, Amount]:
+        return self.low, self.high, self.by_row
+
     def __bool__(self) -> bool:
-        return not all(map(is_zero, vars(self).values()))
+        return not all(map(is_zero, self._parts()))
 
     def map(self, change: Callable[[Any], Amount]) -> Shift:
         """Apply a linear `change` that keeps signs to every part."""
-        return Shift(*(part if is_zero(part) else change(part) for part in vars(self).values()))
+        low, high, by_row = (part if is_zero(part) else change(part) for part in self._parts())
+        return Shift(low, high, by_row, self.varies)
 
     def loose(self) -> Shift:
         """Without the knowledge that a row moves together."""
@@ -73,4 +78,5 @@ class Shift:
 
     def __add__(self, other: Shift) -> Shift:
         other = other if is_zero(self.by_row) else other.loose()  # each would have a t of its own
-        return Shift(*map(_plus, vars(self).values(), vars(other).values()))
+        low, high, by_row = map(_plus, self._parts(), other._parts())
+        return Shift(low, high, by_row, self.varies or other.varies)

@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 from kernelgold.numerics.formats import Array
 from kernelgold.numerics.tensors import Folder
+from kernelgold.system.errors import Refusal
 
 if TYPE_CHECKING:
     from kernelgold.numerics.estimate import Estimate
@@ -32,7 +35,15 @@ class Quantised:
     format: str | None = None  # the file's dtype, unless a wider one holds the quantised numbers
     limits: tuple[float, float] | None = None  # where it is clamped, if not at the format's ends
     scale: str | None = None  # an output that the reference is divided by, as the kernel wrote it
-    block: int | None = None  # the elements of a row that share a scale, if the last block is short
+    block: int | None = None  # the places along an axis that share a scale, if the last block is short
+
+    def __post_init__(self) -> None:
+        if self.limits is not None and not (
+            np.shape(self.limits) == (2,) and self.limits[0] < self.limits[1]
+        ):
+            raise Refusal(f"`limits` must be the lowest and the largest value, not {self.limits}")
+        if self.block is not None and not (isinstance(self.block, int) and self.block > 0):
+            raise Refusal(f"`block` must be a whole number above 0, not {self.block}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -193,7 +193,7 @@ class Ledger:
             self._kernel_facts(case.family.name, kernel.name).ready_program,
         )
         if not build or not (built := self.built_program(build)):
-            return None if build else ready
+            return None if kernel.source else ready
         return ready | {"source_digest": built["source_digest"]} if ready else built
 
     def run_key(self, case: Case, kernel: Kernel) -> Key:

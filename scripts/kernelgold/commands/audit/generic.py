@@ -25,9 +25,9 @@ def _stale_rows(rows: Array) -> None:
         rows[-count:] = rows[-2 * count : -count]
 
 
-def _one_wrong_element(rows: Array) -> None:
-    size = np.sqrt(np.square(rows.astype(np.float64)).mean()) / 10 or 1
-    rows[-1, -1] += np.ceil(size) if rows.dtype.kind in "iu" else size
+def _one_wrong_element(values: Array) -> None:
+    size = np.sqrt(np.nanmean(np.square(values.astype(np.float64)))) / 10 or 1
+    values[-1, -1] += np.ceil(size) if values.dtype.kind in "iu" else size
 
 
 def _one_nan(rows: Array) -> None:
@@ -57,7 +57,12 @@ def generic_faults(
     def in_one(output: Output, spoil: Callable[[Array], None]) -> dict[str, Array]:
         dtype = numpy_dtype("float64" if output in computed else output.tensor.dtype)
         rows = right()[output.tensor.file].astype(dtype, order="C")
-        if used := _used_rows(output, golden):
+        if output.unjudged and spoil is not _stale_rows:
+            judged = ~np.broadcast_to(output.unjudged(golden), output.tensor.shape).reshape(rows.shape)
+            if (values := rows[judged][None]).size:
+                spoil(values)
+                rows[judged] = values[0]
+        elif used := _used_rows(output, golden):
             spoil(rows.reshape(matrix_shape(output.tensor.shape))[:used])
         return {**right(), output.tensor.file: rows}
 

@@ -1,0 +1,164 @@
+"""Case lists as people keep them: the vendor's columns, `columns`, and workbooks."""
+
+import json
+import re
+
+import openpyxl
+import pytest
+
+from kernelgold.config.load import ConfigSources, load_config
+from kernelgold.system.errors import Refusal
+
+PLAIN = "matmul_allreduce_M_16_N_48_K_32_PE_2"
+TUNER = "case_id,m,n,k,A,B,C\n1,16,48,32,{}\n"
+NESTED = [
+    {"case_name": "a", "input_desc": [{"shape": [16, 32], "data_type": "DT_BF16"}, {"shape": [32, 48]}]}
+]
+BY_PATH = {"m": "input_desc[0].shape[0]", "k": "input_desc.0.shape.-1", "n": "input_desc[1].shape[1]"}
+
+
+@pytest.fixture
+def names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def load(file, content=None, **entry):
+        if content is not None:
+            (tmp_path / file).write_text(content if isinstance(content, str) else json.dumps(content))
+        cases = {"matmul": [{"sheet": file, "op": "matmul_allreduce", "pes": 2} | entry]}
+        return [case.name for case in load_config(ConfigSources(overrides={"cases": cases})).cases]
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("sheet", "options"),
+    [
+        ("M,K,N,Transpose A,Transpose B\n16,32,48,0,1\n", "+trans_b"),
+        (TUNER.format("bf16:row,bf16:column,bf16:row"), "+dtype-bfloat16+trans_b"),
+        (TUNER.format("fp16:column,fp16:row,fp16:row"), "+trans_a"),
+        ("m,n,k,A\n16,48,32,a remark\n", ""),
+    ],
+)
+def test_the_vendors_lists_give_the_case_that_they_mean(names, sheet, options):
+    assert names("s.csv", sheet) == [PLAIN + options]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "columns", "options"),
+    [
+        ("s.csv", "行数,Inner dim,cols,k\n16,32,48,7\n", {"m": "行数", "k": "inner_dim", "n": "cols"}, ""),
+        (
+            "s.csv",
+            "m,n,k,B\n16,48,32,T\n",
+            {"trans_b": {"from": "B", "values": {"t": True, "n": False}}},
+            "+trans_b",
+        ),
+        (
+            "s.csv",
+            "m,n,k,dtype\n16,48,32,27.0\n",
+            {"dtype": {"values": {"1": "half", "27": "bf16"}}},
+            "+dtype-bfloat16",
+        ),
+        (
+            "s.csv",
+            'shapes\n"((16, 32), (32, 48))"\n',
+            {"m": "shapes[0][0]", "k": "shapes[0][1]", "n": "shapes[1][1]"},
+            "",
+        ),
+        ("s.json", NESTED, BY_PATH, ""),
+        (
+            "s.json",
+            {"op": "MatMul", "cases": NESTED},
+            BY_PATH | {"dtype": {"from": "input_desc[0].data_type", "values": {"DT_BF16": "bf16"}}},
+            "+dtype-bfloat16",
+        ),
+    ],
+)
+def test_columns(names, file, content, columns, options):
+    assert names(file, content, columns=columns) == [PLAIN + options]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "entry", "message"),
+    [
+        (
+            "s.csv",
+            TUNER.format("bf16:row,fp16:row,bf16:row"),
+            {},
+            "s.csv:2: B is 'fp16:row', but another column gives dtype",
+        ),
+        ("s.csv", TUNER.format("fp16:row,fp16:nZ,fp16:row"), {}, "can only be stored by row or column"),
+        ("s.csv", TUNER.format("fp16:row,fp16:row,fp16:column"), {}, "C is 'fp16:column'"),
+        ("s.csv", TUNER.format("int8:row,int8:row,int8:row"), {}, "unknown dtype 'int8'"),
+        (
+            "s.csv",
+            "m,n,k,Type\n1,1,1,x\n",
+            {"columns": {"dtype": "Typ"}},
+            "unknown column for dtype 'Typ'; did you mean 'Type'?",
+        ),
+        ("s.csv", "m,n,k\n1,1,1\n", {"columns": {"mm": "m"}}, "unknown field 'mm'"),
+        ("s.csv", "m,n,k\n1,1,1\n", {"columns": {"m": {"form": "m"}}}, "did you mean 'from'?"),
+        ("s.csv", "m,n,k\n1,1,1\n", {"columns": ["m"]}, "must be a mapping of fields"),
+        ("s.csv", "m,n,k\n1,1,1\n", {"worksheet": "a"}, "has no worksheet"),
+        (
+            "s.csv",
+            "m,n,k,t\n1,1,1,X\n",
+            {"columns": {"trans_a": {"from": "t", "values": {"T": True}}}},
+            "s.csv:2: unknown value of t 'X'",
+        ),
+        ("s.csv", "r,r,n,k\n1,2,1,1\n", {"columns": {"m": "r"}}, "more than one column is named 'r'"),
+        (
+            "s.json",
+            NESTED,
+            {"columns": BY_PATH | {"n": "input_desc[2].shape[1]"}},
+            "s.json[0]: input_desc[2].shape[1] leads nowhere",
+        ),
+        ("s.json", {"a": NESTED, "b": NESTED}, {}, "name one as `worksheet` (a, b)"),
+        ("s.xlsx", "m,n,k\n1,1,1\n", {}, "is no xlsx workbook"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(names, file, content, entry, message):
+    with pytest.raises(Refusal, match=re.escape(message)):
+        names(file, content, **entry)
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    return book
+
+
+def test_a_workbook_with_a_title_and_merged_cells(names):
+    book = workbook(
+        shapes=[
+            ["Our shapes"],
+            [],
+            ["M", "N", "K", "dtype", "trans_b"],
+            [16, 48.0, "32", "BF16", True],
+            [1, 1, 1],
+        ]
+    )
+    for cells in ("A1:E1", "D4:D5"):
+        book["shapes"].merge_cells(cells)
+    book.save("s.xlsx")
+    assert names("s.xlsx") == [
+        f"{PLAIN}+dtype-bfloat16+trans_b",
+        "matmul_allreduce_M_1_N_1_K_1_PE_2+dtype-bfloat16",
+    ]
+
+
+def test_a_choice_of_worksheet(names):
+    workbook(
+        small=[["m", "n", "k"], [16, 48, 32]], computed=[["m", "n", "k", "seed"], [1, 1, 1, "=A2*2"]]
+    ).save("s.xlsx")
+    assert names("s.xlsx", worksheet="small") == [PLAIN]
+    for entry, message in (
+        ({}, "name one as `worksheet` (small, computed)"),
+        ({"worksheet": "smal"}, "did you mean 'small'?"),
+        ({"worksheet": "computed"}, "the formula in D2 has no saved value"),
+    ):
+        with pytest.raises(Refusal, match=re.escape(message)):
+            names("s.xlsx", **entry)

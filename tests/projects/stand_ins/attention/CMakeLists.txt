@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.18)
+project(attention C)
+if(SIMULATOR)
+  file(WRITE ${CMAKE_BINARY_DIR}/generated_cases.h "#define TFA_FOR_EACH_CASE(MACRO) MACRO(${CASE})\n")
+endif()
+add_executable(attention attention.c)
+target_include_directories(attention PRIVATE .. ${CMAKE_BINARY_DIR})

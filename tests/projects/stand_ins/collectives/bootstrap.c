@@ -1,0 +1,1 @@
+const int bootstrap_status = 0;

@@ -1,0 +1,3 @@
+output/bin/%: %.c
+	mkdir -p output/bin
+	$(CC) -I.. -O1 $< -o $@

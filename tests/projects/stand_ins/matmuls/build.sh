@@ -1,0 +1,3 @@
+#!/bin/sh
+set -e
+make -s "output/bin/$1"
