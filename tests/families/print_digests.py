@@ -11,7 +11,8 @@ from kernelgold.operator.golden import write_golden
 cases = [
     case for file in ([], ["examples/rmsnorm/config.yaml"]) for case in load_config(ConfigSources(file)).cases
 ]
-for case in dict.fromkeys([*cases, *(probe for case in cases[::2] for _, probe in probes_of(case))]):
+probes = [probe for case in cases[::2] for _, probe in probes_of(case)]
+for case in dict.fromkeys([*cases, *probes]):
     with tempfile.TemporaryDirectory() as folder:
         write_golden(case, Path(folder))
         for tensor in case.family.tensors(case):

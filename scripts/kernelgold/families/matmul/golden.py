@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelgold import Array, Case, Tensor, in_parallel, numpy_dtype, row_blocks, with_profile
 from kernelgold.families.matmul.ops import gathers, keeps_gathered, result_rows
+from kernelgold.numerics import blas
 from kernelgold.numerics.formats import narrow
 
 Multiply: TypeAlias = Callable[[Array, Array], Array]
@@ -88,7 +89,7 @@ def files(
         for rank in ranks:
             left, right = a(rank, rows), bs[0 if gathers(case) else rank]
             made[f"pe_{rank}_a.bin"] = narrow(left, case.dtype)
-            product = left @ right
+            product = blas.product(left, right)
             low = baseline(left, right) if baseline else product.copy()
             made["torch_output.bin"] = narrow(low, case.dtype)
             if rank == ranks[0]:

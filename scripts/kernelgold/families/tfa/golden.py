@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelgold import Array, Case, Tensor, in_parallel, row_blocks, with_profile
+from kernelgold.numerics import blas
 from kernelgold.numerics.formats import round_to_half_in_place, to_half
 from kernelgold.numerics.profiles import outlier_columns
 
@@ -88,7 +89,7 @@ def _attend(case: Case, rows: slice, q: Array, k: Array, v: Array) -> dict[str, 
 
     needed = max(0, last_seen.max()) // width + 1 if case.lean else tiles
     for step in row_blocks(needed, count * width, block_size=_STEP):
-        p = q @ k[step]  # the scores, which become p in place
+        p = blas.product(q, k[step])  # the scores, which become p in place
         keep("qk.bin", step, p)
         if step.stop * width - 1 > last_seen.min():
             keys = np.arange(step.start * width, step.stop * width).reshape(-1, 1, width)
@@ -104,7 +105,7 @@ def _attend(case: Case, rows: slice, q: Array, k: Array, v: Array) -> dict[str, 
         round_to_half_in_place(p, np.empty_like(p))
         keep("p.bin", step, p)
         for tile, fade, tile_sum, pv in zip(
-            range(step.start, step.stop), fades, sums, p @ v[step], strict=True
+            range(step.start, step.stop), fades, sums, blas.product(p, v[step]), strict=True
         ):
             total = fade * total + tile_sum
             o = fade[:, None] * o

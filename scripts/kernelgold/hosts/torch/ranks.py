@@ -18,6 +18,8 @@ from kernelgold.system.errors import Refusal
 BACKENDS = {"cpu": "gloo", "npu": "hccl", "cuda": "nccl"}
 _LOOPBACK = "127.0.0.1"
 _PATIENCE_S = 600  # many ranks that import torch on few cores arrive minutes apart
+# Freeing a gloo group waits for its threads with the GIL held, while they may need it to free a tensor.
+_never_freed: list[object] = []
 
 
 @contextmanager
@@ -75,6 +77,7 @@ def joined(call: Call) -> Iterator[None]:
     backend, ranks = BACKENDS[call.device], call.case.ranks
     with _received_store(call) if call.rank else _offered_store(call) as path:
         dist.init_process_group(backend, store=dist.FileStore(path, ranks), rank=call.rank, world_size=ranks)
+        _never_freed.append(dist.group.WORLD)
         try:
             yield
         finally:
