@@ -6,7 +6,7 @@ cases:
     - {bs: 16, h: 64, topk: 4, experts: 6, pes: 3, dtype: float16, routing: [hot, dropped]}
   combine:
     - {bs: 8, h: 16, topk: 2, experts: 4, pes: 2, dtype: [int32, float16]}
-    - {bs: 33, h: 257, topk: 3, experts: 8, pes: 4, dtype: bfloat16, routing: skewed}
+    - {bs: 33, h: 257, topk: 3, experts: 8, pes: 4, dtype: bfloat16, routing: skewed, inputs: outliers}
   matmul:
     - {op: matmul_allreduce, m: 128, n: 256, k: 512, pes: 2}
     - {op: matmul_allreduce, m: 67, n: 131, k: 1027, pes: 8, dtype: bfloat16, inputs: exact}
@@ -29,16 +29,16 @@ cases:
 kernels:
   dispatch:
     cpu: {source: kernels, target: dispatch}
-    # torch: {command: [kernelgold-torch, dispatch]}
+    # torch: {function: "kernelgold.baselines.dispatch:run"}
   combine:
     cpu: {source: kernels, target: combine}
-    # torch: {command: [kernelgold-torch, combine]}
+    # torch: {function: "kernelgold.baselines.combine:run"}
   matmul:
     cpu: {source: kernels, target: matmul}
-    # torch: {command: [kernelgold-torch, matmul]}
+    # torch: {function: "kernelgold.baselines.matmul:run"}
   w4a8:
     cpu: {source: kernels, target: w4a8}
-    # torch: {command: [kernelgold-torch, w4a8]}
+    # torch: {function: "kernelgold.baselines.w4a8:run"}
   tfa:
     cpu: {source: kernels, target: tfa}
-    # torch: {command: [kernelgold-torch, tfa]}
+    # torch: {function: "kernelgold.baselines.tfa:run"}

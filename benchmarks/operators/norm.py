@@ -1,4 +1,4 @@
-"""The RMSNorm example, with a catalogue."""
+"""The RMSNorm example, with a catalogue: as it is, and with its reference in closed form."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -49,5 +49,14 @@ def catalogue(case: kg.Case, golden: kg.Folder, rounding: Mapping[str, str]) -> 
     return kg.Catalogue(variants(run, right), variants(run, faulty))
 
 
+def reference(case: kg.Case, golden: kg.Folder, rounding: Mapping[str, str]) -> dict[str, kg.Estimate]:
+    x, weight = kg.Estimate(golden["x.bin"][:]), golden["weight.bin"][:]
+    inner = rounding["accumulate"]
+    mean_square = kg.rounded(kg.row_sum(x * x, inner) / case.width + case.eps, inner)
+    scale = kg.rounded(1 / kg.rounded(mean_square**0.5, inner), inner)
+    return {"y": kg.rounded(kg.rounded(x * scale, inner) * weight, inner)}
+
+
 _EXAMPLE = Path(__file__).parents[2] / "examples" / "rmsnorm" / "rmsnorm.py"
-FAMILY = replace(Families([str(_EXAMPLE)])["rmsnorm"], catalogue=catalogue)
+PLAIN = replace(Families([str(_EXAMPLE)])["rmsnorm"], catalogue=catalogue)
+FAMILY = replace(PLAIN, reference=reference)

@@ -94,6 +94,17 @@ GROUPS = {
     ],
     "top-k": _plain("gating", "gating_T_256_E_256_K_8", "gating_T_131_E_60_K_4"),
     "batch and heads": _plain("heads", "heads_B_2_T_100_H_8_W_32", "heads_B_3_T_40_H_5_W_64"),
+    "plain references": [
+        Entry(f"plain_{name}/plain_{name}_{sizes}{dtype}")
+        for name, sizes in {
+            **dict.fromkeys(
+                ("softmax", "layer_norm", "rms_norm", "gelu", "silu", "cumsum"), "rows_67_width_1000"
+            ),
+            "rope": "tokens_67_heads_8_half_64",
+            "matmul": "m_96_k_1024_n_160",
+        }.items()
+        for dtype in ("", "+dtype-float16", "+dtype-bfloat16")
+    ],
     # Too few elements for a statistical test.
     "tiny shapes": [
         *_plain("tfa", "case_float_H_1_S0_1_S1_1", "case_float_H_3_S0_2_S1_131"),

@@ -13,14 +13,17 @@ if TYPE_CHECKING:
     from kernelgold.numerics.sums import abs_max, dot, row_sum, summed
     from kernelgold.numerics.tensors import Folder, Rows, Tensor, paired, zero_rows
     from kernelgold.operator.case import Case, Field
-    from kernelgold.operator.family import Catalogue, Family, Host, Launch, Output, Work
+    from kernelgold.operator.family import Capture, Catalogue, Family, Host, Launch, Output, Work
+    from kernelgold.operator.formula import Formula, family_of
     from kernelgold.operator.rules import Chosen, Exact, Quantised, Rounded, TopK
     from kernelgold.system.blocks import in_parallel, row_blocks
+    from kernelgold.system.errors import Refusal
     from kernelgold.system.paths import rules_file
 
 __all__ = [
     "PROFILES",
     "Array",
+    "Capture",
     "Case",
     "Catalogue",
     "Chosen",
@@ -29,10 +32,12 @@ __all__ = [
     "Family",
     "Field",
     "Folder",
+    "Formula",
     "Host",
     "Launch",
     "Output",
     "Quantised",
+    "Refusal",
     "Rounded",
     "Rows",
     "Tensor",
@@ -40,6 +45,7 @@ __all__ = [
     "Work",
     "abs_max",
     "dot",
+    "family_of",
     "in_parallel",
     "numpy_dtype",
     "paired",
@@ -60,8 +66,10 @@ _HOMES = {
     "numerics.formats": ("Array", "numpy_dtype"),
     "numerics.tensors": ("Folder", "Rows", "Tensor", "paired", "zero_rows"),
     "operator.case": ("Case", "Field"),
-    "operator.family": ("Catalogue", "Family", "Host", "Launch", "Output", "Work"),
+    "operator.formula": ("Formula", "family_of"),
+    "operator.family": ("Capture", "Catalogue", "Family", "Host", "Launch", "Output", "Work"),
     "system.blocks": ("in_parallel", "row_blocks"),
+    "system.errors": ("Refusal",),
     "system.paths": ("rules_file",),
 }
 

@@ -210,7 +210,12 @@ def test_overflow_of_the_output(bench_of):
     rows = arrays["aclshmem_output_1.bin"]
     infinite, finite = (tuple(np.argwhere(mask)[0]) for mask in (rows == np.inf, np.abs(rows) < 1e4))
     assert status(bench, arrays) == "PASS"
-    assert status(bench, {file: np.clip(values, -65504, 65504) for file, values in arrays.items()}) == "PASS"
+    assert (
+        status(
+            bench, {file: np.clip(values, *np.float16([-65504, 65504])) for file, values in arrays.items()}
+        )
+        == "PASS"
+    )
     for place, value in ((infinite, -np.inf), (infinite, np.nan), (infinite, 6e4), (finite, np.inf)):
         spoiled = rows.copy()
         spoiled[place] = value

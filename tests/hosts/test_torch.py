@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -14,12 +15,13 @@ import yaml
 
 from helpers import ROOT, case_of, make_golden
 from kernelgold.commands.cli import main as kernelgold
+from kernelgold.commands.torch_host import main
 from kernelgold.config.load import ConfigSources, load_config
-from kernelgold.hosts.torch.main import main
 from kernelgold.running.stage import reported_time_us
 from torch_support import FIRST_CARD, Ranks, broken_torch_npu, forker, pretend_npu, require_torch
 
 DEFAULT_CASES = [str(case) for case in load_config(ConfigSources([ROOT / "config" / "config.yaml"])).cases]
+IS_FOR_CUDA = find_spec("torch") and find_spec("nvidia")
 SMALL_TFA = "tfa/case_float_H_16_S0_8_S1_24"
 NPU_BASELINE = "matmul_allreduce_M_130_N_24_K_64_PE_2+baseline-npu+dtype-bfloat16"
 
@@ -144,7 +146,7 @@ def test_default_cases_pass_on_the_npu_branch_as_the_manual_configures_it(target
     [
         ("matmul/matmul_allreduce_M_4_N_4_K_256_PE_1", "Ascend910_9392", "only on A2, not on A3"),
         ("matmul/allgather_matmul_M_4_N_4_K_256_PE_2", "Ascend910_9392", "the fused operator"),
-        ("w4a8/w4a8_M_2_N_8_K_256_G_256", "Ascend950PR", "packed in int32 only on A2 or A3, not on 950"),
+        ("w4a8/w4a8_M_2_N_8_K_256_G_256", "Ascend950PR", "only on A2 or A3, not on 950"),
         ("w4a8/w4a8_M_2_N_8_K_18432_G_256", "Ascend910B3", "k below 18432"),
         ("tfa/case_float_H_8_S0_4_S1_8", "Ascend310P3", "not on Ascend310P3"),
     ],
@@ -169,7 +171,11 @@ def test_fused_attention_needs_the_rounding_that_the_manual_and_its_note_give(fo
     ("device", "install", "phrases"),
     [
         ("npu", lambda folder: {}, ["needs torch_npu", "install the CPU build"]),
-        ("npu", broken_torch_npu, ["fails to load (libhccl.so", "set_env.sh"]),
+        (
+            "npu",
+            broken_torch_npu,
+            ["fails to load (libhccl.so", "CPU build" if IS_FOR_CUDA else "set_env.sh"],
+        ),
         ("npu", lambda folder: pretend_npu(folder, cards=0), ["needs an NPU", "finds none"]),
         ("npu", lambda folder: pretend_npu(folder, cards=1), ["no npu card 1"]),
         ("cuda", lambda folder: {"CUDA_VISIBLE_DEVICES": ""}, ["needs a GPU", "finds none"]),

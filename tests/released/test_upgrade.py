@@ -29,6 +29,8 @@ def released(tmp_path):
             file.write_bytes(content.replace(b"@PYTHON@", sys.executable.encode()))
     workspace = Workspace(tmp_path / "workspace", create=False)
     workspace.env["PATH"] = f"{BIN}:/usr/bin:/bin"
+    # A float32 product's last bits go by BLAS's kernel, and the workspace was made with this one.
+    workspace.env["OPENBLAS_CORETYPE"] = "Haswell"
     return workspace
 
 

@@ -108,6 +108,6 @@ def test_memory_mb_is_asked_for_on_top_of_enough_for_torch(workspace):
     def asked(kernel):
         words = (f"results/{TFA}/runs/{kernel}/output", "-nf", "--resources", "mem_mb=100000")
         output = workspace.snakemake(*words, "--workflow-profile", "none", "-j1").output
-        return int(re.search(r"mem_mb=(\d+)", output.split("rule run:")[1])[1])
+        return int(re.search(r"mem_mb=(\d+)", re.split(r"rule run:|Job \d+: run ", output)[1])[1])
 
     assert asked("mended") - 1000 == asked("wrapped") > 100 + 220

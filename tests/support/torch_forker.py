@@ -6,11 +6,10 @@ import signal
 import sys
 import traceback
 
-import kernelgold.hosts.torch.program  # noqa: F401
-from kernelgold.commands import cli
-from kernelgold.hosts.torch import main
+import kernelgold.baselines.method  # noqa: F401
+from kernelgold.commands import cli, torch_host
 
-PROGRAMS = {"kernelgold": cli.main, "kernelgold-torch": main.main}
+PROGRAMS = {"kernelgold": cli.main, "kernelgold-torch": torch_host.main}
 HUNG_S = 120
 
 

@@ -57,7 +57,7 @@ class OnCard(torch.Tensor):
                 return args[0].clone().as_subclass(torch.Tensor)
         _require(name != "numpy", "a tensor on a card has no numpy array")
         on_host = [x for x in tree_leaves((args, kwargs)) if type(x) is torch.Tensor and x.dim()]
-        _require(not on_host, f"{name} got tensors on the card and on the host")
+        _require(not on_host or name == "copy_", f"{name} got tensors on the card and on the host")
         if name in ("matmul", "__matmul__"):
             _record(f"matmul {args[0].dtype} on {'leased' if _is_leased() else 'free'} card {_thread.card}")
         if _HABITS and name in (*_ARITHMETIC, "to"):

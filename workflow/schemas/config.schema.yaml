@@ -22,6 +22,10 @@ properties:
     type: object
     additionalProperties:
       type: array
+  captures:
+    description: by name, files or folders with tensors that cases can take their inputs from
+    type: object
+    additionalProperties: {type: string, minLength: 1}
   kernels:
     description: for each family, its kernels by name
     type: object
@@ -41,6 +45,20 @@ properties:
             type: array
             minItems: 1
             items: {type: string}
+          function: {type: string, minLength: 1}
+          arrays: {enum: [torch, numpy]}
+          python: {type: string, minLength: 1}
+          guards:
+            type: [boolean, object]
+            additionalProperties: false
+            properties:
+              unwritten: {type: boolean}
+              bounds: {type: boolean}
+              inputs: {type: boolean}
+              second_call: {type: boolean}
+          padded_strides: {type: boolean}
+          warm_up: {type: integer, minimum: 0, maximum: 100000}
+          calls: {type: integer, minimum: 1, maximum: 100000}
           build: *program
           wrapper: *program
           library_path: *paths

@@ -9,10 +9,12 @@ import numpy as np
 from kernelgold.checking.choices import Choice, Ruled
 from kernelgold.checking.criteria import Criteria, names_output
 from kernelgold.checking.error_map import map_errors
+from kernelgold.checking.guards import Guarded, unwritten
 from kernelgold.checking.outputs import Judged, judge_outputs
 from kernelgold.checking.references import References
 from kernelgold.checking.statistics import Worst
 from kernelgold.checking.verdict import Element, Findings, OutputVerdict
+from kernelgold.numerics.formats import PACKED
 from kernelgold.operator.family import Output
 from kernelgold.system.progress import progress
 
@@ -21,9 +23,16 @@ _MOST_EXPLAINED = 16  # failing files that get patterns and a heat map; all get 
 
 
 def check_outputs(
-    references: References, folder: Path, criteria: Criteria, pictures: Path | None
+    references: References,
+    folder: Path,
+    criteria: Criteria,
+    pictures: Path | None,
+    guarded: Guarded | None = None,
 ) -> Findings:
-    """Judge the files in `folder`. Heat maps of those that fail go into `pictures`."""
+    """Judge the files in `folder`. Heat maps of those that fail go into `pictures`.
+
+    What explains them goes into `guarded`, if the host had guards.
+    """
     case = references.case
     rounding = case.family.rounding_for(case, criteria.rounding)
     with progress(f"check {case}"):
@@ -31,7 +40,10 @@ def check_outputs(
         verdicts = [_figures(references, file, criteria) for file in judged]
         failing = [pair for pair in zip(judged, verdicts, strict=True) if pair[0].state not in _NOT_FAILING]
         for index, (file, verdict) in enumerate(failing[:_MOST_EXPLAINED]):
-            _explain(file, verdict, criteria, pictures, seeks_declaration=index == 0)
+            if guarded and "unwritten" in guarded.on:
+                _seek_poison(file, guarded)
+            is_explained = bool(guarded and (guarded.trips or guarded.explanations))
+            _explain(file, verdict, criteria, pictures, seeks_declaration=index == 0 and not is_explained)
     notes = list(_notes(references, judged, criteria))
     if failing and all(_only_in_padding(references, file) for file, _ in failing):
         notes.append("only rows after the last one received differ: `ignore_padding: true` would accept it")
@@ -100,6 +112,16 @@ def _figures(references: References, file: Judged, criteria: Criteria) -> Output
     if declared.rounding != case.family.rounding_for(case, criteria.rounding):
         verdict["rounding"] = dict(declared.rounding)
     return verdict
+
+
+def _seek_poison(file: Judged, guarded: Guarded) -> None:
+    tensor, rank = file.output.tensor, file.output.rank
+    # A sum with the poison keeps its bits, so it would look unwritten.
+    is_read = any(f" {tensor.argument} without" in text for text in guarded.explanations)
+    if file.comparison and file.measurement and tensor.argument not in guarded.returned and not is_read:
+        dtype = tensor.dtype if tensor.dtype in PACKED else file.comparison.actual.dtype.name
+        if text := unwritten(tensor.argument, dtype, file.comparison, file.measurement.wrong):
+            guarded.explanations.append(text + f" (rank {rank})" * (rank is not None))
 
 
 def _explain(

@@ -85,6 +85,12 @@ class Environment(TypedDict):
     source_digest: str | None
 
 
+class Guards(TypedDict):
+    on: list[str]
+    returned: list[str]  # outputs in the kernel's own memory, which no guard covers
+    tripped: list[str]
+
+
 class Verdict(Findings):
     """`kernelgold check` saw no run, so its verdicts have no kernel, device and so on."""
 
@@ -98,6 +104,7 @@ class Verdict(Findings):
     environment: NotRequired[Environment]
     timing: NotRequired[Timing | None]
     log: NotRequired[list[str]]
+    guards: NotRequired[Guards]  # if the host was ours
 
 
 def score_of(outputs: list[OutputVerdict]) -> float | None:

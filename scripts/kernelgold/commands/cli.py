@@ -3,12 +3,12 @@
 import argparse
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelgold.families import BUILT_IN, Families
-from kernelgold.operator.case import Case, parse_case
+from kernelgold.operator.case import CAPTURE, Case, parse_case
 from kernelgold.system.errors import Refusal, exit_status_of
 
 if TYPE_CHECKING:
@@ -17,14 +17,15 @@ if TYPE_CHECKING:
 _STEPS = ("golden", "build", "run", "check", "report", "summarise", "gate")
 
 
-def _case(arguments: argparse.Namespace) -> Case:
-    operators: Sequence[str] = ()
-    if arguments.family not in BUILT_IN:
+def _case(arguments: argparse.Namespace) -> tuple[Case, Mapping[str, str]]:
+    """With the config's captures. A built-in family's generated case needs no config."""
+    operators, captures = list[str](), dict[str, str]()
+    if arguments.family not in BUILT_IN or f"+{CAPTURE}-" in arguments.case:
         from kernelgold.commands.snakemake import workspace_sources
-        from kernelgold.config.load import operator_files
+        from kernelgold.config.load import operators_and_captures
 
-        operators = operator_files(workspace_sources(arguments.configfile))
-    return parse_case(Families(operators).named(arguments.family), arguments.case)
+        operators, captures = operators_and_captures(workspace_sources(arguments.configfile))
+    return parse_case(Families(operators).named(arguments.family), arguments.case), captures
 
 
 def _config(arguments: argparse.Namespace) -> "Config":
@@ -78,7 +79,8 @@ def _init(arguments: argparse.Namespace) -> int:
 def _golden(arguments: argparse.Namespace) -> int:
     from kernelgold.operator.golden import export_golden
 
-    export_golden(_case(arguments), arguments.out)
+    case, captures = _case(arguments)
+    export_golden(case, arguments.out, captures=captures)
     return 0
 
 
@@ -90,7 +92,7 @@ def _check(arguments: argparse.Namespace) -> int:
     from kernelgold.reporting.text import verdict_lines
     from kernelgold.system.files import write_json
 
-    case = _case(arguments)
+    case, _ = _case(arguments)
     criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic)
     for folder in (arguments.golden, arguments.output):
         if not folder.is_dir():
@@ -113,9 +115,9 @@ def _audit(arguments: argparse.Namespace) -> int:
     from kernelgold.checking.criteria import read_criteria
     from kernelgold.commands.audit import run_audit
 
-    case = _case(arguments)
+    case, captures = _case(arguments)
     criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic)
-    return run_audit(case, criteria.rounding, criteria.arithmetic)
+    return run_audit(case, criteria.rounding, criteria.arithmetic, captures)
 
 
 def _calibrate(arguments: argparse.Namespace) -> int:

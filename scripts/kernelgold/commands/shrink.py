@@ -10,7 +10,7 @@ from kernelgold.checking.verdict import FAILURES
 from kernelgold.commands.step_by_hand import start_job
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
-from kernelgold.operator.case import Case, Field
+from kernelgold.operator.case import Case, Field, capture_of, generated
 from kernelgold.operator.layout import Layout
 from kernelgold.operator.space import SpaceBudget
 from kernelgold.pipeline.invocation import Invocation
@@ -26,7 +26,7 @@ _ALL_BELOW = 8
 
 def _ladder(case: Case, field: Field, kernel: Kernel) -> list[Case]:
     """The kernel's cases with a smaller, round value of this field, smallest first."""
-    value, least = case.values[field.name], max(field.minimum, 1)
+    value, least = case.values[field.name], max(int(field.minimum), 1)
     assert isinstance(value, int)
     sizes = [size for size in case.values.values() if type(size) is int and size > 0]
     # Multiples of the other sizes meet the rules of divisibility, and a remainder may be the fault's cause.
@@ -48,9 +48,17 @@ def _ladder(case: Case, field: Field, kernel: Kernel) -> list[Case]:
 
 def _smaller(case: Case, kernel: Kernel, fails: Callable[[Case], bool]) -> Iterator[Case]:
     """Ever smaller failing cases: sizes are bisected and options dropped, until nothing changes."""
-    sizes = [field for field in case.family.fields if field.default is None and not field.choices]
+    sizes = [
+        field
+        for field in case.family.fields
+        if field.default is None and not (field.choices or field.is_real)
+    ]
     options = {field.name: field.default for field in case.family.fields if field.default is not None}
     before = None
+    if capture_of(case):  # whose sizes are its tensors'
+        if not fails(case := generated(case)):
+            return
+        yield case
     while case != before:
         before = case
         for field in sorted(sizes, key=lambda field: case.values[field.name], reverse=True):
@@ -109,6 +117,8 @@ def run_shrink(settings: Settings, case: Case, kernel: Kernel, most_runs: int, o
             return 1
         for smaller in _smaller(case, kernel, lambda candidate: status(candidate) == first):
             smallest = smaller
+        if capture_of(smallest):
+            ending = "on generated inputs it does not, and a capture keeps its sizes"
     except _OutOfRuns:
         ending = "more --runs may find a smaller one"
     finally:

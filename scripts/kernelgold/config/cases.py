@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,17 @@ from kernelgold.config.document import Document, Entry, Invalid
 from kernelgold.config.sheets import NAME, read_sheet
 from kernelgold.config.tables import SUFFIXES
 from kernelgold.families import Families
+from kernelgold.operator.capture_files import Captured, read_capture
+from kernelgold.operator.captures import capture_file, fields_from, problems_with
 from kernelgold.operator.case import (
+    CAPTURE,
     Case,
     Field,
     Value,
     idle_options,
     make_case,
     parse_case,
+    takes_captures,
     without_idle_options,
 )
 from kernelgold.operator.family import Family
@@ -27,6 +32,7 @@ from kernelgold.system.paths import expanded
 
 MOST_CASES = 100_000
 _MOST_PROBLEMS = 20  # from one entry
+_Complete = Callable[[Family, dict[str, Value]], Case]
 
 
 @dataclass(frozen=True)
@@ -64,11 +70,36 @@ def read_cases(document: Document, families: Families, notices: list[str]) -> li
     if count > MOST_CASES:
         return []
     cases: dict[Case, None] = {}
+    complete = _with_captures(captures_in(document))
     for source in sources:
         problems: list[str] = []
-        cases |= dict.fromkeys(_expand(source, problems))
+        cases |= dict.fromkeys(_expand(source, complete, problems))
         document.complain(source.entry, *_capped(problems))
     return list(cases)
+
+
+def captures_in(document: Document) -> dict[str, str]:
+    return {name: path for name, path in document.content.get("captures", {}).items() if path is not Invalid}
+
+
+def _with_captures(captures: Mapping[str, str]) -> _Complete:
+    """Gives what makes a case of some values, and takes from its capture those that it lacks."""
+
+    @cache
+    def opened(name: str) -> tuple[Captured, Path]:
+        path = capture_file(name, captures)
+        return read_capture(path), path
+
+    def complete(family: Family, values: dict[str, Value]) -> Case:
+        if not (values.get(CAPTURE) and takes_captures(family)):
+            return make_case(family, values)
+        captured, path = opened(str(values[CAPTURE]))
+        case = make_case(family, without_idle_options(family, fields_from(family, values, captured, path)))
+        if problems := list(problems_with(case, captured, path)):
+            raise Refusal(*problems)
+        return case
+
+    return complete
 
 
 def _capped(problems: Iterable[str]) -> list[str]:
@@ -113,6 +144,10 @@ def _source(entry: Entry, family: Family, written: Any, notices: list[str]) -> _
     for key, values in written.items():
         if key == "sheet" and isinstance(values, str):
             rows = _sheet_rows(expanded(values), options, family, problems, notices)
+        elif key == CAPTURE and key not in fields:
+            sweep[key] = values if isinstance(values, list) else [values]
+            if not sweep[key] or not all(isinstance(name, str) and name for name in sweep[key]):
+                problems.append("capture must be the name of one under `captures`, or a list of them")
         elif key not in fields:
             problems.append(unknown("field", key, fields) if key != "sheet" else "sheet must be one path")
         elif values == []:
@@ -121,7 +156,7 @@ def _source(entry: Entry, family: Family, written: Any, notices: list[str]) -> _
             listed = values if isinstance(values, list) else [values]
             sweep[key] = list(dict.fromkeys(_read(fields, key, value, problems) for value in listed))
     given = written.keys() | {key for _, row in rows for key in row}
-    for field in family.fields:
+    for field in () if CAPTURE in given and CAPTURE not in fields else family.fields:
         if rows and field.default is None and not given & {field.name, field.per and field.per[0]}:
             problems.append(
                 f"{field.name} is missing" + " from both the sheet and the entry" * ("sheet" in written)
@@ -156,7 +191,11 @@ def _sheet_rows(
         if name and not has_sizes:
             try:
                 named = parse_case(family, name).values
-                values = {key: value for key, value in named.items() if value != fields[key].default}
+                values = {
+                    key: value
+                    for key, value in named.items()
+                    if key not in fields or value != fields[key].default
+                }
             except Refusal as refusal:
                 problems += [f"{place}: {problem}" for problem in refusal.problems]
         values |= {key: _read(fields, key, cell, problems, f"{place}: ") for key, cell in cells.items()}
@@ -175,7 +214,7 @@ def _without_stand_ins(family: Family, values: dict[str, Value]) -> dict[str, Va
     return values
 
 
-def _expand(source: _Source, problems: list[str]) -> Iterator[Case]:
+def _expand(source: _Source, complete: _Complete, problems: list[str]) -> Iterator[Case]:
     """An option may lose its effect in some combinations of a sweep, but not in all."""
     family, effective = source.family, set[str]()
     dependent = [field for field in family.fields if field.needs]
@@ -186,7 +225,7 @@ def _expand(source: _Source, problems: list[str]) -> Iterator[Case]:
         try:
             values = _without_stand_ins(family, dict(zip(source.sweep, combination, strict=True)) | row)
             idle |= idle_options(family, values)
-            case = make_case(family, without_idle_options(family, values))
+            case = complete(family, without_idle_options(family, values))
         except Refusal as refusal:
             problems += [place + problem for problem in refusal.problems]
             continue

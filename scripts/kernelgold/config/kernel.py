@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,9 +16,17 @@ from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 from kernelgold.numerics.formats import dtype_name
 from kernelgold.operator.case import Case, Value, spell
 from kernelgold.operator.family import Family
+from kernelgold.rank.call import GUARDS
 from kernelgold.system.paths import expanded
 
 LEASED_DEVICES = ("npu", "cuda")
+HOST_KEYS = ("guards", "padded_strides", "warm_up", "calls")
+# One environment's Python has several names, and which of them started us is no change.
+_OWN_PYTHON = next(
+    path
+    for path in (f"{os.path.dirname(sys.executable)}/python3", sys.executable)
+    if os.path.exists(path) and os.path.samefile(path, sys.executable)
+)
 _PLACEHOLDER = re.compile(r"\$\{[^{}]*\}|\{\{|\}\}|\{(\w+)\}")
 
 
@@ -39,7 +49,10 @@ def as_environment(values: Mapping[str, Value]) -> dict[str, str]:
 
 def default_tuning(family: Family) -> Mapping[str, Value]:
     """That of its simplest case, for the keys and their types."""
-    simplest = {f.name: f.choices[0] if f.choices else f.minimum * f.multiple_of for f in family.fields}
+    simplest = {
+        f.name: f.choices[0] if f.choices else (f.minimum if f.is_real else int(f.minimum) * f.multiple_of)
+        for f in family.fields
+    }
     defaults = {field.name: field.default for field in family.fields if field.default is not None}
     return family.host.tuning(Case(family, simplest | defaults))
 
@@ -62,6 +75,13 @@ class Kernel:
     also_build: Sequence[str] = ()
     build: Sequence[str] = ()
     command: Sequence[str] = ()
+    function: str = ""  # then `command` is its interpreter
+    arrays: str = "torch"
+    guards: Sequence[str] = GUARDS
+    asks_for_guards: bool = False  # its host is ours, though its program may not show that
+    padded_strides: bool = False
+    warm_up: int = 0
+    calls: int = 1
     wrapper: Sequence[str] = ()
     library_path: Sequence[Path] = ()
     args: Sequence[str] = ()
@@ -95,6 +115,13 @@ class Kernel:
                 if key in own
             },
         )
+        own["asks_for_guards"] = any(key in own for key in HOST_KEYS)
+        if (guards := own.get("guards", True)) is not True:
+            own["guards"] = [guard for guard in GUARDS if guards is not False and guards.get(guard, True)]
+        else:
+            own["guards"] = list(GUARDS)
+        if "function" in own:
+            own["command"] = [own.pop("python", _OWN_PYTHON)]
         own.setdefault("repeat", 2 if criteria.deterministic else 1)
         own |= {key: expanded(own[key]) for key in ("source", "setup") if key in own}
         own |= {key: list(map(expanded, own.get(key, ()))) for key in ("watch", "library_path")}

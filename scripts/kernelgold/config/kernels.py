@@ -7,10 +7,10 @@ from typing import Any
 
 from kernelgold.checking.criteria import names_output, rounding_problems
 from kernelgold.config.document import Document, Invalid
-from kernelgold.config.kernel import default_tuning, formats_of, placeholders
+from kernelgold.config.kernel import LEASED_DEVICES, default_tuning, formats_of, placeholders
 from kernelgold.config.limits import read_limits
 from kernelgold.families import Families
-from kernelgold.machine.environment import find_program
+from kernelgold.machine.environment import find_program, named_file
 from kernelgold.numerics.arithmetic import IEEE
 from kernelgold.operator.case import Case
 from kernelgold.operator.family import PER_RANK_NAMES, VARIABLE_NAMES, Family
@@ -36,6 +36,7 @@ def check_kernels(document: Document, families: Families, cases: Sequence[Case])
                 )
                 found = (
                     _kind(keys),
+                    _function(valid),
                     _files(valid),
                     _values(families[family], valid),
                     _output_names(own_cases, valid),
@@ -45,9 +46,13 @@ def check_kernels(document: Document, families: Families, cases: Sequence[Case])
 
 
 def _kind(keys: Mapping[str, Any]) -> _Problems:
-    if "build" in keys and not ("source" in keys and "command" in keys):
-        yield "build", "needs `source`, where it runs, and `command`, which starts what it has built"
-    elif "command" in keys:
+    ready = next((key for key in ("function", "command") if key in keys), None)
+    for key in ("arrays", "python") if ready != "function" else ("command",):
+        if key in keys:
+            yield key, "cannot stand beside `function`" if key == "command" else "needs `function`"
+    if "build" in keys and not ("source" in keys and ready):
+        yield "build", "needs `source`, where it runs, and `command` or `function` for what it has built"
+    elif ready:
         for key in (
             *["source"] * ("build" not in keys),
             "target",
@@ -56,13 +61,28 @@ def _kind(keys: Mapping[str, Any]) -> _Problems:
             "build_per_case",
         ):
             if key in keys:
-                yield (
-                    key,
-                    "belongs to a CMake project, but this kernel has a `command`"
-                    + " and no `build`" * (key == "source"),
-                )
+                lack = " and no `build`" * (key == "source")
+                yield key, f"belongs to a CMake project, but this kernel has a `{ready}`{lack}"
     elif "source" not in keys or "target" not in keys:
-        yield "", "needs `source` and `target`, or `command`"
+        yield "", "needs `source` and `target`, or `command`, or `function`"
+
+
+def _function(keys: Mapping[str, Any]) -> _Problems:
+    if "function" not in keys:
+        return
+    where, _, name = keys["function"].rpartition(":")
+    is_file = where.endswith(".py")
+    if not all(part.isidentifier() for part in f"{name if is_file else where}.{name}".split(".")):
+        yield "function", f"must be FILE.py:NAME or module:NAME, not '{keys['function']}'"
+    elif is_file and "build" not in keys and not named_file(where):
+        yield "function", f"the file {where} does not exist"
+    if keys.get("arrays") == "numpy" and keys.get("device") in LEASED_DEVICES:
+        yield "arrays", f"NumPy arrays cannot be on {keys['device']}"
+    may_come_later = "build" in keys or "setup" in keys or "PATH" in keys.get("env", {})
+    if "python" in keys and not may_come_later and not find_program(keys["python"]):
+        yield "python", f"'{keys['python']}' is neither a file in the workspace nor a program on PATH"
+    if "success" in keys:
+        yield "success", "is for programs that write no file, and a function's outputs are always checked"
 
 
 def _files(keys: Mapping[str, Any]) -> _Problems:

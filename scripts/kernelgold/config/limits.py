@@ -71,12 +71,12 @@ class Limits:
 
 
 def _is_number(field: Field) -> bool:
-    return not field.is_flag and all(type(choice) is int for choice in field.choices)
+    return not (field.is_flag or field.is_real) and all(type(choice) is int for choice in field.choices)
 
 
 def _bounds(field: Field, written: Mapping[str, Any], numbers: Sequence[str]) -> Iterator[Bound]:
     if not _is_number(field):
-        raise Refusal(f"{field.name} is no number, so list its values")
+        raise Refusal(f"{field.name} is no {'whole ' * field.is_real}number, so list its values")
     if not written:
         raise Refusal(f"{field.name} needs one of {', '.join(_WORDS)}")
     sizes: dict[str, int | str] = {}

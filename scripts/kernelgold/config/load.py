@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
-from kernelgold.config.cases import read_cases
+from kernelgold.config.cases import captures_in, read_cases
 from kernelgold.config.document import Document, Invalid, top_level_keys
 from kernelgold.config.kernels import check_kernels
 from kernelgold.config.settings import Settings, SettingsContent
@@ -75,9 +75,10 @@ def _operators(document: Document) -> dict[str, list[str]]:
     return {os.path.expanduser(entry["file"]): entry.get("watch", []) for entry in entries}
 
 
-def operator_files(sources: ConfigSources) -> list[str]:
-    """The `operators` of the config here, if there is one, whatever else is wrong with it."""
-    return list(_operators(_document(sources)))
+def operators_and_captures(sources: ConfigSources) -> tuple[list[str], dict[str, str]]:
+    """Of the config here, if there is one, whatever else is wrong with it."""
+    document = _document(sources)
+    return list(_operators(document)), captures_in(document)
 
 
 def load_config(sources: ConfigSources) -> Config:
@@ -109,5 +110,6 @@ def load_config(sources: ConfigSources) -> Config:
         defined_in={name: str(file) for name, file in families.files.items()},
         kernels=document.content.get("kernels", {}),
         devices=document.content.get("devices", {}),
+        captures=document.content.get("captures", {}),
     )
     return Config(Settings(content, families), cases, list(dict.fromkeys(notices)), options)

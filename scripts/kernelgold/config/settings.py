@@ -15,6 +15,7 @@ class SettingsContent(TypedDict, total=False):
     search_paths: dict[str, str]  # as they were for Snakemake, whatever a cluster adds for its jobs
     kernels: dict[str, dict[str, dict[str, Any]]]  # by family and name, the keys as the schema has them
     devices: dict[str, list[int]]
+    captures: dict[str, str]
 
 
 class Settings:
@@ -22,6 +23,7 @@ class Settings:
         self.content = content
         self.families = families or Families(content.get("operators", ()), content.get("defined_in"))
         self.devices: Mapping[str, Sequence[int]] = content.get("devices", {})
+        self.captures: Mapping[str, str] = content.get("captures", {})
         self._kernels: dict[str, list[Kernel]] = {}
 
     def kernels(self, family: str) -> list[Kernel]:

@@ -1,14 +1,19 @@
 """The processor or card on which a rank computes."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from kernelgold.machine.torch_loading import require_card
-from kernelgold.numerics.formats import Array, numpy_dtype
+
+if TYPE_CHECKING:
+    from kernelgold.numerics.formats import Array
 
 
 @dataclass(frozen=True)
@@ -46,5 +51,7 @@ class Device:
 
 
 def download(tensor: torch.Tensor) -> Array:
+    from kernelgold.numerics.formats import numpy_dtype  # which a function kernel's Python may lack
+
     raw: Array = tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
     return raw.view(numpy_dtype(str(tensor.dtype).removeprefix("torch."))).reshape(tuple(tensor.shape))

@@ -1,5 +1,7 @@
 """Import torch for a kind of device, or say in one line why that cannot be. Nothing falls back to the CPU."""
 
+from __future__ import annotations
+
 import importlib
 import os
 import re

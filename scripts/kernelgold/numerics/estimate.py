@@ -6,11 +6,12 @@ docs/error-model.md derives the formulas.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from dataclasses import field as default
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -211,8 +212,17 @@ def _flushed(value: Array, reach: Amount, format: Format) -> Shift:
     return Shift.up_to(np.where(small, -value, 0)) if small.any() else Shift()
 
 
+class Markable(ABC):
+    """An array inside a plain formula."""
+
+    @abstractmethod
+    def marked(self, format: str) -> Any: ...
+
+
 def rounded(x: Operand, format: str) -> Estimate:
     """`x` rounded once to `format`. A quantised format clamps it too."""
+    if isinstance(x, Markable):
+        return cast(Estimate, x.marked(format))
     x, to, arithmetic = as_estimate(x), format_of(format), assumed()
     if x.format and (x.format == format or (not to.quantised and to.holds(format_of(x.format)))):
         return x

@@ -27,7 +27,7 @@ _MOST_PARTIALS = 16
 _MOST_LOST = 0.01  # of a sum; one that would lose more in turn must be taken in parts
 
 
-def _drift(total: Array, squares: Array, count: Amount, unit: float, steps: Amount | None = None) -> Array:
+def drift(total: Array, squares: Array, count: Amount, unit: float, steps: Amount | None = None) -> Array:
     """Terms that are alike to the accumulator's precision round the same way at each addition.
 
     Their errors then grow as the number of `steps` and not as its root.
@@ -53,8 +53,9 @@ def dot_variance(
     total: Array, squares: Array, count: Amount, format: Format, drifting_steps: Amount | None = None
 ) -> Variance:
     """Of `count` products with this sum and this sum of squares, added in `format` in any order."""
-    drift = _drift(total, squares, count, format.unit, drifting_steps)
-    return _order(total, squares, count, format) + Variance(drift)
+    return _order(total, squares, count, format) + Variance(
+        drift(total, squares, count, format.unit, drifting_steps)
+    )
 
 
 def truncation(total: Array, squares: Array, count: Amount, signs: Array) -> tuple[Variance, Shift]:
@@ -77,7 +78,7 @@ def _ties_away(total: Array, squares: Array, count: Amount, format: Format) -> t
     return Variance(wander), Shift.up_to(format.unit * total * np.log2(np.clip(count, 1, 16)) / 2)
 
 
-def _in_range(x: Estimate, squares: Array, count: Amount, format: Format) -> Estimate:
+def in_range(x: Estimate, squares: Array, count: Amount, format: Format) -> Estimate:
     """With what the format's range may do to the partial sums of `x`.
 
     One is at most (√(n·Σt²) ± total) / 2, and in an order not chosen for it far less.
@@ -135,7 +136,7 @@ def dot(a: Operand, b: Operand, format: str, partials: str | None = None) -> Est
             lambda right, left: _turned(left) @ _turned(right),
         )
         variance, shift = variance + Variance(noise, by_column=noise), shift + moved
-    product = _in_range(Estimate(total, variance, overflow, format, shift), squares, count, to)
+    product = in_range(Estimate(total, variance, overflow, format, shift), squares, count, to)
     if partials is None or accumulator(partials).holds(to):
         return product
     ways = min(count, _MOST_PARTIALS)
@@ -180,12 +181,12 @@ def _sum(sum_of: Estimate, squares: Array, count: Array, format: str) -> Estimat
     a, b = count * (count + 1) / 2 - 1, (count + 1) / 3
     partials = np.where(count > 1, (a / np.maximum(count, 1) - b) * squares + b * total * total, 0.0)
     order = to.unit**2 / 3 * partials
-    variance = Variance(own + order + _drift(total, squares, count, to.unit), order * _heavy_share(count))
+    variance = Variance(own + order + drift(total, squares, count, to.unit), order * _heavy_share(count))
     shift = sum_of.shift
     if assumed().ties_away:
         wander, outward = _ties_away(total, squares, count, to)
         variance, shift = variance + wander, shift + outward
-    return _in_range(
+    return in_range(
         Estimate(total, sum_of.variance + variance, sum_of.overflow, format, shift), squares, count, to
     )
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -25,6 +26,12 @@ class Tensor:
     axes: Mapping[str, int]
     staged: bool = True  # whether the program gets a copy
     filled: float = 1.0  # the share that takes disk space, the rest being a hole of zeros
+    _: KW_ONLY
+    name: str = ""  # what functions call it, if not its file's stem
+    rank: int | None = None  # the one rank whose input it is
+    input: bool = True  # a staged file may be there for other reasons
+    changes: bool = False  # the kernel may overwrite it
+    holds: str = ""  # the dtype of its numbers, if the file stores them in a wider one
 
     def __post_init__(self) -> None:
         if self.dtype in PACKED and self.shape[-1] % 2:
@@ -33,6 +40,10 @@ class Tensor:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.axes.values())
+
+    @property
+    def argument(self) -> str:
+        return self.name or re.sub(r"\W", "_", Path(self.file).stem)
 
     @property
     def size(self) -> int:

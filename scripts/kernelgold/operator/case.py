@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from kernelgold.system.errors import Refusal, unknown
 if TYPE_CHECKING:
     from kernelgold.operator.family import Family
 
-Value: TypeAlias = int | str | bool
+Value: TypeAlias = int | float | str | bool
 
+CAPTURE = "capture"
 MOST_RANKS = 1024
 _LARGEST_NUMBER = 2**32 - 1
 _FLAGS = {"1": True, "true": True, "yes": True, "on": True, "y": True}
@@ -34,7 +36,7 @@ def spell(value: Value) -> str:
 
 @dataclass(frozen=True)
 class Field:
-    """One value that affects a case's data: a whole number, one of `choices`, or a flag (default False).
+    """One value that affects a case's data: a number, one of `choices`, or a flag (default False).
 
     A field without a default stands in the family's name pattern; one with a default is an option.
     """
@@ -42,10 +44,19 @@ class Field:
     name: str
     default: Value | None = None
     choices: tuple[Value, ...] = ()
-    minimum: int = 1
+    minimum: int | float = 1  # of a real number, only if it is a float
     multiple_of: int = 1
     needs: tuple[str, Value] | None = None  # it has an effect only when that field has that value
     per: tuple[str, str] | None = None  # config may give the first name instead: this ÷ the second field
+    real: bool = False  # any finite number, as with a float for its default
+
+    @property
+    def is_real(self) -> bool:
+        return not self.choices and (self.real or isinstance(self.default, float))
+
+    def spelled(self, value: Value) -> str:
+        """As case names have it."""
+        return repr(float(value)).replace("+", "").removesuffix(".0") if self.is_real else str(value)
 
     @property
     def is_flag(self) -> bool:
@@ -53,6 +64,8 @@ class Field:
 
     def read(self, written: object) -> Value:
         """The value that a person means by `written`."""
+        if self.is_real:
+            return self._read_real(str(written).strip())
         if type(written) is int and not (self.is_flag or self.choices):
             return self._in_range(written)
         text = str(written).strip()
@@ -66,6 +79,14 @@ class Field:
             if str(choice).lower() in (text.lower().removesuffix(".0"), dtype_name(text)):
                 return choice
         raise Refusal(unknown(self.name, text, self.choices))
+
+    def _read_real(self, text: str) -> float:
+        is_number = re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?", text)
+        if not (is_number and math.isfinite(number := float(text) + 0.0)):
+            raise Refusal(f"{self.name} must be a number such as 0.5 or 1e-6, not '{text}'")
+        if isinstance(self.minimum, float) and number < self.minimum:
+            raise Refusal(f"{self.name} must be at least {self.minimum}, not {number}")
+        return number
 
     def _read_number(self, text: str) -> int:
         if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
@@ -115,16 +136,18 @@ class Case:
     @property
     def stem(self) -> str:
         """The name without its options."""
-        return self.family.pattern.format_map(self.values)
+        reals = {f.name: f.spelled(self.values[f.name]) for f in self.family.fields if f.is_real}
+        return self.family.pattern.format_map({**self.values, **reals})
 
     @cached_property
     def name(self) -> str:
-        options = sorted((field.name, field) for field in self.family.fields if field.default is not None)
-        return self.stem + "".join(
-            f"+{name}" if field.is_flag else f"+{name}-{self.values[name]}"
-            for name, field in options
-            if self.values[name] != field.default
-        )
+        options = {
+            field.name: "" if field.is_flag else f"-{field.spelled(self.values[field.name])}"
+            for field in self.family.fields
+            if field.default is not None and self.values[field.name] != field.default
+        }
+        options |= {CAPTURE: f"-{capture}"} if (capture := capture_of(self)) else {}
+        return self.stem + "".join(f"+{name}{options[name]}" for name in sorted(options))
 
     @property
     def ranks(self) -> int:
@@ -135,10 +158,28 @@ class Case:
         return make_case(self.family, without_idle_options(self.family, {**self.values, **changes}))
 
 
+def takes_captures(family: Family) -> bool:
+    """Unless it has a field of that name."""
+    return all(field.name != CAPTURE for field in family.fields)
+
+
+def capture_of(case: Case) -> str:
+    """The name of the capture that its inputs come from, if any."""
+    return str(case.values[CAPTURE]) if CAPTURE in case.values and takes_captures(case.family) else ""
+
+
+def generated(case: Case) -> Case:
+    """The same case on generated inputs."""
+    return case.replace(capture="") if capture_of(case) else case
+
+
 def idle_options(family: Family, values: Mapping[str, Value]) -> dict[str, str]:
     """The options that are set but have no effect, each with the sentence that says so."""
-    idle = {}
+    idle, is_captured = {}, values.get(CAPTURE) and takes_captures(family)
     for field in family.fields:
+        is_set = field.default is not None and values.get(field.name, field.default) != field.default
+        if is_captured and is_set and field.name in ("seed", *family.probes):
+            idle[field.name] = f"{field.name} has no effect on a capture"
         if field.needs and values.get(field.name, field.default) != field.default:
             other, wanted = field.needs
             if values.get(other, family.field(other).default) != wanted:
@@ -155,8 +196,12 @@ def without_idle_options(family: Family, values: Mapping[str, Value]) -> dict[st
 def make_case(family: Family, written: Mapping[str, object]) -> Case:
     """The case with these values and defaults for the rest, or a Refusal that lists every broken rule."""
     names = [field.name for field in family.fields]
-    problems = [unknown("field", key, names) for key in written if key not in names]
+    problems = [unknown("field", key, names) for key in written if key not in (*names, CAPTURE)]
     values: dict[str, Value] = {}
+    if written.get(CAPTURE) and takes_captures(family):
+        values[CAPTURE] = str(written[CAPTURE])
+        if not re.fullmatch(r"\w[\w.-]{0,59}", str(written[CAPTURE])):
+            problems.append("a capture's name is up to 60 letters, digits, '_', '.' and '-'")
     for field in family.fields:
         if field.name in written:
             try:

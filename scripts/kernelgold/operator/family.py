@@ -92,9 +92,20 @@ class Host:
     data: str = "data"
     output: str = "output"
     consecutive_cards: bool = False
+    # What each of those words is: a field, or rank, address, card, cards, first_card, data_dir or output_dir.
+    usage: str = ""
     tuning: Callable[[Case], Mapping[str, Value]] = lambda case: {}
     # Files for the build folder of a kernel with `build_per_case`, from the case and its tuning.
     build_files: Callable[[Case, Mapping[str, Value]], Mapping[str, str]] = lambda case, tuning: {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capture:
+    """What a family takes from a capture, and how it makes all its golden files of that."""
+
+    tensors: Callable[[Case], Iterable[Tensor]]  # with the names that they have there for `file`
+    generate: Callable[[Case, Mapping[str, Array]], Blocks[Array]]
+    optional: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -147,6 +158,7 @@ class Family:
     golden_cards: Callable[[Case], int] = lambda case: 0
     # Instead of `generate` where `golden_cards` asks for one, with the cards that the config declares.
     generate_on_card: Callable[[Case, Sequence[int] | None], Blocks[Array]] | None = None
+    capture: Capture | None = None  # needed if the golden has more than inputs and results of the reference
     smaller_on_disk: Callable[[Case], Case] = lambda case: case
 
     def __post_init__(self) -> None:

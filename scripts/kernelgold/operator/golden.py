@@ -1,11 +1,11 @@
 """Write a case's golden folder."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from kernelgold.numerics.tensors import Writer
-from kernelgold.operator.case import Case
+from kernelgold.operator.case import Case, capture_of
 from kernelgold.operator.family import stream
 from kernelgold.operator.space import SpaceBudget
 from kernelgold.system.blocks import one_blas_thread
@@ -14,25 +14,34 @@ from kernelgold.system.progress import progress
 from kernelgold.system.scratch import remove_abandoned, scratch_in
 
 
-def write_golden(case: Case, folder: Path, cards: Sequence[int] | None = None) -> None:
+def write_golden(
+    case: Case, folder: Path, cards: Sequence[int] | None = None, captures: Mapping[str, str] | None = None
+) -> None:
     """Generate the case's files into `folder`, which is ours alone. `cards` are the NPUs it may lease."""
     on_card = case.family.generate_on_card if case.family.golden_cards(case) else None
     writer = Writer(folder, case.family.tensors(case))
     with one_blas_thread(), progress(f"golden {case}", writer.percent):
-        for block in stream(on_card(case, cards) if on_card else case.family.generate(case)):
-            for file, rows in block.items():
-                writer.append(file, rows)
+        if capture_of(case):
+            from kernelgold.operator.captures import write_from_capture
+
+            write_from_capture(case, captures or {}, writer, folder)
+        else:
+            for block in stream(on_card(case, cards) if on_card else case.family.generate(case)):
+                for file, rows in block.items():
+                    writer.append(file, rows)
     writer.finish()
 
 
-def export_golden(case: Case, folder: Path, outdated: Iterable[str] = ()) -> None:
+def export_golden(
+    case: Case, folder: Path, outdated: Iterable[str] = (), captures: Mapping[str, str] | None = None
+) -> None:
     """Generate into a user's folder: an earlier golden's files go, as do `outdated` kinds; others stay."""
     if folder.exists() and not folder.is_dir():
         raise Refusal(f"{folder} is a file, not a folder")
     remove_abandoned(folder)
     SpaceBudget(folder).take(case, 0)
     with scratch_in(folder) as scratch:
-        write_golden(case, scratch)
+        write_golden(case, scratch, captures=captures)
         _remove(folder, [*case.family.file_kinds, *outdated])
         for tensor in case.family.tensors(case):
             (folder / tensor.file).parent.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.findings import check_outputs
+from kernelgold.checking.guards import Guarded, read_guarded
 from kernelgold.checking.references import References
 from kernelgold.checking.repeats import differences
 from kernelgold.checking.verdict import (
@@ -17,6 +18,7 @@ from kernelgold.checking.verdict import (
     Device,
     Environment,
     Findings,
+    Guards,
     Status,
     Timing,
     Verdict,
@@ -94,6 +96,7 @@ def judge_repeat(
     """`timeout` is the limit that ended this run, if one did."""
     case, output, logs = references.case, folder / numbered("output", index), folder / numbered("logs", index)
     failure = "; ".join(_how_ranks_failed(statuses))
+    guarded = read_guarded(case, output)
     if timeout:
         running = _ranks([rank for rank, status in enumerate(statuses) if status is None])
         verdict = _without_files(case, "TIMEOUT", f"{running} still running after {timeout}")
@@ -108,7 +111,7 @@ def judge_repeat(
             "the verdict is the program's own: it wrote no output file, so none was checked"
         )
     else:
-        verdict = verdict_on(case, check_outputs(references, output, criteria, folder / "heat"))
+        verdict = verdict_on(case, check_outputs(references, output, criteria, folder / "heat", guarded))
         states = {file["state"] for file in verdict["outputs"]}
         if failure and ("wrong" not in states or states & {"short", "missing"}):
             verdict["status"], verdict["reason"] = "CRASH", failure
@@ -117,8 +120,23 @@ def judge_repeat(
     accepted = criteria.success and verdict["status"] in ("PASS", "INCONCLUSIVE")
     if accepted and (reason := _why_no_success(str(criteria.success), logs, case.ranks)):
         verdict["status"], verdict["reason"] = "FAIL", reason
+    if guarded:
+        _apply_guards(verdict, guarded)
     verdict["log"] = _log(logs, statuses)
     return verdict
+
+
+def _apply_guards(verdict: Verdict, guarded: Guarded) -> None:
+    tripped = guarded.trips + guarded.explanations * (verdict["status"] == "FAIL")
+    verdict["guards"] = Guards(on=guarded.on, returned=guarded.returned, tripped=tripped)
+    if verdict["status"] in ("CRASH", "TIMEOUT"):
+        verdict["outputs"] = []  # they are written last, so they are only missing
+        verdict["reason"] = "; ".join([*guarded.errors[:1], verdict["reason"]])
+        if guarded.broke_in > 1:
+            verdict["reason"] = f"a second call breaks, after the first ended well: {verdict['reason']}"
+        verdict["notes"] += [verdict["reason"]] * bool(tripped)
+    if tripped:
+        verdict["status"], verdict["reason"] = "FAIL", tripped[0]
 
 
 def _timing(case: Case, repeats: Sequence[Repeat]) -> Timing:

@@ -16,13 +16,14 @@ from kernelgold.building.program import Failure, Program, ready_program
 from kernelgold.building.sources import Sources
 from kernelgold.building.tree import Build, Tree, build_for, toolchain
 from kernelgold.checking.verdict import FORMAT, Verdict
-from kernelgold.config.kernel import Kernel
+from kernelgold.config.kernel import HOST_KEYS, Kernel
 from kernelgold.config.settings import Settings
 from kernelgold.machine.environment import environment_after
 from kernelgold.machine.hardware import accelerators, cann_version
-from kernelgold.operator.case import Case
+from kernelgold.operator.case import Case, capture_of
 from kernelgold.operator.family import Launch
 from kernelgold.operator.layout import Layout
+from kernelgold.running.calls import computed_outputs, is_hosted
 from kernelgold.running.launch import why_no_cards
 from kernelgold.running.run import Hardware, RunFacts, hardware_of
 from kernelgold.system.digests import Digests, digest
@@ -44,7 +45,6 @@ class BuildFacts(TypedDict):
 class _KernelFacts(NamedTuple):
     key: Key  # the part of a run's key that is the same for all cases
     path_variable: str
-    ready_program: Program | None
     hardware: Hardware
 
 
@@ -79,6 +79,7 @@ class Ledger:
         self.tree_setting = cache(self._tree_setting)
         self._source_digest = cache(lambda source: Sources(source, BUILDS).current_digest(self.digests))
         self._watched = cache(lambda path: digest(self.digests.under(path, [RESULTS])))
+        self._ready_program = cache(self._find_ready_program)
         self._kernel_facts = cache(self._facts_of_kernel)
 
     def anew(self) -> "Ledger":
@@ -141,7 +142,11 @@ class Ledger:
         }
 
     def golden_key(self, case: Case) -> Key:
-        return self._operator_key(case.family.name) | {"the case": digest(case.values)}
+        key = self._operator_key(case.family.name) | {"the case": digest(case.values)}
+        if name := capture_of(case):
+            path = self.settings.captures.get(name)
+            key[f"the capture {name}"] = self._watched(expanded(path)) if path else ""
+        return key
 
     def _tree_setting(self, tree: Tree) -> Key:
         env, npus = _environment(tree.setup), None
@@ -165,6 +170,8 @@ class Ledger:
             f"`{part}`": digest(getattr(kernel, part))
             for part in ("command", "wrapper", "args", "env", "device", "repeat")
         }
+        for part in ("function", "arrays", "asks_for_guards", *HOST_KEYS):
+            key[f"`{part}`"] = digest(getattr(kernel, part))
         key["`only`"] = digest(asdict(kernel.only))
         key["`library_path`"] = digest(list(map(str, kernel.library_path)))
         key["`dumps`"] = digest(kernel.criteria.dumps)
@@ -173,8 +180,12 @@ class Ledger:
         key |= {name: digest(path) for name, path in self.settings.content.get("search_paths", {}).items()}
         key["the Python environment"] = self._operator_key(family)["the Python environment"]
         env = _environment(kernel.setup)
-        program = ready_program(kernel, env | dict(kernel.env), self.digests) if kernel.command else None
-        return _KernelFacts(key, (env | dict(kernel.env)).get("PATH", ""), program, hardware_of(kernel, env))
+        return _KernelFacts(key, (env | dict(kernel.env)).get("PATH", ""), hardware_of(kernel, env))
+
+    def _find_ready_program(self, family: str, name: str) -> Program | None:
+        kernel = self.settings.kernel(family, name)
+        env = _environment(kernel.setup) | dict(kernel.env)
+        return ready_program(kernel, env, self.digests) if kernel.command else None
 
     def build_facts(self, build: Build) -> BuildFacts | None:
         receipt: Receipt[BuildFacts] | None = self._receipt(self.build_receipt(build))
@@ -188,12 +199,11 @@ class Ledger:
         return facts["program"] if (facts := self.build_facts(build)) else None
 
     def program(self, case: Case, kernel: Kernel) -> Program | None:
-        build, ready = (
-            build_for(case, kernel),
-            self._kernel_facts(case.family.name, kernel.name).ready_program,
-        )
+        """A run that has no build, since it is UNSUPPORTED, must not look at what others' builds make."""
+        build = build_for(case, kernel)
         if not build or not (built := self.built_program(build)):
-            return None if kernel.source else ready
+            return None if kernel.source else self._ready_program(case.family.name, kernel.name)
+        ready = self._ready_program(case.family.name, kernel.name)
         return ready | {"source_digest": built["source_digest"]} if ready else built
 
     def run_key(self, case: Case, kernel: Kernel) -> Key:
@@ -204,6 +214,9 @@ class Ledger:
             "the golden": self.stamp(self.golden_receipt(case)),
             "the program": program["digest"] if program else failed_build,
             "`tuning`": digest(kernel.tuning_for(case)),
+            "the outputs' dtypes": digest([tensor.dtype for tensor in computed_outputs(case, kernel)])
+            if program and is_hosted(kernel, program)
+            else "",
             "the host convention": digest(list(map(str, call)), host.cwd, host.data, host.output),
         }
 

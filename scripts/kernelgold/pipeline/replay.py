@@ -99,7 +99,7 @@ def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
     folder = run / "replay"
     with launcher.lease() as lease:
         remove(folder)
-        stage = Stage(case, run.parents[1] / "golden", folder / "private", everything=kernel.criteria.dumps)
+        stage = Stage(case, run.parents[1] / "golden", folder / "private", kernel)
         with launcher.prepared(stage, lease, folder / "logs") as (group, commands):
             for rank, command in enumerate(commands):
                 if only_rank in (None, rank):

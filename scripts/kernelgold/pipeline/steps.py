@@ -38,7 +38,7 @@ def golden_step(ledger: Ledger, case: Case, scratch: Path) -> None:
     receipt, folder, key = ledger.golden_receipt(case), ledger.layout.golden(case), ledger.golden_key(case)
     for old in (receipt, folder, folder.with_name("reference")):
         remove(old)
-    write_golden(case, scratch, ledger.settings.devices.get("npu"))
+    write_golden(case, scratch, ledger.settings.devices.get("npu"), ledger.settings.captures)
     folder.parent.mkdir(parents=True, exist_ok=True)
     shutil.move(scratch, folder)
     write_receipt(

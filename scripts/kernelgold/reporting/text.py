@@ -45,6 +45,13 @@ def describe_arithmetic(verdict: Verdict) -> str:
     return ", ".join(f"{key}: {value}" for key, value in verdict.get("arithmetic", {}).items())
 
 
+def describe_guards(verdict: Verdict) -> str:
+    if not (guards := verdict.get("guards")):
+        return ""
+    returned = f"; none covers what it returned: {', '.join(guards['returned'])}" * bool(guards["returned"])
+    return f"{', '.join(guards['on'])}{returned}" if guards["on"] else "none"
+
+
 def _declaration(judge: str, rounding: Mapping[str, str]) -> str:
     formats = ", ".join(f"{place} {name}" for place, name in rounding.items())
     return judge + f"; rounding: {formats}" * bool(formats)
@@ -80,6 +87,7 @@ def verdict_lines(verdict: Verdict, folder: str) -> Iterator[str]:
     bad = [output for output in verdict["outputs"] if output["state"] != "right"]
     if verdict["reason"] and not (bad and verdict["reason"].startswith(bad[0]["file"])):
         yield verdict["reason"]
+    yield from verdict["guards"]["tripped"][1:9] if "guards" in verdict else ()
     for output in bad:
         yield from _failing_output(output, folder)
     if right := [output for output in verdict["outputs"] if output["state"] == "right"]:
@@ -98,6 +106,8 @@ def verdict_lines(verdict: Verdict, folder: str) -> Iterator[str]:
     yield from (f"          {line}" for line in describe_own_judges(verdict))
     if arithmetic := describe_arithmetic(verdict):
         yield f"allowed   {arithmetic}"
+    if guards := describe_guards(verdict):
+        yield f"guards    {guards}"
     if verdict["vendor"]:
         yield f"vendor    {verdict['vendor']} by the vendor's own rule"
     for note in verdict["notes"]:

@@ -21,10 +21,14 @@ from kernelgold.machine.ports import lease_ports
 from kernelgold.machine.processes import Command, Group, exit_status
 from kernelgold.operator.case import Case, Value
 from kernelgold.operator.family import Launch
+from kernelgold.rank.call import VARIABLE
+from kernelgold.running.calls import Calls, is_hosted
 from kernelgold.running.stage import Stage
 from kernelgold.system.links import plain_path
+from kernelgold.system.paths import PACKAGE
 
 _LONGEST_LOG_FOLDER = 200  # CANN adds its own subfolders, and cuts the whole at 255 characters
+RANK_SCRIPT = PACKAGE / "rank" / "start.py"
 GRACE_S = 3.0  # for the other ranks to finish writing after one has failed
 
 
@@ -72,6 +76,10 @@ class Launcher:
         """A group to start the ranks in, and their commands, with ports that are theirs alone."""
         cards = tuple(card.index for card in lease.cards) or tuple(range(self.case.ranks))
         logs.mkdir(parents=True, exist_ok=True)
+        calls: list[dict[str, str]] = [{} for _ in cards]
+        if is_hosted(self.kernel, self.program):
+            files = Calls(self.case, self.kernel, stage.data, stage.output, stage.cwd, stage.scratch).write()
+            calls = [{VARIABLE: str(file)} for file in files]
         size, keep = self.case.ranks, self.kernel.criteria.success
         with (
             lease_ports(2) as ports,
@@ -93,7 +101,10 @@ class Launcher:
             launches = (
                 Launch(self.case, r, cards, port, stage.data, stage.output) for r in range(len(cards))
             )
-            yield group, [self._command(launch, shared, stage.cwd) for launch in launches]
+            yield (
+                group,
+                [self._command(launch, shared | calls[launch.rank], stage.cwd) for launch in launches],
+            )
 
     def _command(self, launch: Launch, shared: Mapping[str, str], cwd: Path) -> Command:
         case, kernel, program = self.case, self.kernel, self.program
@@ -104,10 +115,8 @@ class Launcher:
         env = {**shared, **as_environment(values | more)}
         env |= {name: fill(text, values) for name, text in kernel.env.items()}
         words = [os.path.abspath(word) if word in program["files"] else word for word in program["words"]]
-        words += [
-            *map(str, case.family.host.arguments(launch)),
-            *(fill(word, values) for word in kernel.args),
-        ]
+        words += [str(RANK_SCRIPT)] if kernel.function else map(str, case.family.host.arguments(launch))
+        words += [fill(word, values) for word in kernel.args]
         wrapper = [fill(word, values) for word in kernel.wrapper]
         libraries = [*map(str, kernel.library_path), *program["library_path"]]
         return Command(

@@ -87,7 +87,7 @@ def run_repeats(launcher: Launcher, golden: Path, folder: Path, scratch: Path, f
     with launcher.lease() as lease, progress(f"run {case} on {kernel.name}"):
         facts["cards"] = [card.id for card in lease.cards]
         for index in range(kernel.repeat):
-            stage = Stage(case, golden, scratch, everything=kernel.criteria.dumps)
+            stage = Stage(case, golden, scratch, kernel)
             logs, output = folder / numbered("logs", index), folder / numbered("output", index)
             _stop_if_full(stage, output_bytes(case))
             with launcher.prepared(stage, lease, logs) as (group, commands):

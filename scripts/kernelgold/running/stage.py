@@ -5,6 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
+from kernelgold.config.kernel import Kernel
+from kernelgold.operator.arguments import inputs_of
 from kernelgold.operator.case import Case
 from kernelgold.system.files import files_under, next_data, remove
 
@@ -26,8 +28,9 @@ def copy_sparse(source: Path, target: Path) -> None:
 class Stage:
     """The program gets copies, never links, so nothing that it does can reach the golden."""
 
-    def __init__(self, case: Case, golden: Path, root: Path, everything: bool) -> None:
+    def __init__(self, case: Case, golden: Path, root: Path, kernel: Kernel) -> None:
         host, self.root = case.family.host, root.absolute()
+        self.scratch = self.root / ".kernelgold"  # for files of ours that the program reads
         self.cwd, self.data, self.output = (
             Path(os.path.normpath(self.root / folder.format(stem=case.stem)))
             for folder in (host.cwd, host.data, host.output)
@@ -35,7 +38,8 @@ class Stage:
         remove(self.root)
         for folder in (self.cwd, self.data, self.output):
             folder.mkdir(parents=True, exist_ok=True)
-        files = [tensor.file for tensor in case.family.tensors(case) if tensor.staged or everything]
+        tensors = inputs_of(case) if kernel.function else case.family.tensors(case)
+        files = [tensor.file for tensor in tensors if tensor.staged or kernel.criteria.dumps]
         for file in files:
             copy_sparse(golden / file, self.data / file)
         self._staged = {self.data / file for file in files}
@@ -43,6 +47,7 @@ class Stage:
     def collect(self, destination: Path) -> None:
         """Move what the program wrote to `destination`, its output folder's files to the top."""
         destination.mkdir(parents=True)
+        remove(self.scratch)
         written = [path for file in files_under(self.root) if (path := self.root / file) not in self._staged]
         # Links come first, while what they point to is still there.
         for path in sorted(filter(Path.is_file, written), key=lambda path: not path.is_symlink()):

@@ -1,5 +1,7 @@
 """The one exception that is shown to users as a message, without a traceback."""
 
+from __future__ import annotations
+
 import difflib
 import errno
 import sys

@@ -56,11 +56,16 @@ def _margin(outcome: Outcome) -> str:
     return "exactly" if outcome.score is None else f"at {outcome.score:.2f} of the limit"
 
 
-def run_audit(case: Case, declared_rounding: Mapping[str, str], arithmetic: Arithmetic = IEEE) -> int:
+def run_audit(
+    case: Case,
+    declared_rounding: Mapping[str, str],
+    arithmetic: Arithmetic = IEEE,
+    captures: Mapping[str, str] | None = None,
+) -> int:
     """Print the audit. The exit status is 1 if a right kernel does not pass."""
     if problems := list(rounding_problems(case.family, declared_rounding)):
         raise Refusal(*problems)
-    with trial_of(case, declared_rounding, arithmetic) as trial:
+    with trial_of(case, declared_rounding, arithmetic, captures) as trial:
         rounding = case.family.rounding_for(case, declared_rounding)
         print(f"audit {case}: emulated kernels, judged as a real one is; no device was run", flush=True)
         if any(output.reference for output in trial.outputs):

@@ -18,7 +18,7 @@ from kernelgold.commands.audit.generic import generic_catalogue, generic_faults
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic, assuming
 from kernelgold.numerics.formats import Array, numpy_dtype
 from kernelgold.numerics.tensors import Folder, stored_bytes
-from kernelgold.operator.case import Case, spell
+from kernelgold.operator.case import Case, capture_of, generated, spell
 from kernelgold.operator.family import Output, Rounding
 from kernelgold.operator.golden import write_golden
 from kernelgold.system.blocks import one_blas_thread
@@ -57,8 +57,10 @@ def _dtype_of(output: Output, rounding: Rounding) -> str:
 class Trial:
     """A case's golden in `folder`, and the kernels that can be emulated on it."""
 
-    def __init__(self, case: Case, criteria: Criteria, folder: Path) -> None:
-        write_golden(case, folder / "golden")
+    def __init__(
+        self, case: Case, criteria: Criteria, folder: Path, captures: Mapping[str, str] | None = None
+    ) -> None:
+        write_golden(case, folder / "golden", captures=captures)
         self.references = References(case, folder / "golden", folder / "reference")
         self.criteria, self.folder = criteria, folder / "output"
         rounding = case.family.rounding_for(case, criteria.rounding)
@@ -145,19 +147,21 @@ def _refuse_if_too_large(case: Case) -> None:
 
 
 @contextmanager
-def trial_of(case: Case, declared: Rounding, arithmetic: Arithmetic = IEEE) -> Iterator[Trial]:
+def trial_of(
+    case: Case, declared: Rounding, arithmetic: Arithmetic = IEEE, captures: Mapping[str, str] | None = None
+) -> Iterator[Trial]:
     case = case.family.smaller_on_disk(case)
     _refuse_if_too_large(case)
     with TemporaryDirectory(prefix="kernelgold-") as folder, one_blas_thread():
-        yield Trial(case, Criteria(declared, arithmetic=arithmetic), Path(folder))
+        yield Trial(case, Criteria(declared, arithmetic=arithmetic), Path(folder), captures)
 
 
 def probes_of(case: Case) -> Iterator[tuple[str, Case]]:
     """The case with each of its other input profiles, and the config line that asks for it."""
     for name in case.family.probes:
         for choice in case.family.field(name).choices:
-            if choice != case.values[name]:
+            if choice != case.values[name] or capture_of(case):
                 try:
-                    yield f"{name}: {spell(choice)}", case.replace(**{name: choice})
+                    yield f"{name}: {spell(choice)}", generated(case).replace(**{name: choice})
                 except Refusal:
                     continue  # the profile does not fit this shape

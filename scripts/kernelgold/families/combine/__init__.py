@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelgold import PROFILES, Case, Family, Field, Folder, Output, Rows, Tensor, paired
+from kernelgold import PROFILES, Capture, Case, Family, Field, Folder, Output, Rows, Tensor, paired
 from kernelgold.families import dispatch
-from kernelgold.families.combine.golden import STEMS, generate, tensors
+from kernelgold.families.combine.golden import STEMS, captured_tensors, from_capture, generate, tensors
 from kernelgold.operator.family import lazy
 
 
 def _outputs(case: Case) -> Iterator[Output]:
     for rank in range(case.pes):
         yield Output(
-            Tensor(f"x_out_{rank}.bin", case.dtype, {"token": case.bs, "column": case.h}),
+            Tensor(f"x_out_{rank}.bin", case.dtype, {"token": case.bs, "column": case.h}, name="x_out"),
             reference=None if case.dtype == "int32" else f"x_out_{rank}",
             golden=f"rank_{rank}/golden_x_out.bin",
             rank=rank,
@@ -46,6 +46,7 @@ FAMILY = Family(
     tensors=tensors,
     file_kinds=[f"rank_#/{stem}.bin" for stem in STEMS],
     generate=generate,
+    capture=Capture(tensors=captured_tensors, generate=from_capture),
     outputs=_outputs,
     reference=lazy(f"{__name__}.reference", "reference"),
     rounding={"accumulate": "float32", "output": "dtype"},

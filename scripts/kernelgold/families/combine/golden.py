@@ -1,22 +1,23 @@
 """Combine's golden files. The experts are the identity, so a token's rows come back as they went."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kernelgold import Array, Case, Tensor, row_blocks, with_profile
+from kernelgold import Array, Case, Refusal, Tensor, row_blocks, with_profile
+from kernelgold.families.dispatch import golden as dispatch
 from kernelgold.families.dispatch.golden import draw, meta, received, result_tensors
 
 STEMS = ("expand_x", "assist_info", "ep_recv_count", "expert_ids", "expert_scales", "golden_x_out")
 
 
 def tensors(case: Case) -> Iterator[Tensor]:
-    yield Tensor("meta.json", "uint8", {"byte": len(meta(case, expert_compute="identity"))})
+    yield Tensor("meta.json", "uint8", {"byte": len(meta(case, expert_compute="identity"))}, input=False)
     slots = {"token": case.bs, "slot": case.topk}
     for rank in range(case.pes):
-        yield from result_tensors(case, f"rank_{rank}/")[:3]
-        yield Tensor(f"rank_{rank}/expert_ids.bin", "int32", slots)
-        yield Tensor(f"rank_{rank}/expert_scales.bin", "float32", slots)
+        yield from result_tensors(case, f"rank_{rank}/", rank)[:3]
+        yield Tensor(f"rank_{rank}/expert_ids.bin", "int32", slots, rank=rank)
+        yield Tensor(f"rank_{rank}/expert_scales.bin", "float32", slots, rank=rank)
         yield Tensor(f"rank_{rank}/golden_x_out.bin", case.dtype, {"token": case.bs, "column": case.h})
 
 
@@ -27,6 +28,21 @@ def generate(case: Case) -> Iterator[dict[str, Array]]:
     scales = (np.ones(ids.shape) if case.dtype == "int32" else random.uniform(0.05, 1, ids.shape)).astype(
         "f4"
     )
+    return _files(case, x, ids, scales)
+
+
+def captured_tensors(case: Case) -> Iterator[Tensor]:
+    yield from dispatch.captured_tensors(case)
+    yield Tensor("expert_scales", "float32", {"rank": case.pes, "token": case.bs, "slot": case.topk})
+
+
+def from_capture(case: Case, captured: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    if case.dtype == "int32" and (captured["expert_scales"] != 1).any():
+        raise Refusal("with int32 every one of the captured expert_scales must be 1")
+    return _files(case, captured["x"], dispatch.captured_routes(case, captured), captured["expert_scales"])
+
+
+def _files(case: Case, x: Array, ids: Array, scales: Array) -> Iterator[dict[str, Array]]:
     yield {"meta.json": meta(case, expert_compute="identity")}
     for block in received(case, x, ids, "rank_{}/"):
         yield {file: rows for file, rows in block.items() if not file.endswith("expert_token_nums.bin")}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelgold import (
+    Capture,
     Case,
     Family,
     Field,
@@ -18,7 +19,14 @@ from kernelgold import (
     numpy_dtype,
     paired,
 )
-from kernelgold.families.dispatch.golden import RESULTS, generate, result_tensors, tensors
+from kernelgold.families.dispatch.golden import (
+    RESULTS,
+    captured_tensors,
+    from_capture,
+    generate,
+    result_tensors,
+    tensors,
+)
 from kernelgold.operator.family import lazy
 
 _LARGEST_INT32 = 2**31 - 1
@@ -59,7 +67,12 @@ def _arguments(launch: Launch) -> list[object]:
     return [*ranks, f"{case.dtype}_t", case.bs, case.h, case.topk, case.experts // case.pes]
 
 
-HOST = Host(arguments=_arguments, data="golden/{stem}", consecutive_cards=True)
+HOST = Host(
+    arguments=_arguments,
+    usage="pes rank address cards_here first_rank first_card dtype bs h topk expert_per_pe",
+    data="golden/{stem}",
+    consecutive_cards=True,
+)
 
 
 def bytes_moved(case: Case) -> Work:
@@ -78,7 +91,7 @@ def _outputs(case: Case) -> Iterator[Output]:
 
         for stem, golden in zip(RESULTS, result_tensors(case, f"rank_{rank}/golden_"), strict=True):
             yield Output(
-                Tensor(f"{stem}_{rank}.bin", golden.dtype, golden.axes),
+                Tensor(f"{stem}_{rank}.bin", golden.dtype, golden.axes, name=stem),
                 golden=golden.file,
                 rank=rank,
                 used_rows=used_rows if "row" in golden.axes else None,
@@ -115,6 +128,7 @@ FAMILY = Family(
     tensors=tensors,
     file_kinds=[f"rank_#/{stem}.bin" for stem in ("x", "expert_ids", *(f"golden_{r}" for r in RESULTS))],
     generate=generate,
+    capture=Capture(tensors=captured_tensors, generate=from_capture),
     outputs=_outputs,
     host=HOST,
     work=bytes_moved,

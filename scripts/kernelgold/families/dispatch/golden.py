@@ -1,11 +1,12 @@
 """Dispatch's golden files."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from kernelgold import Array, Case, Tensor, numpy_dtype, row_blocks, zero_rows
+from kernelgold import Array, Case, Refusal, Tensor, numpy_dtype, row_blocks, zero_rows
 
 RESULTS = ("expand_x", "assist_info", "ep_recv_count", "expert_token_nums")
 
@@ -17,22 +18,23 @@ def meta(case: Case, **more: str) -> Array:
     return np.frombuffer(json.dumps(sizes | {"dtype": f"{case.dtype}_t"} | more, indent=2).encode(), np.uint8)
 
 
-def result_tensors(case: Case, prefix: str) -> list[Tensor]:
+def result_tensors(case: Case, prefix: str, rank: int | None = None) -> list[Tensor]:
     """What a rank receives, in the order of RESULTS."""
     rows = case.pes * case.bs * case.topk
-    return [
+    tensors = [
         Tensor(f"{prefix}expand_x.bin", case.dtype, {"row": rows, "column": case.h}, filled=1 / case.pes),
         Tensor(f"{prefix}assist_info.bin", "int32", {"row": rows, "entry": 3}, filled=1 / case.pes),
         Tensor(f"{prefix}ep_recv_count.bin", "int32", {"segment": case.experts}),
         Tensor(f"{prefix}expert_token_nums.bin", "int32", {"local expert": case.experts // case.pes}),
     ]
+    return [replace(tensor, rank=rank) for tensor in tensors]
 
 
 def tensors(case: Case) -> Iterator[Tensor]:
-    yield Tensor("meta.json", "uint8", {"byte": len(meta(case))})
+    yield Tensor("meta.json", "uint8", {"byte": len(meta(case))}, input=False)
     for rank in range(case.pes):
-        yield Tensor(f"rank_{rank}/x.bin", case.dtype, {"token": case.bs, "column": case.h})
-        yield Tensor(f"rank_{rank}/expert_ids.bin", "int32", {"token": case.bs, "slot": case.topk})
+        yield Tensor(f"rank_{rank}/x.bin", case.dtype, {"token": case.bs, "column": case.h}, rank=rank)
+        yield Tensor(f"rank_{rank}/expert_ids.bin", "int32", {"token": case.bs, "slot": case.topk}, rank=rank)
         yield from result_tensors(case, f"rank_{rank}/golden_")
 
 
@@ -88,7 +90,28 @@ def received(case: Case, x: Array, ids: Array, prefix: str) -> Iterator[dict[str
 
 
 def generate(case: Case) -> Iterator[dict[str, Array]]:
-    x, ids = draw(case, np.random.default_rng(case.seed))
+    return _files(case, *draw(case, np.random.default_rng(case.seed)))
+
+
+def captured_tensors(case: Case) -> Iterator[Tensor]:
+    yield Tensor("x", case.dtype, {"rank": case.pes, "token": case.bs, "column": case.h})
+    yield Tensor("expert_ids", "int32", {"rank": case.pes, "token": case.bs, "slot": case.topk})
+
+
+def captured_routes(case: Case, captured: Mapping[str, Array]) -> Array:
+    ids = captured["expert_ids"]
+    if ids.min() < -1 or ids.max() >= case.experts:
+        raise Refusal(
+            f"the captured expert_ids run from {ids.min()} to {ids.max()}, beyond -1 to {case.experts - 1}"
+        )
+    return ids
+
+
+def from_capture(case: Case, captured: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    return _files(case, captured["x"], captured_routes(case, captured))
+
+
+def _files(case: Case, x: Array, ids: Array) -> Iterator[dict[str, Array]]:
     yield {"meta.json": meta(case)}
     for rank in range(case.pes):
         yield {f"rank_{rank}/x.bin": x[rank], f"rank_{rank}/expert_ids.bin": ids[rank]}

@@ -4,8 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelgold import Case, Family, Field, Folder, Host, Launch, Output, Rows, Tensor, Work, paired
-from kernelgold.families.matmul.golden import generate, generate_on_card, stored_dtype, tensors
+from kernelgold import Capture, Case, Family, Field, Folder, Host, Launch, Output, Rows, Tensor, Work, paired
+from kernelgold.families.matmul.golden import (
+    captured_tensors,
+    from_capture,
+    generate,
+    generate_on_card,
+    stored_dtype,
+    tensors,
+)
 from kernelgold.families.matmul.ops import (
     OPS,
     differs_by_rank,
@@ -20,6 +27,8 @@ from kernelgold.operator.family import lazy
 def _constraints(case: Case) -> Iterator[str]:
     if scatters(case) and case.m % case.pes:
         yield f"pes ({case.pes}) must divide m ({case.m}) for {case.op}"
+    if case.baseline == "npu" and "capture" in case.values:
+        yield "a capture's torch_output.bin is emulated, so it takes no `baseline: npu`"
 
 
 def _arguments(launch: Launch) -> list[object]:
@@ -44,7 +53,7 @@ def _outputs(case: Case) -> Iterator[Output]:
         own_rows = scatters(case) and rank is not None
         rows = case.m // case.pes if own_rows else result_rows(case)
         yield Output(
-            Tensor(f"aclshmem_output{suffix}.bin", widths[0], {"row": rows, "column": case.n}),
+            Tensor(f"aclshmem_output{suffix}.bin", widths[0], {"row": rows, "column": case.n}, name="c"),
             reference=f"c_{b_rank}" if differs_by_rank(case) else "c",
             golden=None if differs_by_rank(case) and b_rank else "golden.bin",
             first_row=rows * (rank or 0) if own_rows else 0,
@@ -54,7 +63,8 @@ def _outputs(case: Case) -> Iterator[Output]:
             note=note,
         )
         if keeps_gathered(case):
-            gathered = Tensor(f"aclshmem_gather_a{suffix}.bin", widths[0], {"row": rows, "column": case.k})
+            file, axes = f"aclshmem_gather_a{suffix}.bin", {"row": rows, "column": case.k}
+            gathered = Tensor(file, widths[0], axes, name="gathered", holds=case.dtype)
             yield Output(gathered, golden="gather_a.bin", rank=rank, dtypes=widths, layout=layout)
 
     for rank in range(case.pes):
@@ -126,10 +136,11 @@ FAMILY = Family(
     generate=generate,
     golden_cards=lambda case: int(case.baseline == "npu"),
     generate_on_card=generate_on_card,
+    capture=Capture(tensors=captured_tensors, generate=from_capture),
     outputs=_outputs,
     reference=lazy(f"{__name__}.reference", "reference"),
     rounding={"accumulate": "float32", "partials": "float32", "reduce": "dtype", "output": "dtype"},
-    host=Host(arguments=_arguments, output="data"),
+    host=Host(arguments=_arguments, usage="pes rank address m n k data_dir cards", output="data"),
     work=lambda case: Work(2 * result_rows(case) * case.n * case.k * case.pes, "flop"),
     locate=_locate,
     terms=lazy(f"{__name__}.reference", "terms"),

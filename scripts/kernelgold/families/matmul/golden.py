@@ -1,6 +1,6 @@
 """Matmul's golden files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -19,17 +19,21 @@ def stored_dtype(case: Case) -> str:
     return "float32" if case.dtype == "bfloat16" and case.bf16_bytes == 4 else str(case.dtype)
 
 
+def _operand_axes(case: Case) -> tuple[dict[str, int], dict[str, int]]:
+    a = {"k": case.k, "m": case.m} if case.trans_a else {"m": case.m, "k": case.k}
+    return a, {"n": case.n, "k": case.k} if case.trans_b else {"k": case.k, "n": case.n}
+
+
 def tensors(case: Case) -> Iterator[Tensor]:
     result = {"row": result_rows(case), "column": case.n}
-    yield Tensor("golden.bin", "float32", result)
-    yield Tensor("torch_output.bin", stored_dtype(case), result)
+    yield Tensor("golden.bin", "float32", result, input=False)
+    yield Tensor("torch_output.bin", stored_dtype(case), result, input=False)
     if keeps_gathered(case):
         yield Tensor("gather_a.bin", "float32", {"row": result_rows(case), "column": case.k})
-    a = {"k": case.k, "m": case.m} if case.trans_a else {"m": case.m, "k": case.k}
-    b = {"n": case.n, "k": case.k} if case.trans_b else {"k": case.k, "n": case.n}
+    a, b = _operand_axes(case)
     for rank in range(case.pes):
-        yield Tensor(f"pe_{rank}_a.bin", stored_dtype(case), a)
-        yield Tensor(f"pe_{rank}_b.bin", stored_dtype(case), b)
+        yield Tensor(f"pe_{rank}_a.bin", stored_dtype(case), a, name="a", rank=rank, holds=case.dtype)
+        yield Tensor(f"pe_{rank}_b.bin", stored_dtype(case), b, name="b", rank=rank, holds=case.dtype)
 
 
 def _draw(case: Case, key: tuple[int, ...], shape: tuple[int, ...]) -> Array:
@@ -63,6 +67,23 @@ def generate(case: Case, baseline: Multiply | None = None) -> Iterator[dict[str,
 
     bs = list(map(b, range(case.pes))) if case.inputs == "distinct_b" else [b(0)] * case.pes
     yield from files(case, a, bs, baseline)
+
+
+def captured_tensors(case: Case) -> Iterator[Tensor]:
+    a, b = _operand_axes(case)
+    return (Tensor(name, case.dtype, {"rank": case.pes, **axes}) for name, axes in (("a", a), ("b", b)))
+
+
+def from_capture(case: Case, captured: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    a, b = (
+        captured[name].swapaxes(1, 2) if flag else captured[name]
+        for name, flag in (("a", case.trans_a), ("b", case.trans_b))
+    )
+    return files(
+        case,
+        lambda rank, rows: np.array(a[rank, rows], np.float32, order="C"),
+        [np.array(own, np.float32, order="C") for own in b],
+    )
 
 
 def generate_on_card(case: Case, cards: Sequence[int] | None) -> Iterator[dict[str, Array]]:

@@ -31,4 +31,4 @@ def result_rows(case: Case) -> int:
 
 def differs_by_rank(case: Case) -> bool:
     """After an all-gather each rank multiplies by its own B."""
-    return gathers(case) and case.inputs == "distinct_b"
+    return gathers(case) and (case.inputs == "distinct_b" or "capture" in case.values)

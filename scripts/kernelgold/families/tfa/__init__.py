@@ -4,14 +4,22 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kernelgold import Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
-from kernelgold.families.tfa.golden import PER_TILE, WHOLE, generate, tensors, visible_keys
+from kernelgold import Capture, Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
+from kernelgold.families.tfa.golden import (
+    PER_TILE,
+    WHOLE,
+    captured_tensors,
+    from_capture,
+    generate,
+    tensors,
+    visible_keys,
+)
 from kernelgold.operator.case import Value
 from kernelgold.operator.family import lazy
 
 
 def _outputs(case: Case) -> Iterator[Output]:
-    tensor = Tensor("o_out.bin", "float32", {"query row": case.s0, "head column": case.head_size})
+    tensor = Tensor("o_out.bin", "float32", {"query row": case.s0, "head column": case.head_size}, name="o")
     yield Output(tensor, reference="o", golden="o.bin")
 
 
@@ -72,11 +80,13 @@ FAMILY = Family(
     tensors=tensors,
     file_kinds=[*(f"{stem}.bin" for stem in WHOLE), *(f"{stem}#.bin" for stem in PER_TILE)],
     generate=generate,
+    capture=Capture(tensors=captured_tensors, generate=from_capture),
     outputs=_outputs,
     reference=lazy(f"{__name__}.reference", "reference"),
     rounding={"scores": "float32", "p": "float16", "accumulate": "float32", "output": "float32"},
     host=Host(
         arguments=lambda launch: [f"--npu={launch.cards[0]}", f"--case={launch.case.stem}"],
+        usage="--npu=card --case=name",
         data="{stem}",
         output="{stem}",
         tuning=_tuning,

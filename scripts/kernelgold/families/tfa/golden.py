@@ -1,6 +1,6 @@
 """Attention's golden files: the online softmax, tile by tile, in float32."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -123,7 +123,20 @@ def _attend(case: Case, rows: slice, q: Array, k: Array, v: Array) -> dict[str, 
 
 
 def generate(case: Case) -> Iterator[dict[str, Array]]:
-    q, k, v = _draw(case)
+    return _files(case, *_draw(case))
+
+
+def captured_tensors(case: Case) -> Iterator[Tensor]:
+    yield Tensor("q", "float16", {"query row": case.s0, "head column": case.head_size})
+    for name in ("k", "v"):
+        yield Tensor(name, "float16", {"key": case.s1, "head column": case.head_size})
+
+
+def from_capture(case: Case, captured: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    return _files(case, captured["q"], captured["k"].T, captured["v"])
+
+
+def _files(case: Case, q: Array, k: Array, v: Array) -> Iterator[dict[str, Array]]:
     yield {"q.bin": q, "k.bin": k, "kt.bin": k.T, "v.bin": v, "vt.bin": v.T}
     width = min(case.tile_s1, case.s1)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelgold import Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
-from kernelgold.families.w4a8.golden import generate, tensors
+from kernelgold import Capture, Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
+from kernelgold.families.w4a8.golden import captured_tensors, from_capture, generate, tensors
 from kernelgold.operator.family import lazy
 
 _DATA = "examples/36_w4a8_matmul_msd/data"
@@ -21,7 +21,7 @@ def _constraints(case: Case) -> Iterator[str]:
 
 
 def _outputs(case: Case) -> Iterator[Output]:
-    tensor = Tensor("output.dat", "bfloat16", {"token": case.m, "column": case.n})
+    tensor = Tensor("output.dat", "bfloat16", {"token": case.m, "column": case.n}, name="y")
     yield Output(tensor, reference="y", golden="expected.dat", dtypes=("output",))
 
 
@@ -53,6 +53,7 @@ FAMILY = Family(
     constraints=_constraints,
     tensors=tensors,
     generate=generate,
+    capture=Capture(tensors=captured_tensors, generate=from_capture),
     outputs=_outputs,
     reference=lazy(f"{__name__}.reference", "reference"),
     rounding={"accumulate": "float16", "output": "bfloat16"},
@@ -64,6 +65,7 @@ FAMILY = Family(
             launch.case.k,
             launch.cards[0],
         ],
+        usage="group m n k card",
         cwd="build/bin",
         data=_DATA,
         output=_DATA,

@@ -1,6 +1,6 @@
 """W4A8's golden files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -13,11 +13,11 @@ _VELTKAMP = np.float32(2**13 + 1)
 
 
 def tensors(case: Case) -> Iterator[Tensor]:
-    yield Tensor("inputA.dat", "uint8", {"half token": 2 * case.m, "pair": case.k // 2})
-    yield Tensor("inputB.dat", "uint8", {"k": case.k, "pair": case.n // 2})
-    yield Tensor("inputScale.dat", "uint64", {"group": case.k // case.group, "column": case.n})
-    yield Tensor("inputBias.dat", "float32", {"column": case.n})
-    yield Tensor("inputPerTokenScale.dat", "float32", {"token": case.m})
+    yield Tensor("inputA.dat", "uint8", {"half token": 2 * case.m, "pair": case.k // 2}, name="a")
+    yield Tensor("inputB.dat", "uint8", {"k": case.k, "pair": case.n // 2}, name="b")
+    yield Tensor("inputScale.dat", "uint64", {"group": case.k // case.group, "column": case.n}, name="scale")
+    yield Tensor("inputBias.dat", "float32", {"column": case.n}, name="bias")
+    yield Tensor("inputPerTokenScale.dat", "float32", {"token": case.m}, name="token_scale")
     yield Tensor("expected.dat", "float32", {"token": case.m, "column": case.n})
 
 
@@ -126,7 +126,22 @@ def expected(a: Array, w: Array, scale: Array, bias: Array, token: Array) -> Ite
 
 def generate(case: Case) -> Iterator[dict[str, Array]]:
     draw = _draw_exact if case.inputs == "exact" else _draw
-    x, w, scale, token = draw(case, np.random.default_rng(case.seed))
+    return _files(case, *draw(case, np.random.default_rng(case.seed)))
+
+
+def captured_tensors(case: Case) -> Iterator[Tensor]:
+    yield Tensor("x", "int8", {"token": case.m, "k": case.k})
+    yield Tensor("weight", "int4", {"k": case.k, "column": case.n})
+    yield Tensor("scale", "float32", {"group": case.k // case.group, "column": case.n})
+    yield Tensor("token_scale", "float32", {"token": case.m})
+
+
+def from_capture(case: Case, captured: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    scale, token = (np.ascontiguousarray(captured[name]) for name in ("scale", "token_scale"))
+    return _files(case, captured["x"], captured["weight"].astype(np.int8, order="C"), scale, token)
+
+
+def _files(case: Case, x: Array, w: Array, scale: Array, token: Array) -> Iterator[dict[str, Array]]:
     a = np.stack([x >> 4, (x & 15) - 8], axis=1).reshape(2 * case.m, case.k)
     bias, packed = bias_of(w, scale), _pack(w)
     if case.layout == "zn":

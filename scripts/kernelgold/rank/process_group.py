@@ -1,5 +1,7 @@
 """Join the ranks in a process group, over the loopback interface."""
 
+from __future__ import annotations
+
 import os
 import socket
 import tempfile
@@ -8,11 +10,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import torch
 import torch.distributed as dist
 
-from kernelgold.hosts.torch.call import Call
-from kernelgold.machine.torch_device import Device
 from kernelgold.system.errors import Refusal
 
 BACKENDS = {"cpu": "gloo", "npu": "hccl", "cuda": "nccl"}
@@ -23,22 +22,22 @@ _never_freed: list[object] = []
 
 
 @contextmanager
-def _offered_store(call: Call) -> Iterator[str]:
+def _offered_store(port: int, ranks: int) -> Iterator[str]:
     try:
-        server = socket.create_server((_LOOPBACK, call.port), backlog=call.case.ranks)
+        server = socket.create_server((_LOOPBACK, port), backlog=ranks)
     except OSError as error:
-        raise Refusal(f"rank 0 cannot listen on port {call.port}: {os.strerror(error.errno or 0)}") from None
+        raise Refusal(f"rank 0 cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
     with server, ExitStack() as cleanup:
         descriptor, path = tempfile.mkstemp(prefix=".ranks-", dir=os.getcwd())
         os.close(descriptor)
         cleanup.callback(Path(path).unlink, missing_ok=True)
         server.settimeout(_PATIENCE_S)
         peers: list[socket.socket] = []
-        for arrived in range(1, call.case.ranks):
+        for arrived in range(1, ranks):
             try:
                 peers.append(cleanup.enter_context(server.accept()[0]))
-            except TimeoutError:
-                raise Refusal(f"only {arrived} of {call.case.ranks} ranks came to port {call.port}") from None
+            except socket.timeout:
+                raise Refusal(f"only {arrived} of {ranks} ranks came to port {port}") from None
             peers[-1].sendall(os.fsencode(path))
             peers[-1].shutdown(socket.SHUT_WR)
         yield path
@@ -58,39 +57,25 @@ def _connect(port: int) -> socket.socket:
 
 
 @contextmanager
-def _received_store(call: Call) -> Iterator[str]:
-    with _connect(call.port) as first:
+def _received_store(port: int) -> Iterator[str]:
+    with _connect(port) as first:
         yield os.fsdecode(b"".join(iter(lambda: first.recv(4096), b"")))
 
 
 @contextmanager
-def joined(call: Call) -> Iterator[None]:
+def joined(device: str, rank: int, ranks: int, port: int) -> Iterator[None]:
     """Rank 0 tells the others the name of a fresh file store.
 
     torch's own TCP store would listen on every interface and look up its peers' names.
     """
-    if not call.case.family.ranks:
-        yield
-        return
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     os.environ.setdefault("HCCL_SOCKET_IFNAME", "lo")
-    backend, ranks = BACKENDS[call.device], call.case.ranks
-    with _received_store(call) if call.rank else _offered_store(call) as path:
-        dist.init_process_group(backend, store=dist.FileStore(path, ranks), rank=call.rank, world_size=ranks)
+    with _received_store(port) if rank else _offered_store(port, ranks) as path:
+        dist.init_process_group(
+            BACKENDS[device], store=dist.FileStore(path, ranks), rank=rank, world_size=ranks
+        )
         _never_freed.append(dist.group.WORLD)
         try:
             yield
         finally:
             dist.destroy_process_group()
-
-
-def wait_for_all(device: Device) -> None:
-    """Until every rank's device has finished its work."""
-    if dist.is_initialized():
-        dist.all_reduce(device.place(torch.zeros(1)))
-    device.runtime.synchronize()
-
-
-def hccl_name(rank: int) -> str:
-    """The name by which torch_npu's fused operators know the process group."""
-    return str(dist.group.WORLD._get_backend(torch.device("npu")).get_hccl_comm_name(rank))

@@ -1,4 +1,4 @@
-"""What one rank is asked to do, read from the family's command line and the environment."""
+"""A family's command line, read back into a case, a rank, a card and folders."""
 
 import os
 import re
@@ -6,69 +6,59 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgold.families import Families
-from kernelgold.operator.case import Case, Field, make_case, parse_case
+from kernelgold.operator.case import Case, Field, make_case, parse_case, pattern_fields
 from kernelgold.operator.family import Family
-from kernelgold.system.errors import Refusal, unknown
-
-DEVICES = ("cpu", "npu", "cuda")
-_MOE = "pes rank address cards_here first_rank first_card dtype bs h topk expert_per_pe"
-USAGE = {
-    "dispatch": _MOE,
-    "combine": _MOE,
-    "matmul": "pes rank address m n k data_dir cards",
-    "w4a8": "group m n k card",
-    "tfa": "--npu=card --case=name",
-}
+from kernelgold.system.errors import Refusal
 
 
 @dataclass(frozen=True)
-class Call:
+class Started:
     case: Case
     rank: int
     port: int  # where rank 0 waits for the others; 0 for a family without ranks
-    device: str
     card: int
     data: Path
     output: Path
 
 
-def read_call(words: Sequence[str], env: Mapping[str, str]) -> Call:
-    """`words` are the family's name and its host arguments."""
-    if not words or words[0] not in USAGE:
-        raise Refusal(unknown("family", words[0], USAGE) if words else f"name a family: {', '.join(USAGE)}")
-    family, given = Families()[words[0]], _by_name(words[0], words[1:])
+def usage_of(family: Family) -> str:
+    return family.host.usage or " ".join([*pattern_fields(family.pattern), "data_dir", "output_dir"])
+
+
+def read_words(family: Family, words: Sequence[str], env: Mapping[str, str], program: str) -> Started:
+    given = _by_name(usage_of(family), words, program)
     case = _case(family, given, env)
     if (rank := _number("rank", given.get("rank", "0"))) >= case.ranks:
-        raise Refusal(f"rank must be below pes ({case.ranks}), not {rank}")
-    if (device := env.get("KERNELGOLD_DEVICE", "cpu")) not in DEVICES:
-        raise Refusal(f"the torch host program has an {unknown('device', device, DEVICES)}")
+        raise Refusal(f"rank must be below {family.ranks} ({case.ranks}), not {rank}")
 
-    def folder(variable: str, usual: str) -> Path:
+    def folder(word: str, variable: str, usual: str) -> Path:
         from_cwd = os.path.relpath(usual.format(stem=case.stem), family.host.cwd)
-        return Path(given.get("data_dir") or env.get(variable) or from_cwd)
+        return Path(given.get(word) or given.get("data_dir") or env.get(variable) or from_cwd)
 
-    data, output = (
-        folder("KERNELGOLD_DATA", family.host.data),
-        folder("KERNELGOLD_OUTPUT", family.host.output),
-    )
+    data = folder("data_dir", "KERNELGOLD_DATA", family.host.data)
+    output = folder("output_dir", "KERNELGOLD_OUTPUT", family.host.output)
     port = _port(given["address"]) if "address" in given else 0
-    return Call(case, rank, port, device, _card(given, rank, case.ranks), data, output)
-
-
-def _by_name(family: str, words: Sequence[str]) -> dict[str, str]:
-    expected = USAGE[family].split()
-    usage = Refusal(
-        f"usage: kernelgold-torch {family} {USAGE[family]}; given: {' '.join(words) or 'nothing'}"
+    return Started(
+        case,
+        rank,
+        port,
+        _card({"card": env.get("KERNELGOLD_CARD", "0")} | given, rank, case.ranks),
+        data,
+        output,
     )
+
+
+def _by_name(usage: str, words: Sequence[str], program: str) -> dict[str, str]:
+    expected = usage.split()
+    wrong = Refusal(f"usage: {program} {usage}; given: {' '.join(words) or 'nothing'}")
     if len(words) != len(expected):
-        raise usage
+        raise wrong
     if "=" not in expected[0]:
         return dict(zip(expected, words, strict=True))
     names = dict(option.split("=") for option in expected)
     options = {option: value for option, _, value in (word.partition("=") for word in words)}
     if options.keys() != names.keys():
-        raise usage
+        raise wrong
     return {names[option]: value for option, value in options.items()}
 
 
@@ -84,14 +74,12 @@ def _case(family: Family, given: Mapping[str, str], env: Mapping[str, str]) -> C
             written[field.name] = value
         elif field.choices:
             written[field.name] = field.default or field.choices[0]
-    if "expert_per_pe" in given:
-        per_rank, ranks = (_number(name, given[name], 1) for name in ("expert_per_pe", "pes"))
-        written["experts"] = per_rank * ranks
+        if field.per and field.per[0] in given:
+            share, count = (_number(name, given[name], 1) for name in field.per)
+            written[field.name] = share * count
     if "name" in given:
-        named = parse_case(family, given["name"])
-        written |= {
-            name: value for name, value in named.values.items() if value != family.field(name).default
-        }
+        named = parse_case(family, given["name"]).values
+        written |= {f.name: named[f.name] for f in family.fields if named[f.name] != f.default}
     return make_case(family, written)
 
 

@@ -1,0 +1,146 @@
+"""What the host's guards found, in words."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelgold.checking.allowance import Errors
+from kernelgold.checking.axes import span
+from kernelgold.checking.comparison import Comparison
+from kernelgold.numerics.formats import PACKED, Array
+from kernelgold.numerics.poison import poisons
+from kernelgold.numerics.tensors import Tensor
+from kernelgold.operator.arguments import inputs_of, outputs_of
+from kernelgold.operator.case import Case
+from kernelgold.rank.call import FORMAT, facts_file
+
+Finding = Mapping[str, Any]
+_SIDES = {"after": "past the end of", "before": "before the start of", "between": "between the rows of"}
+_EXPLANATIONS = {
+    "state": "a second call breaks: the same inputs gave another result than in the first call, "
+    "so state is left over, or there is a race",
+    "cached": "a second call breaks: it gave the first call's result, though its inputs were others",
+    "initial": "it adds to or reads {tensor} without writing it first",
+}
+
+
+@dataclass
+class Guarded:
+    """Of all ranks."""
+
+    on: list[str] = field(default_factory=list)
+    returned: list[str] = field(default_factory=list)  # outputs whose memory was the kernel's own
+    trips: list[str] = field(default_factory=list)  # each fails the run
+    explanations: list[str] = field(default_factory=list)  # for an output that is wrong anyway
+    errors: list[str] = field(default_factory=list)
+    broke_in: int = 0  # the first call that some rank did not finish, from 1
+
+
+def _place(tensor: Tensor, flat: int) -> str:
+    index = np.unravel_index(flat * (2 if tensor.dtype in PACKED else 1), tensor.shape)
+    return ", ".join(f"{axis} {at}" for axis, at in zip(tensor.axes, index, strict=True))
+
+
+def _count(count: int) -> str:
+    return f"{count:,} element{'s' * (count != 1)}"
+
+
+def _trip(finding: Finding, tensors: Mapping[str, Tensor]) -> str:
+    if finding["kind"] == "returned":
+        return f"the function returned {finding['text']}"
+    name, side, tensor = str(finding["tensor"]), finding["side"], tensors[finding["tensor"]]
+    if finding["kind"] == "spoiled":
+        ends = dict.fromkeys(_place(tensor, finding[end]) for end in ("first", "last"))
+        return f"it spoils its input {name}: {_count(finding['count'])} changed, at {' to '.join(ends)}"
+    what = f"{_SIDES[side]} {name} {list(tensor.shape)}"
+    if "first" not in finding:
+        return f"it reads {what}, and what lies there reaches the result"
+    first, last = finding["first"], finding.get("last", finding["first"])
+    places = {"after": (tensor.size + first, tensor.size + last), "before": (-1 - last, -1 - first)}
+    where = f"after {span('row', first, last)}"
+    if side in places:
+        where = f"at flat index {' to '.join(dict.fromkeys(f'{at:,}' for at in places[side]))}"
+    if finding["kind"] == "read":
+        return f"it reads {what}, {where}"
+    return f"it writes {what}: {_count(finding['count'])}, {where}"
+
+
+def _merged(case: Case, by_text: Mapping[str, Sequence[int]]) -> list[str]:
+    def whose(ranks: Sequence[int]) -> str:
+        more = f" and {len(ranks) - 1} more" * (len(ranks) > 1)
+        return f" (rank {ranks[0]}{more})" if ranks and case.ranks > 1 else ""
+
+    return [text + whose(ranks) for text, ranks in by_text.items()]
+
+
+def _facts(folder: Path, ranks: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    for rank in range(ranks):
+        try:
+            facts = json.loads((folder / facts_file(rank)).read_bytes())
+        except (OSError, ValueError):
+            continue
+        if isinstance(facts, dict) and facts.get("format") == FORMAT and "findings" in facts:
+            yield rank, facts
+
+
+def read_guarded(case: Case, folder: Path) -> Guarded | None:
+    """None if the host was not ours."""
+    if not (found := dict(_facts(folder, case.ranks))):
+        return None
+    tensors = [(t.rank, t) for t in inputs_of(case)] + [(o.rank, o.tensor) for o in outputs_of(case)]
+    texts: dict[str, dict[str, list[int]]] = {"trips": {}, "explanations": {}, "errors": {}}
+    is_cached = all(any(f["kind"] == "cached" for f in facts["findings"]) for facts in found.values())
+    for rank, facts in found.items():
+        own = {tensor.argument: tensor for whose, tensor in tensors if whose in (None, rank)}
+        for finding in facts["findings"]:
+            if finding["kind"] == "cached" and not is_cached:
+                continue
+            template = _EXPLANATIONS.get(finding["kind"])
+            text = template.format_map(finding) if template else _trip(finding, own)
+            # What only another call shows may have been caused by any rank.
+            is_own = "first" in finding or finding["kind"] == "returned"
+            texts["explanations" if template else "trips"].setdefault(text, []).extend([rank] * is_own)
+        if "error" in facts:
+            texts["errors"].setdefault(facts["error"], []).append(rank)
+    first = next(iter(found.values()))
+    return Guarded(
+        first["on"],
+        first.get("returned", []),
+        **{kind: _merged(case, by_text) for kind, by_text in texts.items()},
+        broke_in=min(
+            (facts["calls"] + 1 for facts in found.values() if not facts.get("finished")), default=0
+        ),
+    )
+
+
+def unwritten(name: str, dtype: str, comparison: Comparison, wrong: int) -> str | None:
+    """Where wrong elements still hold the poison. A single byte can do so by chance."""
+    columns, poison = comparison.shape[1], np.frombuffer(poisons(dtype)[0], np.uint8)
+    if dtype in PACKED:
+        poison = np.resize([poison[0] & 15, poison[0] >> 4], (columns, 1))
+
+    def left(errors: Errors) -> tuple[slice, Array]:
+        raw = (
+            np.ascontiguousarray(comparison.actual[errors.rows])
+            .view(np.uint8)
+            .reshape(*errors.wrong.shape, -1)
+        )
+        return errors.rows, (raw == poison).all(axis=2) & errors.wrong
+
+    by_row, by_column = np.zeros(comparison.rows, int), np.zeros(columns, bool)
+    for rows, mask in comparison.map(left):
+        by_row[rows], by_column = mask.sum(axis=1), by_column | mask.any(axis=0)
+    if not (count := int(by_row.sum())) or (comparison.actual.dtype.itemsize == 1 and 2 * count < wrong):
+        return None
+    axes, (top, bottom), (first, last) = (
+        comparison.axes,
+        *(map(int, np.flatnonzero(x)[[0, -1]]) for x in (by_row, by_column)),
+    )
+    where = axes.rows(top, bottom) + f", {axes.columns(first, last)}" * (last - first + 1 < columns)
+    return f"{_count(count)} of {name} {'was' if count == 1 else 'were'} never written: {where}"

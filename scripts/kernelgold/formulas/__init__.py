@@ -1,0 +1,1 @@
+"""References that are plain NumPy or torch functions. docs/error-model.md says how they get their σ."""

@@ -1,0 +1,344 @@
+"""Follow a NumPy function. Its arithmetic is taken to be float32, and a cast or `rounded` marks the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from kernelgold.formulas import operations
+from kernelgold.formulas.memory import View
+from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES
+from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled
+from kernelgold.numerics.estimate import Markable
+from kernelgold.numerics.formats import Array, numpy_dtype
+
+_MOVES = set(
+    """absolute fabs negative positive maximum minimum fmax fmin isnan isinf isfinite
+    amax amin max min nanmax nanmin clip sort where select nan_to_num copy reshape ravel transpose swapaxes
+    moveaxis squeeze expand_dims broadcast_to concatenate stack hstack vstack dstack column_stack split
+    array_split hsplit vsplit tile repeat roll flip fliplr flipud pad take take_along_axis triu tril diagonal
+    diag append delete atleast_1d atleast_2d sliding_window_view""".split()  # noqa: SIM905
+)
+_COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+_STEPWISE = {"floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod"}
+_CHOICES = {"argmax", "argmin", "argsort", "argpartition", "searchsorted"}
+_METHODS = {
+    "sum",
+    "mean",
+    "var",
+    "std",
+    "cumsum",
+    "max",
+    "min",
+    "argmax",
+    "argmin",
+    "argsort",
+    "clip",
+    "round",
+}
+_METHODS |= {
+    "ravel",
+    "squeeze",
+    "swapaxes",
+    "repeat",
+    "take",
+    "dot",
+    "any",
+    "all",
+    "prod",
+    "diagonal",
+    "copy",
+}
+
+
+class Traced(NDArrayOperatorsMixin, Markable):
+    """What the function gets in place of an array. `accumulate` is the format of its sums."""
+
+    def __init__(self, view: View, accumulate: str, dtype: Any = None) -> None:
+        self._view, self._accumulate, value = view, accumulate, view.store.step.value
+        is_float = value.dtype.kind == "f"
+        self.dtype = np.dtype(
+            dtype if dtype is not None and is_float else np.float32 if is_float else value.dtype
+        )
+        self.shape, self.ndim, self.size = view.shape, len(view.shape), int(np.prod(view.shape))
+
+    @property
+    def step(self) -> Step:
+        return self._view.read()
+
+    def _like(self, step: Step, dtype: Any = None) -> Traced:
+        return Traced(View.of(step), self._accumulate, dtype)
+
+    def marked(self, format: str) -> Traced:
+        return self._like(operations.rounding(self.step, format))
+
+    def astype(self, dtype: Any, **_: object) -> Traced:
+        to = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+        if "float" not in to.name:
+            return self._like(operations.to_integer(self.step, to))
+        wide = operations.as_float(self.step)
+        return self._like(wide if to.name == "float64" else operations.rounding(wide, to.name), to)
+
+    def _moved(self, function: Callable[..., Any], *words: Any, **options: Any) -> Any:
+        leaves, with_leaves = bound((words, options), lambda word: isinstance(word, Traced))
+
+        def compute(*values: Array) -> Any:
+            own, own_options = with_leaves(*values)
+            return function(*own, **own_options)
+
+        memory = np.ascontiguousarray(self._view.store.step.value)
+        steps = [leaf.step for leaf in leaves]
+        results = compute(*(self._view.within(memory) if x is self else x.step.value for x in leaves))
+
+        def wrapped(result: Any, pick: Callable[[Any], Any]) -> Traced:
+            if not (isinstance(result, np.ndarray) and result.size and np.may_share_memory(result, memory)):
+                return self._like(moved(lambda *values: pick(compute(*values)), steps), self._kept(leaves))
+            offset = (result.ctypes.data - memory.ctypes.data) // memory.itemsize
+            strides = tuple(stride // memory.itemsize for stride in result.strides)
+            return Traced(View(self._view.store, result.shape, strides, offset), self._accumulate, self.dtype)
+
+        if isinstance(results, list | tuple):
+            return [wrapped(one, lambda all, at=at: all[at]) for at, one in enumerate(results)]  # type: ignore[misc]
+        return wrapped(results, lambda same: same)
+
+    @staticmethod
+    def _kept(leaves: list[Traced]) -> Any:
+        dtypes = {leaf.dtype for leaf in leaves if "float" in leaf.dtype.name}
+        return dtypes.pop() if len(dtypes) == 1 else None
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._moved(lambda values, at: values[at], self, index)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        def written(old: Array, at: Any, new: Array) -> Array:
+            (copy := old.copy())[at] = new
+            return copy
+
+        new = values if isinstance(values, Traced) else self._like(operations.constant(values))
+        self._view.write(self._moved(written, self, index, new.astype(self.dtype)).step)
+
+    def reshape(self, *shape: Any) -> Any:
+        return self._moved(lambda values: values.reshape(*shape), self)
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._moved(lambda values: values.transpose(*axes), self)
+
+    def flatten(self) -> Any:
+        return self._moved(lambda values: values.flatten(), self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("T", "mT"):
+            return self.transpose() if name == "T" else np.swapaxes(self, -1, -2)
+        if name in _METHODS:
+            return partial(getattr(np, name), self)
+        if name in ("item", "tolist"):
+            return getattr(self._plain(f"{name}()"), name)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if hasattr(np.ndarray, name):
+            raise unmodelled(f"the method {name}")
+        raise AttributeError(f"NumPy arrays have no '{name}'; for a torch function, give arrays='torch'")
+
+    def _plain(self, how: str) -> Array:
+        if self.step.inexact:
+            raise unmodelled(
+                f"{how} on values that are not exact", "keep them in arrays, and choose with np.where"
+            )
+        return self.step.value
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        if self.step.is_float:
+            remedy = "use astype, and np.zeros_like(x, shape=…) for an array to write into"
+            raise unmodelled("np.asarray, np.array or a write into a plain array", remedy)
+        return np.asarray(self._plain("np.asarray"), dtype)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self._plain("`if`"))
+
+    def __float__(self) -> float:
+        return float(self._plain("float()"))
+
+    def __int__(self) -> int:
+        return int(self._plain("int()"))
+
+    def __index__(self) -> int:
+        return self._plain("an index").__index__()
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *words: Any, out: Any = None, **options: Any
+    ) -> Any:
+        name = ufunc.__name__
+        if method == "outer":
+            words = (words[0][(..., *[None] * np.ndim(words[1]))], words[1])
+        if method in ("__call__", "outer") and not options.keys() - {"dtype"}:
+            result = self._like(self._elementwise(ufunc, [step_of(word) for word in words]))
+        elif name == "add" and method in ("reduce", "accumulate"):
+            result = self._computed(
+                "sum" if method == "reduce" else "cumsum", *words, **{"axis": 0} | options
+            )
+        elif method != "at" and (name in ("maximum", "minimum") or not step_of(words[0]).is_float):
+            result = self._moved(getattr(ufunc, method), *words, **options)
+        else:
+            raise unmodelled(
+                f"np.{name}" + (f" with {', '.join(options)}" if method == "__call__" else f".{method}")
+            )
+        result = result.astype(options["dtype"]) if options.get("dtype") else result
+        if out and isinstance(out[0], Traced):
+            out[0]._view.write(result.step)
+            return out[0]
+        if out and out[0] is not words[0]:
+            raise unmodelled("a plain array as `out`")
+        return result
+
+    def _elementwise(self, ufunc: np.ufunc, steps: list[Step]) -> Step:
+        name = ufunc.__name__
+        if name in ("add", "subtract", "multiply"):
+            return operations.arithmetic(ufunc, *steps)
+        if name in _COMPARISONS:
+            return operations.comparison(ufunc, *steps)
+        if name in operations.FUNCTIONS:
+            return operations.function(name, ufunc, *steps)
+        if name in _STEPWISE or name == "rint":
+            return operations.stepwise(name.replace("rint", "round"), ufunc, steps, LAST_STEP)
+        special: dict[str, Callable[..., Step]] = {
+            "divide": operations.quotient,
+            "power": operations.power,
+            "square": lambda x: operations.arithmetic(np.multiply, x, x),
+            "expit": operations.sigmoid,
+            "matmul": partial(operations.matmul, format=self._accumulate),
+        }
+        if name in special:
+            return special[name](*steps)
+        if name in _MOVES:
+            return moved(ufunc, steps)
+        if (result := derived(ufunc, steps)).is_float or any(step.is_float for step in steps):
+            raise unmodelled(f"np.{name}")
+        return result
+
+    def __array_function__(self, function: Any, types: Any, words: Any, options: Any) -> Any:
+        name = function.__name__
+        if options.get("out") is not None or (
+            name == "pad" and options.get("mode") in ("mean", "linear_ramp")
+        ):
+            raise unmodelled(f"np.{name} with {', '.join(options)}")
+        if name in _MOVES:
+            return self._moved(function, *words, **options)
+        if name in ("shape", "ndim", "size"):
+            return function(self.step.value, *words[1:], **options)
+        if name.endswith("_like"):
+            made = (np.zeros_like if name == "empty_like" else function)(
+                self.step.value, *words[1:], **options
+            )
+            is_coarse = "float" in made.dtype.name and made.dtype != np.float64
+            return self._like(operations.constant(made), made.dtype if is_coarse else None)
+        if hasattr(self, f"_{name}"):
+            return self._computed(name, *words, **options)
+        leaves, with_leaves = bound((words, options), lambda word: isinstance(word, Traced))
+        if name in _CHOICES or not any(leaf.step.is_float for leaf in leaves):
+
+            def compute(*values: Array) -> Any:
+                own, own_options = with_leaves(*values)
+                return function(*own, **own_options)
+
+            if name not in _CHOICES:
+                return self._moved(function, *words, **options)
+            return self._like(operations.stepwise(name, compute, [leaf.step for leaf in leaves], NEAR_TIES))
+        raise unmodelled(f"np.{name}")
+
+    def _computed(self, name: str, *words: Any, **options: Any) -> Any:
+        dtype = options.pop("dtype", None)
+        if unknown := options.keys() - {
+            "axis",
+            "axes",
+            "keepdims",
+            "ddof",
+            "ord",
+            "decimals",
+            "optimize",
+            "out",
+        }:
+            raise unmodelled(f"np.{name} with {', '.join(unknown)}")
+        result = getattr(self, f"_{name}")(
+            *words, **{key: word for key, word in options.items() if key != "out"}
+        )
+        return result.astype(dtype) if dtype else result
+
+    def _sum(self, x: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
+        return self._like(operations.total(x.step, _axes(axis), keepdims, self._accumulate))
+
+    def _mean(self, x: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
+        return self._like(operations.mean(x.step, _axes(axis), keepdims, self._accumulate))
+
+    def _var(self, x: Traced, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+        squares = self._sum((x - self._mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
+        return squares / (x.size // squares.size - ddof)
+
+    def _std(self, *words: Any, **options: Any) -> Any:
+        return self._var(*words, **options) ** 0.5
+
+    def _norm(self, x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+        if ord is not None and (ord != 2 or len(_axes(axis) or x.shape) > 1):
+            raise unmodelled(f"np.linalg.norm with ord={ord}")
+        return self._sum(x * x, axis, keepdims=keepdims) ** 0.5
+
+    def _cumsum(self, x: Traced, axis: int | None = None) -> Traced:
+        return self._like(
+            operations.scan((x.flatten() if axis is None else x).step, axis or 0, self._accumulate)
+        )
+
+    def _round(self, x: Traced, decimals: int = 0) -> Traced:
+        name = f"round to {decimals} decimals" if decimals else "round"
+        return self._like(
+            operations.stepwise(name, partial(np.round, decimals=decimals), [x.step], LAST_STEP)
+        )
+
+    _around = _round
+
+    def _products(self, compute: Callable[..., Any], *factors: Any) -> Traced:
+        return self._like(operations.products(compute, list(map(step_of, factors)), self._accumulate))
+
+    def _dot(self, a: Any, b: Any) -> Traced:
+        return self._products(np.dot, a, b)
+
+    def _outer(self, a: Any, b: Any) -> Any:
+        return np.reshape(a, (-1, 1)) * np.ravel(b)
+
+    def _tensordot(self, a: Any, b: Any, axes: Any = 2) -> Traced:
+        return self._products(partial(np.tensordot, axes=axes), a, b)
+
+    def _einsum(self, subscripts: str, *factors: Any, optimize: Any = True) -> Traced:
+        return self._products(partial(np.einsum, subscripts, optimize=True), *factors)
+
+
+def _axes(axis: Any) -> list[int] | None:
+    return None if axis is None else list(np.atleast_1d(axis))
+
+
+def step_of(word: Any) -> Step:
+    if isinstance(word, Traced):
+        return word.step
+    if not isinstance(word, np.ndarray | np.generic | int | float | list | tuple):
+        raise unmodelled(f"a {type(word).__name__} beside NumPy arrays")
+    return operations.constant(word)
+
+
+def trace(function: Callable[..., Any], inputs: Mapping[Any, tuple[Step, str]], accumulate: str) -> Any:
+    """`function` takes a mapping of arrays. Returns what it does, with a result for each array."""
+    arrays = {
+        key: Traced(View.of(step), accumulate, numpy_dtype(dtype) if step.is_float else None)
+        for key, (step, dtype) in inputs.items()
+    }
+    leaves, with_leaves = bound(
+        function(arrays), lambda word: isinstance(word, Traced | np.ndarray | np.generic)
+    )
+    return with_leaves(*(Result(step_of(leaf)) for leaf in leaves))

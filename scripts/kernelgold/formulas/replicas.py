@@ -1,0 +1,168 @@
+"""A result's error, from running its steps again with a right kernel's errors put in.
+
+Noise is drawn at random, from a fixed seed. An error with a direction is put at each of its ends, by itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from kernelgold.formulas.sharing import Sample
+from kernelgold.formulas.steps import Step, in_order, unmodelled
+from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Estimate
+from kernelgold.numerics.formats import Array
+from kernelgold.numerics.tensors import matrix_shape
+from kernelgold.numerics.uncertainty import Amount, Shift, Variance, is_zero
+from kernelgold.system.errors import Refusal
+
+REPLICAS, _HEAVY_REPLICAS = 32, 4
+_SPARE_SIGNS = 1 << 16
+_NEAR = 4.0  # times the furthest that a comparison's margin was seen to move
+_REACH, _HEAVY_REACH = 3.5, 8.0  # in σ, of an error that too many results share for it to be noise
+
+Change = Callable[[Array], Array]
+
+
+class _Replicas:
+    def __init__(self, result: Step) -> None:
+        self._result, self._steps, self._random = result, in_order([result]), np.random.default_rng(0)
+        self._errors = {step: step.error() for step in self._steps if step.error}
+        self._moved = {step: np.zeros(step.value.shape) for step in self._steps if step.kind == "comparison"}
+        self._last_use = {argument: step for step in self._steps for argument in step.arguments}
+        size = max(step.value.size for step in self._steps) + _SPARE_SIGNS
+        self._pool = self._random.integers(0, 2, size, np.int8) * np.int8(2) - np.int8(1)
+        self.overflow = np.zeros(result.value.shape, np.uint8)
+
+    def _signs(self, step: Step) -> Array:
+        """±1, with which one error alone gives its σ exactly."""
+        first = self._random.integers(_SPARE_SIGNS)
+        return np.asarray(self._pool[first : first + step.value.size].reshape(step.value.shape))
+
+    def _deviation(self, changes: Mapping[Step, Change]) -> Array:
+        """Of the result, with these steps' values changed. An infinity or NaN that it gives is excused."""
+        values: dict[Step, Array] = {}
+        for step in self._steps:
+            if any(argument in values for argument in step.arguments):
+                arguments = [values.get(argument, argument.value) for argument in step.arguments]
+                if step.compute:
+                    values[step] = step.compute(*arguments)
+                else:
+                    np.fmax(
+                        self._moved[step],
+                        np.abs(arguments[0] - step.arguments[0].value),
+                        out=self._moved[step],
+                    )
+                for argument in (one for one in step.arguments if self._last_use[one] is step):
+                    values.pop(argument, None)
+            if step in changes:
+                values[step] = np.asarray(changes[step](values.get(step, step.value)))
+        exact = self._result.value
+        deviation = np.asarray(
+            np.subtract(changed := values.get(self._result, exact), exact, dtype=np.float64)
+        )
+        if not (finite := np.isfinite(deviation)).all():
+            bits = np.select([changed == np.inf, changed == -np.inf], [UPWARD, DOWNWARD], UPWARD | DOWNWARD)
+            self.overflow |= np.where(~finite & np.isfinite(exact), bits, 0).astype(np.uint8)
+            deviation = np.where(finite, deviation, 0)
+        return deviation
+
+    def _noisy(self, sigmas: Mapping[Step, Amount]) -> Array:
+        def change(step: Step) -> Change:
+            spread = self._errors[step].spread or (lambda same: same)
+            return lambda values: values + spread(sigmas[step] * self._signs(step))
+
+        return self._deviation({step: change(step) for step, sigma in sigmas.items() if not is_zero(sigma)})
+
+    def _directed(self, step: Step, ends: tuple[Amount, Amount]) -> tuple[Shift, bool]:
+        """Its shift, and whether its elements' errors meet in a result, which makes them noise too."""
+        a, b = (self._deviation({step: lambda values, end=end: values + end}) for end in ends)
+        mixed = self._deviation({step: lambda values: values + np.where(self._signs(step) > 0, *ends)})
+        slack = 1e-3 * np.abs(a - b) + 1e-15 * np.abs(np.nan_to_num(self._result.value))
+        at_a, at_b = np.abs(mixed - a) <= slack, np.abs(mixed - b) <= slack
+        if not (at_a | at_b).all():
+            return Shift.up_to(a, b), True
+        rows, columns = matrix_shape(a.shape)
+        is_one_for_each_row = (at_a.reshape(rows, -1).all(axis=1) | at_b.reshape(rows, -1).all(axis=1)).all()
+        if not (
+            columns > 1 and step.value.size <= rows and is_one_for_each_row and np.allclose(a, -b, 0.1, 0)
+        ):
+            return Shift.up_to(a, b), False
+        # The error repeats from binade to binade, so only the digits count.
+        phases = np.exp(2j * np.pi * np.log2(np.abs(step.value[np.isfinite(step.value) & (step.value != 0)])))
+        varies = phases.size >= 16 and bool(np.abs(phases.mean()) < 0.5)
+        return Shift(by_row=(a - b) / 2, varies=varies) + Shift.up_to((a + b) / 2), False
+
+    def _as_shift(self, step: Step) -> Shift:
+        error = self._errors[step]
+        reach = np.copysign(error.sigma * (_HEAVY_REACH if np.any(error.heavy) else _REACH), step.value)
+        deviation = self._deviation({step: lambda values: values + reach})
+        return Shift.up_to(deviation, -deviation)
+
+    def _jumps(self) -> Iterator[Shift]:
+        """From overflows, and from comparisons that may go the other way."""
+        overflows = {step: e.overflowed for step, e in self._errors.items() if e.overflowed is not None}
+        for step, values in overflows.items():
+            yield Shift.up_to(self._deviation({step: lambda _, values=values: values}))
+        for step, moved in list(self._moved.items()):
+            if (doubtful := np.abs(step.arguments[0].value) < _NEAR * moved).any():
+                flips = (doubtful & some for some in (step.value, ~step.value, self._signs(step) > 0))
+                try:
+                    yield Shift.up_to(*(self._deviation({step: flip.__xor__}) for flip in flips))
+                except (ValueError, IndexError, RuntimeError):
+                    raise unmodelled(
+                        "a shape that hangs on a close comparison", "choose with where"
+                    ) from None
+
+    def estimate(self) -> Estimate:
+        value, errors = self._result.value.astype(np.float64), self._errors
+        sigmas, shifts = {step: error.sigma for step, error in errors.items()}, list[Shift]()
+        for step, error in errors.items():
+            if error.ends:
+                shift, is_noise_too = self._directed(step, error.ends)
+                shifts.append(shift)
+                if is_noise_too and not error.spread:
+                    sigmas[step] = np.sqrt(
+                        np.square(error.sigma) + np.square(error.ends[0] - error.ends[1]) / 12
+                    )
+            if step.value.size == 1 < value.size and np.any(error.sigma):
+                shifts.append(self._as_shift(step))
+                sigmas[step] = 0.0
+        variance, sample = np.zeros(value.shape), Sample(value.shape)
+        for _ in range(REPLICAS if any(map(np.any, sigmas.values())) else 0):
+            variance += np.square(sample.add(self._noisy(sigmas))) / REPLICAS
+        by_row, by_column, is_shared_widely = sample.shares()
+        if is_shared_widely:
+            shifts += [
+                self._as_shift(step)
+                for step in sigmas
+                if np.any(sigmas[step]) and 4 * step.value.size <= value.size
+            ]
+        shifts.sort(key=lambda shift: -np.abs(shift.by_row).sum())  # only the first keeps its rows together
+        parts = Variance(
+            variance, *(variance * share for share in (self._heavy_share(variance), by_row, by_column))
+        )
+        shift = sum([*shifts, *self._jumps()], Shift())
+        return Estimate(value, parts, self.overflow, shift=shift)
+
+    def _heavy_share(self, variance: Array) -> Amount:
+        """Of each row, since a few replicas cannot tell it for an element."""
+        heavy = {step: error.heavy for step, error in self._errors.items() if np.any(error.heavy)}
+        if not (heavy and variance.any()):
+            return 0.0
+        own = sum(np.square(self._noisy(heavy)) for _ in range(_HEAVY_REPLICAS)) / _HEAVY_REPLICAS
+        shares = np.divide(own, variance, out=np.zeros_like(variance), where=variance > 0)
+        axis = -1 if variance.ndim > 1 else None
+        mean = shares.sum(axis, keepdims=True) / np.maximum((variance > 0).sum(axis, keepdims=True), 1)
+        return np.asarray(np.minimum(np.maximum(mean, shares.mean()), 1))
+
+
+def estimate_of(result: Step) -> Estimate:
+    if result.refusal:
+        raise Refusal(result.refusal)
+    return (
+        _Replicas(result).estimate()
+        if result.inexact and result.value.size
+        else Estimate(result.value.astype(np.float64))
+    )

@@ -1,0 +1,68 @@
+"""How much of their error the elements of a row, or of a column, have in common across the replicas."""
+
+import math
+
+import numpy as np
+
+from kernelgold.numerics.formats import Array
+from kernelgold.numerics.tensors import matrix_shape
+from kernelgold.numerics.uncertainty import Amount
+
+_ROWS, _COLUMNS = 256, 96  # that are looked at
+
+
+def _correlation(errors: Array) -> tuple[Array, Array]:
+    """From [groups, replicas, elements], each group's mean squared correlation, and that figure's σ."""
+    replicas, count = errors.shape[1], (errors != 0).any(axis=1).sum(axis=1)
+    gram, pairs = errors @ errors.swapaxes(1, 2), np.maximum(count * (count - 1), 1)
+    seen = (np.square(gram, dtype=np.float64).sum(axis=(1, 2)) - count) / pairs
+    return np.where(count > 1, (seen - 1 / replicas) / (1 - 1 / replicas), 0), 2 / replicas / np.sqrt(pairs)
+
+
+def _shares(errors: Array, picked: Array, length: int) -> Array:
+    """A group's own where that stands out from chance, and else that of all."""
+    squares, chance = _correlation(errors)
+    common = max(0.0, squares.mean() - chance.mean() / math.sqrt(len(squares)))
+    own = np.sqrt(np.clip(np.maximum(squares - 2 * chance, common), 0, 1))
+    shares = np.full(length, np.quantile(own, 0.9))
+    shares[picked] = own
+    return shares
+
+
+class Sample:
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self._matrix, self._errors = shape, matrix_shape(shape), list[Array]()
+        random = np.random.default_rng(0)
+        self._rows, self._columns = (
+            np.sort(random.choice(length, min(length, most), replace=False))
+            for length, most in zip(self._matrix, (_ROWS, _COLUMNS), strict=True)
+        )
+
+    def add(self, deviation: Array) -> Array:
+        self._errors.append(deviation.reshape(self._matrix)[np.ix_(self._rows, self._columns)])
+        return deviation
+
+    def shares(self) -> tuple[Amount, Amount, bool]:
+        """By row, by column, and whether elements share an error that have neither in common."""
+        if not self._errors:
+            return 0.0, 0.0, False
+        wide = np.stack(self._errors)
+        sizes = np.sqrt(np.square(wide).sum(axis=0))
+        errors = np.divide(wide, sizes, out=np.zeros_like(wide), where=sizes > 0).astype(np.float32)
+        by_row = _shares(np.ascontiguousarray(errors.transpose(1, 0, 2)), self._rows, self._matrix[0])
+        by_column = _shares(np.ascontiguousarray(errors.transpose(2, 0, 1)), self._columns, self._matrix[1])
+        # The two corners that have no row and no column in common, with every other one of each.
+        a, b = (corner.reshape(len(errors), -1) for corner in (errors[:, ::2, ::2], errors[:, 1::2, 1::2]))
+        pairs, replicas = int((a != 0).any(axis=0).sum()) * int((b != 0).any(axis=0).sum()), len(errors)
+        across = ((a @ a.T).astype(np.float64) * (b @ b.T)).sum() / max(1, pairs) - 1 / replicas
+        # Errors that a row shares are not independent draws, so chance goes by the rows.
+        chance = (
+            (
+                1 / math.sqrt(max(1, pairs))
+                + float(np.mean(by_row**2) / len(self._rows) + np.mean(by_column**2) / len(self._columns))
+            )
+            * 3
+            / replicas
+        )
+        rows = by_row.reshape((*self._shape[:-1], 1) if len(self._shape) > 1 else self._shape)
+        return rows, by_column.reshape(-1 if self._shape else ()), bool(pairs and across > 4 * chance)

@@ -1,0 +1,131 @@
+"""A formula as a graph of steps, each with its float64 value and the error that it adds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from kernelgold.numerics.estimate import Estimate
+from kernelgold.numerics.formats import Array
+from kernelgold.numerics.uncertainty import Amount, is_zero
+from kernelgold.system.errors import Refusal
+
+# A `move` only picks or rearranges values, and an `offset` adds whole numbers. `whole` is round().
+Kind = Literal["move", "offset", "rounding", "whole", "comparison", "other"]
+
+
+@dataclass(frozen=True)
+class Error:
+    sigma: Amount = 0.0
+    heavy: Amount = 0.0  # the σ of the part that has exponential tails
+    ends: tuple[Amount, Amount] | None = None  # of an error with a direction
+    overflowed: Array | None = None  # the values, with the infinities that they may become
+    spread: Callable[[Array], Array] | None = None  # from independent errors to those of the result
+
+    @staticmethod
+    def of(estimate: Estimate) -> Error:
+        value, variance, shift = estimate.value, estimate.variance, estimate.shift.loose()
+        sigma, heavy = (
+            part if is_zero(part) else np.nan_to_num(np.sqrt(part), posinf=0)
+            for part in (variance.total, variance.heavy)
+        )
+        ends = np.where(value < 0, shift.low, shift.high), np.where(value < 0, shift.high, shift.low)
+        bits = np.where(np.isfinite(value), estimate.overflow, 0) if np.any(estimate.overflow) else 0
+        overflowed = np.choose(bits, [value, np.inf, -np.inf, np.nan]) if np.any(bits) else None
+        return Error(sigma, heavy, ends if shift else None, overflowed)
+
+
+@dataclass(eq=False)
+class Step:
+    value: Array
+    compute: Callable[..., Array] | None = None
+    arguments: Sequence[Step] = ()
+    kind: Kind = "other"
+    error: Callable[[], Error] | None = None
+    format: str | None = None  # the kernel's values are numbers of it
+    is_sum: bool = False  # which often lies just between two numbers of its terms' format
+    refusal: str = ""  # why it cannot be modelled, should a result need it
+    inexact: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.refusal = next((step.refusal for step in self.arguments if step.refusal), self.refusal)
+        self.inexact = bool(self.error or self.refusal) or any(step.inexact for step in self.arguments)
+        if not self.inexact:
+            self.compute, self.arguments = None, ()
+
+    @property
+    def is_float(self) -> bool:
+        return self.value.dtype.kind == "f"
+
+
+@dataclass(frozen=True)
+class Result:
+    step: Step
+    dtype: str = ""  # if the function says what the kernel's must be
+
+
+def widened(values: Any) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind == "c" or array.dtype.kind in "OSU":
+        raise unmodelled(f"an array of {array.dtype}")
+    if "float" in array.dtype.name:
+        return array.astype(np.float64, copy=False)
+    return array.astype(np.int8) if array.dtype.name.endswith("int4") else array
+
+
+def derived(compute: Callable[..., Any], arguments: Sequence[Step], **more: Any) -> Step:
+    def as_array(*values: Array) -> Array:
+        return np.asarray(compute(*values))
+
+    return Step(widened(as_array(*(step.value for step in arguments))), as_array, arguments, **more)
+
+
+def moved(compute: Callable[..., Any], arguments: Sequence[Step]) -> Step:
+    formats = {step.format for step in arguments if step.is_float}
+    return derived(compute, arguments, kind="move", format=formats.pop() if len(formats) == 1 else None)
+
+
+def unmodelled(what: str, remedy: str = "") -> Refusal:
+    return Refusal(
+        f"the reference uses {what}, whose error kernelgold cannot model" + f": {remedy}" * bool(remedy)
+    )
+
+
+def in_order(results: Iterable[Step]) -> list[Step]:
+    """The inexact steps that these need, each after its arguments."""
+    order: dict[Step, None] = {}
+    pending = [(step, False) for step in results]
+    while pending:
+        step, is_ready = pending.pop()
+        if is_ready:
+            order[step] = None
+        elif step.inexact and step not in order:
+            pending += [(step, True), *((argument, False) for argument in step.arguments)]
+    return list(order)
+
+
+def bound(words: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Callable[..., Any]]:
+    """The leaves in nested lists, tuples, slices and mappings, and what builds them anew with others."""
+
+    def rebuilt(word: Any, leaf: Callable[[Any], Any]) -> Any:
+        if is_leaf(word):
+            return leaf(word)
+        if isinstance(word, dict):
+            return {key: rebuilt(item, leaf) for key, item in word.items()}
+        if isinstance(word, slice):
+            return slice(*rebuilt((word.start, word.stop, word.step), leaf))
+        if isinstance(word, list | tuple):
+            return (list if isinstance(word, list) else tuple)(rebuilt(item, leaf) for item in word)
+        return word
+
+    leaves: list[Any] = []
+    rebuilt(words, leaves.append)
+
+    def with_leaves(*others: Any) -> Any:
+        left = iter(others)
+        return rebuilt(words, lambda _: next(left))
+
+    return leaves, with_leaves

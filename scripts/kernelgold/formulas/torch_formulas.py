@@ -1,0 +1,246 @@
+"""Follow a torch function, operator by operator. Each result is rounded to its dtype.
+
+The function really runs, which gives dtypes, shapes and shared memory. The values come from the steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelgold.formulas import operations
+from kernelgold.formulas.memory import Store, View
+from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES
+from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled
+from kernelgold.formulas.torch_composites import COMPOSITES, attention
+from kernelgold.numerics.formats import Array
+
+_MOVES = set(
+    """abs neg relu clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin max min amax amin
+    aminmax cummax cummin sort topk kthvalue where masked_fill masked_select masked_scatter nan_to_num
+    isnan isinf isposinf isneginf clone cat stack flip roll repeat repeat_interleave tril triu
+    diag_embed constant_pad_nd index index_select gather take embedding scatter index_put
+    _index_put_impl index_copy index_fill slice_scatter select_scatter fill max_pool2d_with_indices""".split()  # noqa: SIM905
+)
+_ARITHMETIC = {"add": np.add, "sub": np.subtract, "rsub": np.subtract, "mul": np.multiply}
+_COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+_COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
+_STEPWISE = {"round", "floor", "ceil", "trunc", "sign", "sgn", "floor_divide", "remainder", "fmod", "frac"}
+_CHOICES = {"argmax", "argmin", "searchsorted", "bucketize"}
+_PRODUCTS = {"mm", "bmm", "mv", "dot"}
+_MAKERS = {
+    "zero",
+    "zeros",
+    "ones",
+    "full",
+    "empty",
+    "arange",
+    "linspace",
+    "eye",
+    "scalar_tensor",
+    "empty_strided",
+}
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _is_tensor(word: Any) -> bool:
+    return isinstance(word, torch.Tensor)
+
+
+def _values(tensor: torch.Tensor) -> Array:
+    if tensor.is_complex():
+        raise unmodelled("complex numbers")
+    values: Array = (
+        tensor.detach().to("cpu", torch.float64 if tensor.is_floating_point() else None, copy=True).numpy()
+    )
+    return values
+
+
+def _tensor(values: Array) -> torch.Tensor:
+    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+
+
+class _Operators(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, accumulate: str) -> None:
+        super().__init__()
+        self._accumulate = accumulate
+        self._stores: dict[
+            int, tuple[Store, torch.Tensor]
+        ] = {}  # the tensor keeps its address from being reused
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it would import it, which takes seconds."""
+        return False
+
+    def _view(self, tensor: torch.Tensor) -> View:
+        storage = tensor.untyped_storage()
+        store, owner = self._stores.get(storage._cdata, (None, tensor))
+        if store and owner.dtype != tensor.dtype and store.step.inexact:
+            raise unmodelled("a view of inexact values as another dtype")
+        if store is None or owner.dtype != tensor.dtype:
+            store = Store(Step(_values(tensor.new_empty(0).set_(storage))))
+            self._stores.setdefault(storage._cdata, (store, tensor))
+        return View(store, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+    def step(self, word: Any) -> Step:
+        return self._view(word).read() if _is_tensor(word) else operations.constant(word)
+
+    def hold(self, tensor: torch.Tensor, step: Step) -> torch.Tensor:
+        storage = tensor.untyped_storage()
+        is_new = storage._cdata not in self._stores and storage.nbytes() == tensor.nbytes
+        if is_new and tensor.is_contiguous() and step.value.shape == tuple(tensor.shape):
+            self._stores[storage._cdata] = Store(step), tensor
+        else:
+            self._view(tensor).write(step)
+        return tensor
+
+    def _cast(self, step: Step, dtype: torch.dtype) -> Step:
+        if not dtype.is_floating_point:
+            return (
+                step if step.value.dtype.name == _name(dtype) else operations.to_integer(step, _name(dtype))
+            )
+        return (
+            operations.as_float(step) if dtype == torch.float64 else operations.rounding(step, _name(dtype))
+        )
+
+    def __torch_dispatch__(self, operator: Any, types: Any, words: Any = (), options: Any = None) -> Any:
+        options, full_name = dict(options or {}), operator.overloadpacket.__name__
+        name = full_name.removesuffix("_") if not full_name.endswith("__") else full_name
+        if torch.Tag.nondeterministic_seeded in operator.tags or "out" in options:
+            raise unmodelled(f"torch's {full_name}" + " with `out`" * ("out" in options))
+        with self:
+            if name in COMPOSITES:
+                result = COMPOSITES[name](*words, **options)
+                return words[0].copy_(result) if name != full_name else result
+            if (result := operator.decompose(*words, **options)) is not NotImplemented:
+                return result
+        if operator.is_view or torch.Tag.inplace_view in operator.tags or name == "_unsafe_view":
+            return operator(*words, **options)
+        tensors, with_tensors = bound((words, options), _is_tensor)
+        steps = [self.step(tensor) for tensor in tensors]
+        if name in _PRODUCTS and words[0].is_floating_point():  # which most processors do slowly in 16 bits
+            product = operations.matmul(steps[0], steps[1], self._accumulate)
+            return self.hold(
+                _tensor(product.value).to(words[0].dtype, copy=True), self._cast(product, words[0].dtype)
+            )
+        real = operator(*words, **options)
+        results = [one for one in (real if isinstance(real, list | tuple) else [real]) if _is_tensor(one)]
+        is_made = name.removeprefix("new_").removesuffix("_like") in _MAKERS
+        if is_made or not any(
+            [*(step.inexact for step in steps), *(one.is_floating_point() for one in results)]
+        ):
+            for one in results:
+                self.hold(one, Step(_values(one.zero_() if "empty" in name else one)))
+            return real
+        if not results:
+            raise unmodelled(
+                "item() or `if` on values that are not exact", "keep them in tensors, and use torch.where"
+            )
+
+        def native(*values: Array, at: int = 0) -> Array:
+            wide = [_tensor(x.copy() if name != full_name else x) for x in values]
+            own, own_options = with_tensors(*wide)
+            made = operator(*own, **own_options)
+            array: Array = (made[at] if isinstance(made, list | tuple) else made).numpy()
+            return array
+
+        by_tensor = dict(zip(map(id, tensors), steps, strict=True))
+        given = [by_tensor.get(id(word), word) for word in words]
+        for at, one in enumerate(results):
+            if at and not one.is_floating_point():
+                step = operations.stepwise(f"{name}'s indices", partial(native, at=at), steps, NEAR_TIES)
+            else:
+                step = self._modelled(name, given, options, partial(native, at=at), steps)
+            self.hold(one, self._cast(step, one.dtype))
+        return real
+
+    def _modelled(
+        self,
+        name: str,
+        words: Sequence[Any],
+        options: Mapping[str, Any],
+        native: Callable[..., Array],
+        steps: list[Step],
+    ) -> Step:
+        """`words` has steps in place of tensors. `native` is the operator on the values of `steps`."""
+
+        def operand(index: int) -> Step:
+            return words[index] if isinstance(words[index], Step) else operations.constant(words[index])
+
+        def word(index: int, key: str, default: Any) -> Any:
+            return words[index] if index < len(words) else options.get(key, default)
+
+        if name in ("_to_copy", "copy"):
+            return steps[-1]
+        if name in _ARITHMETIC:
+            a, b = (operand(1), operand(0)) if name == "rsub" else (operand(0), operand(1))
+            if (alpha := word(2, "alpha", 1)) != 1:
+                b = operations.arithmetic(np.multiply, b, operations.constant(alpha))
+            return operations.arithmetic(_ARITHMETIC[name], a, b)
+        if name in _COMPARISONS:
+            return operations.comparison(_COMPARISONS[name], operand(0), operand(1))
+        if name in operations.FUNCTIONS:
+            return operations.function(name, native, steps[0])
+        if name in _STEPWISE or name in _CHOICES or options.get("rounding_mode"):
+            full = f"{name} with {', '.join(options)}" if any(options.values()) else name
+            return operations.stepwise(full, native, steps, NEAR_TIES if name in _CHOICES else LAST_STEP)
+        if name in ("div", "pow"):
+            return (operations.quotient if name == "div" else operations.power)(operand(0), operand(1))
+        if name == "sigmoid":
+            return operations.sigmoid(steps[0])
+        if name in ("sum", "mean"):
+            add = operations.total if name == "sum" else operations.mean
+            return add(steps[0], word(1, "dim", None) or None, word(2, "keepdim", False), self._accumulate)
+        if name == "cumsum":
+            return operations.scan(steps[0], words[1], self._accumulate)
+        adds = name in ("index_add", "scatter_add") or ("index_put" in name and word(3, "accumulate", False))
+        if (adds and options.get("alpha", 1) == 1) or name == "convolution":
+            return self._products(native, steps)
+        if name in _MOVES and "reduce" not in options:
+            return moved(native, steps)
+        if not any(step.is_float for step in steps) and not (whole := derived(native, steps)).is_float:
+            return whole
+        raise unmodelled(f"torch's {name}")
+
+    def _products(self, native: Callable[..., Array], steps: list[Step]) -> Step:
+        """Its integer arguments are places."""
+        if any(step.inexact and not step.is_float for step in steps):
+            raise unmodelled("places that are not exact", NEAR_TIES)
+
+        def compute(*floats: Array) -> Array:
+            left = iter(floats)
+            return native(*(next(left) if step.is_float else step.value for step in steps))
+
+        return operations.products(compute, [step for step in steps if step.is_float], self._accumulate)
+
+
+class _Functions(TorchFunctionMode):  # type: ignore[misc]
+    """For what does not reach the operators as itself."""
+
+    def __torch_function__(self, function: Any, types: Any, words: Any = (), options: Any = None) -> Any:
+        name = getattr(function, "__name__", "")
+        if name in ("numpy", "tolist", "__array__") and words[0].is_floating_point():
+            raise unmodelled(f"{name.strip('_')}() on floats", "keep them in tensors")
+        return (attention if name == "scaled_dot_product_attention" else function)(*words, **(options or {}))
+
+
+def trace(function: Callable[..., Any], inputs: Mapping[Any, tuple[Step, str]], accumulate: str) -> Any:
+    """`function` takes a mapping of tensors. Returns what it does, with a result for each tensor."""
+    operators, tensors = _Operators(accumulate), {}
+    for key, (step, dtype) in inputs.items():
+        own = getattr(torch, dtype, torch.float32) if step.is_float else None
+        tensors[key] = operators.hold(_tensor(step.value).to("cpu", own, copy=True), step)
+    with torch.no_grad(), _Functions(), operators:
+        returned = function(tensors)
+    leaves, with_leaves = bound(returned, _is_tensor)
+    return with_leaves(*(Result(operators.step(leaf), _name(leaf.dtype)) for leaf in leaves))

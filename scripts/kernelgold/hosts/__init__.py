@@ -1,1 +1,0 @@
-"""Host programs that come with kernelgold."""

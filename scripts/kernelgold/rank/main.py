@@ -1,0 +1,88 @@
+"""One rank of a function kernel, from its description to its outputs."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import traceback
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NoReturn
+
+from kernelgold.machine.torch_loading import load_torch
+from kernelgold.rank.arrays import NumpyArrays, TorchArrays, Unfit
+from kernelgold.rank.call import VARIABLE, Call
+from kernelgold.rank.function import load_function
+from kernelgold.rank.guards import Facts, Host
+from kernelgold.system.errors import Refusal
+
+
+def device_kind() -> str:
+    """Where the tensors are. A simulator's are on the host."""
+    return os.environ.get("KERNELGOLD_DEVICE", "cpu").replace("sim", "cpu")
+
+
+def run_rank(call: Call, facts: Facts) -> None:
+    arrays, kind = NumpyArrays(), device_kind()
+    with ExitStack() as stack:
+        if call.arrays == "torch" or (call.has_ranks and find_spec("torch")):
+            runtime = load_torch(kind, f"a function on torch tensors on {kind}")
+            from kernelgold.machine.torch_device import Device
+
+            device = Device(kind, int(os.environ.get("KERNELGOLD_CARD", "0")), runtime)
+            device.select()
+            sys.modules["torch"].set_num_threads(
+                int(os.environ.get("KERNELGOLD_THREADS") or len(os.sched_getaffinity(0)))
+            )
+            arrays = TorchArrays(device) if call.arrays == "torch" else arrays
+            if call.has_ranks:
+                from kernelgold.rank.process_group import joined
+
+                stack.enter_context(joined(kind, call.rank, call.ranks, int(os.environ["KERNELGOLD_PORT"])))
+        duration_us = Host(call, load_function(call.function, call.folders), arrays, facts).run()
+    if call.rank == 0:
+        with open("report.csv", "a") as report:
+            report.write("duration_us\n" * (report.tell() == 0) + f"{duration_us:.3f}\n")
+
+
+def _tell(error: BaseException) -> str:
+    """Print the traceback from the user's first frame, and return one line about it."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
+        ("kernelgold.rank", "importlib")
+    ):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
+    stack = traceback.extract_tb(frames)
+    own = [
+        frame for frame in stack if "-packages/" not in frame.filename and frame.filename[0] != "<"
+    ] or stack
+    where = f" at {os.path.basename(own[-1].filename)}:{own[-1].lineno}" if own else ""
+    text = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}{where}" + f": {text[:300]}" * bool(text)
+
+
+def run_and_exit() -> NoReturn:
+    call = Call.read(Path(os.environ[VARIABLE]))
+    facts, status = Facts(call, Path(os.environ["KERNELGOLD_OUTPUT"])), 1
+    try:
+        run_rank(call, facts)
+        status = 0
+    except Unfit as unfit:
+        facts.add({"kind": "returned", "text": str(unfit)})
+        facts.save()
+        print(f"error: the function returned {unfit}", file=sys.stderr)
+    except Refusal as refusal:
+        facts.save(error=refusal.problems[0])
+        print(f"error: {refusal}", file=sys.stderr)
+    except (Exception, SystemExit) as error:
+        facts.save(error=_tell(error))
+    if not call.has_ranks:
+        sys.exit(status)
+    # Python's own way out frees the process group, which can hang.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
