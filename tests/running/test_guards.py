@@ -245,8 +245,9 @@ def test_a_wrong_entry_is_refused(tmp_path, monkeypatch, keys, phrase):
 
 def test_the_headers_16_bit_numbers_round_as_numpys_do(tmp_path):
     (tmp_path / "main.cpp").write_text("""#include "kernelgold.h"
-template <typename T> void put(float value) { T narrow = value; value = narrow; fwrite(&value, 4, 1, stdout); }
-int main() { for (float x; fread(&x, 4, 1, stdin);) put<kernelgold::Half>(x), put<kernelgold::BFloat16>(x); }""")
+template <typename T> void put(float x) { T narrow = x; x = narrow; fwrite(&x, 4, 1, stdout); }
+using namespace kernelgold;
+int main() { for (float x; fread(&x, 4, 1, stdin);) put<Half>(x), put<BFloat16>(x); }""")
     subprocess.run(["c++", "-std=c++17", f"-I{ROOT}/kernels/include", "main.cpp"], cwd=tmp_path, check=True)
     values = (
         ((np.arange(1 << 20, dtype=np.uint32) << 12)[:, None] + np.uint32([0, 1, 4095]))

@@ -78,7 +78,9 @@ properties:
           build_per_case: {type: boolean}
           tuning:
             type: object
-            additionalProperties: {type: [integer, boolean, string]}
+            additionalProperties:
+              type: [integer, boolean, string, array]
+              items: {type: [integer, boolean, string]}
           watch: *paths
           timeout: {type: number, exclusiveMinimum: 0}
           repeat: {type: integer, minimum: 1, maximum: 10000}

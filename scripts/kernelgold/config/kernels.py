@@ -9,6 +9,7 @@ from kernelgold.checking.criteria import names_output, rounding_problems
 from kernelgold.config.document import Document, Invalid
 from kernelgold.config.kernel import LEASED_DEVICES, default_tuning, formats_of, placeholders
 from kernelgold.config.limits import read_limits
+from kernelgold.config.variants import sweep_problems, variants
 from kernelgold.families import Families
 from kernelgold.machine.environment import find_program, named_file
 from kernelgold.numerics.arithmetic import IEEE
@@ -31,6 +32,10 @@ def check_kernels(document: Document, families: Families, cases: Sequence[Case])
                 document.complain(entry, "a kernel's name is up to 60 letters, digits, '_', '.' and '-'")
             if keys is not Invalid:
                 valid = {key: value for key, value in keys.items() if value is not Invalid}
+                if problems := list(sweep_problems(valid)):
+                    document.complain((*entry, "tuning"), *problems)
+                    continue
+                valid = next(iter(variants(name, valid).values()))
                 own_cases = (
                     [case for case in cases if case.family.name == family] if "outputs" in valid else []
                 )

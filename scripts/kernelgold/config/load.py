@@ -13,6 +13,7 @@ from kernelgold.config.cases import captures_in, read_cases
 from kernelgold.config.document import Document, Invalid, top_level_keys
 from kernelgold.config.kernels import check_kernels
 from kernelgold.config.settings import Settings, SettingsContent
+from kernelgold.config.variants import variants
 from kernelgold.families import Families
 from kernelgold.machine.environment import search_paths
 from kernelgold.operator.case import Case
@@ -108,7 +109,10 @@ def load_config(sources: ConfigSources) -> Config:
         },
         search_paths=search_paths(os.environ),
         defined_in={name: str(file) for name, file in families.files.items()},
-        kernels=document.content.get("kernels", {}),
+        kernels={
+            family: {name: keys for entry in entries.items() for name, keys in variants(*entry).items()}
+            for family, entries in document.content.get("kernels", {}).items()
+        },
         devices=document.content.get("devices", {}),
         captures=document.content.get("captures", {}),
     )
