@@ -4,9 +4,11 @@ cases:
     - {bs: 8, h: 16, topk: 2, experts: 4, pes: 2, dtype: [int32, float16, bfloat16]}
     - {bs: 33, h: 257, topk: 3, expert_per_pe: 2, pes: 8, dtype: bfloat16}
     - {bs: 16, h: 64, topk: 4, experts: 6, pes: 3, dtype: float16, routing: [hot, dropped]}
+    - {bs: 16, h: 64, topk: 4, experts: 6, pes: 3, dtype: int8, load: idle}
   combine:
     - {bs: 8, h: 16, topk: 2, experts: 4, pes: 2, dtype: [int32, float16]}
     - {bs: 33, h: 257, topk: 3, experts: 8, pes: 4, dtype: bfloat16, routing: skewed, inputs: outliers}
+    - {bs: 16, h: 64, topk: 4, experts: 6, pes: 3, dtype: float16, load: ragged, expert_compute: affine}
   matmul:
     - {op: matmul_allreduce, m: 128, n: 256, k: 512, pes: 2}
     - {op: matmul_allreduce, m: 67, n: 131, k: 1027, pes: 8, dtype: bfloat16, inputs: exact}
@@ -23,6 +25,13 @@ cases:
     - case_float_H_128_S0_512_S1_1024+causal+tile_s1-256
     - {head_size: 72, s0: 333, s1: 301, causal: true, align: bottom_right, inputs: flat}
     - {head_size: 64, s0: 100, s1: 700, inputs: peaked}
+  attention:
+    - {batch: 2, s0: 200, s1: 200, heads: 8, kv_heads: 2, head_size: 64, causal: true}
+    - {batch: 8, s0: 1, s1: 700, heads: 8, kv_heads: 2, head_size: 128, page: 16, lengths: ragged, padding: nan}
+    - {batch: 12, s0: 70, s1: 150, heads: 4, kv_heads: 2, head_size: 40, dtype: float16, causal: true,
+       lengths: edges, layout: tnd, lse: true, inputs: flat}
+  grouped_matmul:
+    - {m: 200, n: 136, k: 512, experts: 8, quant: [none, w8a8], groups: empty, inputs: outliers}
 
 # For each family: every kernel runs on every case, against one golden. These run on the CPU.
 # To run PyTorch beside them, install the extra `torch` and uncomment its lines.
@@ -42,3 +51,9 @@ kernels:
   tfa:
     cpu: {source: kernels, target: tfa}
     # torch: {function: "kernelgold.baselines.tfa:run"}
+  attention:
+    cpu: {source: kernels, target: attention}
+    # torch: {function: "kernelgold.baselines.attention:run"}
+  grouped_matmul:
+    cpu: {source: kernels, target: grouped_matmul, only: {quant: [none, w8a8]}}
+    # torch: {function: "kernelgold.baselines.grouped_matmul:run"}

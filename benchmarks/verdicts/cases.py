@@ -58,6 +58,19 @@ GROUPS = {
     ),
     "combine": _plain("combine", *_MOE),
     "dispatch": _plain("dispatch", *_MOE),
+    "attention": _plain(
+        "attention",
+        "attention_B_2_Q_64_KV_256_H_4_G_2_D_64+causal+lse",
+        "attention_B_8_Q_1_KV_600_H_8_G_2_D_128+dtype-float16+lengths-ragged+page-16",
+        "attention_B_6_Q_40_KV_150_H_4_G_2_D_32+causal+layout-tnd+lengths-edges+lse",
+    ),
+    "grouped_matmul": _plain(
+        "grouped_matmul",
+        *(
+            f"grouped_matmul_M_96_N_128_K_512_E_8+groups-skewed{q}"
+            for q in ("", "+quant-w8a8", "+quant-w4a8", "+quant-mxfp8")
+        ),
+    ),
     "Ascend's arithmetic": [
         Entry(target, NPU)
         for target in (

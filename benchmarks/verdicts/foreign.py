@@ -13,6 +13,9 @@ from torch.nn import functional
 from benchmarks.operators import quantiser
 from benchmarks.operators.kernels import Kernel
 from kernelgold import Array, Case, Folder
+from kernelgold.families.attention.layout import Sequences
+from kernelgold.families.grouped_matmul.golden import group_ends
+from kernelgold.families.grouped_matmul.reference import Operands
 from kernelgold.families.matmul.ops import differs_by_rank, gathers, keeps_gathered, scatters
 from kernelgold.families.matmul.reference import operands
 from kernelgold.families.tfa.golden import visible_keys
@@ -149,9 +152,59 @@ def _heads(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Kernels:
     yield "onnxruntime's Attention", lambda: {"o.bin": _onnx("Attention", [q, k, v])[0].swapaxes(1, 2)}
 
 
+def _attention(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Kernels:
+    def by_torch() -> dict[str, Array]:
+        """For bsnd and tnd."""
+        sequences, results = Sequences(case, golden), []
+        for index in range(case.batch):
+            q, k, v = (
+                _tensor(x).transpose(0, 1)[None] for x in (sequences.queries(index), *sequences.cache(index))
+            )
+            mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(
+                k.shape[2] - q.shape[2] * case.causal
+            )
+            o = functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+            scores = (
+                q.float()
+                @ k.float().repeat_interleave(case.heads // case.kv_heads, 1).mT
+                / case.head_size**0.5
+            )
+            both = torch.cat(
+                [o.float(), scores.masked_fill(~mask, -torch.inf).logsumexp(-1, keepdim=True)], -1
+            )
+            padding = (case.s0 - q.shape[2]) * (case.layout == "bsnd")
+            results.append(_array(functional.pad(both, (0, 0, 0, padding))[0].transpose(0, 1)))
+        whole = np.stack(results) if case.layout == "bsnd" else np.concatenate(results)
+        return {"o.bin": whole[..., :-1], "lse.bin": whole[..., -1]}
+
+    yield "torch's scaled_dot_product_attention", by_torch
+
+
+def _grouped_matmul(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Kernels:
+    def by_torch() -> dict[str, Array]:
+        operands, edges = Operands(case, golden), [0, *group_ends(case, golden)]
+        x, y = _tensor(operands.real_tokens(slice(0, case.m)), "bfloat16"), np.zeros((case.m, case.n))
+        for expert, rows in enumerate(map(slice, edges, edges[1:])):
+            y[rows] = _array(x[rows] @ _tensor(operands.real_weight(expert, expert), "bfloat16"))
+        return {"y.bin": y}
+
+    if case.quant in ("none", "mxfp8"):  # whose real operands bfloat16 holds
+        yield "torch's matmul", by_torch
+
+
 _BY_FAMILY = {
     kernels.__name__.strip("_"): kernels
-    for kernels in (_tfa, _matmul, _rmsnorm, _softmax, _gating, _quantiser, _heads)
+    for kernels in (
+        _tfa,
+        _matmul,
+        _rmsnorm,
+        _softmax,
+        _gating,
+        _quantiser,
+        _heads,
+        _attention,
+        _grouped_matmul,
+    )
 }
 
 

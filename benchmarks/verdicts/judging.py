@@ -65,11 +65,12 @@ def _rivals(file: Judged, trial: Trial, golden: Mapping[str, Array]) -> tuple[bo
     )
     dtype = storage.grid_name if storage else actual.dtype.name
     wanted = wanted.reshape(actual.shape)
-    by_cann = cann.meets_standard([(actual[:], wanted)], dtype, is_computed=storage is not None)
+    got = np.where(file.comparison.skipped(slice(0, actual.shape[0])), wanted.astype(actual.dtype), actual[:])
+    by_cann = cann.meets_standard([(got, wanted)], dtype, is_computed=storage is not None)
     by_vendor = (
         file.vendor if trial.references.case.family.vendor_rule and file.vendor is not None else by_cann
     )
-    return by_vendor, by_cann, assert_close_accepts(actual[:], wanted, dtype)
+    return by_vendor, by_cann, assert_close_accepts(got, wanted, dtype)
 
 
 def _kernels(trial: Trial, with_foreign: bool) -> tuple[dict[str, Kernel], dict[str, Kernel]]:

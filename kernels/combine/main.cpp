@@ -44,6 +44,7 @@ CombineInputs read_inputs(const MoeCall& call) {
 void run(const Arguments& arguments) {
   const MoeCall call(arguments);
   const MoeShape& shape = call.shape;
+  if (shape.quantised) fail("combine takes no int8_t");
   const size_t threads = thread_count(shape.pes);
 
   // Joining comes first, so that the others notice at once if this rank fails on its files.

@@ -49,15 +49,15 @@ void arrange(const std::vector<Route>& routes, const MoeShape& shape, Received& 
   received.rows = routes.size();
 }
 
-void fetch_rows(const Window& x, const MoeShape& shape, Received& received, size_t threads) {
+void fetch_rows(const DispatchWindows& windows, const MoeShape& shape, Received& received, size_t threads) {
   const size_t row_bytes = shape.row_bytes(), rows_per_task = ceil_div(kBytesPerTask, row_bytes);
   parallel_for(threads, ceil_div(received.rows, rows_per_task), [&](size_t task) {
     const Span rows = nth_span(task, rows_per_task, received.rows);
     for (size_t row = rows.first; row < rows.end(); ++row) {
       const Origin origin = received.assist_info[row];
-      const std::byte* tokens = x.of(static_cast<size_t>(origin.rank));
-      std::memcpy(&received.expand_x[row * row_bytes], tokens + static_cast<size_t>(origin.token) * row_bytes,
-                  row_bytes);
+      const auto source = static_cast<size_t>(origin.rank), token = static_cast<size_t>(origin.token);
+      std::memcpy(&received.expand_x[row * row_bytes], windows.x.of(source) + token * row_bytes, row_bytes);
+      if (shape.quantised) received.expand_scales[row] = windows.x_scales.of<float>(source)[token];
     }
   });
 }
@@ -66,6 +66,7 @@ void fetch_rows(const Window& x, const MoeShape& shape, Received& received, size
 
 Received::Received(const MoeShape& shape)
     : expand_x(volume({shape.capacity(), shape.row_bytes()})),
+      expand_scales(shape.capacity()),
       assist_info(shape.capacity()),
       ep_recv_count(shape.experts()),
       expert_token_nums(shape.experts_per_rank) {
@@ -76,15 +77,17 @@ Received::Received(const MoeShape& shape)
 
 DispatchWindows::DispatchWindows(Ranks& ranks, const MoeShape& shape)
     : x(ranks.share(shape.bs * shape.row_bytes())),
+      x_scales(ranks.share(shape.bs * sizeof(float))),
       expert_ids(ranks.share(shape.slots() * sizeof(int32_t))) {}
 
 void dispatch(Ranks& ranks, const DispatchWindows& windows, const MoeShape& shape, const std::byte* x,
-              const int32_t* expert_ids, Received& received, size_t threads) {
+              const float* x_scales, const int32_t* expert_ids, Received& received, size_t threads) {
   std::memcpy(windows.x.of(ranks.rank()), x, shape.bs * shape.row_bytes());
   std::memcpy(windows.expert_ids.of(ranks.rank()), expert_ids, shape.slots() * sizeof(int32_t));
+  if (shape.quantised) std::memcpy(windows.x_scales.of(ranks.rank()), x_scales, shape.bs * sizeof(float));
   ranks.barrier();
   arrange(routes_to(ranks.rank(), windows.expert_ids, shape), shape, received);
-  fetch_rows(windows.x, shape, received, threads);
+  fetch_rows(windows, shape, received, threads);
 }
 
 }  // namespace kg

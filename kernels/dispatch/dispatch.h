@@ -11,6 +11,7 @@ struct Received {
 
   size_t rows = 0;
   Buffer<std::byte> expand_x;         // [capacity, h]
+  Buffer<float> expand_scales;        // [capacity], for int8 rows
   Buffer<Origin> assist_info;         // [capacity]
   Buffer<int32_t> ep_recv_count;      // [experts_per_rank, pes], as running totals
   Buffer<int32_t> expert_token_nums;  // [experts_per_rank]
@@ -20,10 +21,11 @@ struct Received {
 struct DispatchWindows {
   DispatchWindows(Ranks& ranks, const MoeShape& shape);
 
-  Window x, expert_ids;
+  Window x, x_scales, expert_ids;
 };
 
+// `x_scales` is read only for int8 rows.
 void dispatch(Ranks& ranks, const DispatchWindows& windows, const MoeShape& shape, const std::byte* x,
-              const int32_t* expert_ids, Received& received, size_t threads);
+              const float* x_scales, const int32_t* expert_ids, Received& received, size_t threads);
 
 }  // namespace kg

@@ -32,7 +32,7 @@ void finish(Descriptor& file, const std::string& path) {
 }  // namespace
 
 void expect_size(const std::string& path, size_t bytes) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) fail_with_errno("cannot read " + path);
   if (!S_ISREG(status.st_mode)) fail("cannot read " + path + ": not a regular file");
   const auto found = static_cast<size_t>(status.st_size);

@@ -15,10 +15,11 @@ constexpr int32_t kDropped = -1;
 struct MoeShape {
   size_t pes, bs, h, topk, experts_per_rank;
   Dtype dtype;
+  bool quantised;  // rows are int8 instead, each with a float32 scale
 
   size_t experts() const { return pes * experts_per_rank; }
   size_t slots() const { return bs * topk; }
-  size_t row_bytes() const { return h * size_of(dtype); }
+  size_t row_bytes() const { return h * (quantised ? 1 : size_of(dtype)); }
   // The rows that a rank receives if every slot of every rank names one of its experts.
   size_t capacity() const { return volume({pes, bs, topk}); }
 };
@@ -39,7 +40,7 @@ struct MoeCall {
   std::string input(const std::string& stem) const;
   std::string output(const std::string& stem) const;
 
-  // Fails on an id that is neither an expert nor kDropped.
+  // Fails on an id that is neither an expert nor kDropped. Tokens past the rank's count are dropped.
   Buffer<int32_t> read_expert_ids() const;
 
   Membership membership;

@@ -40,7 +40,7 @@ class QueryBlock {
         max_(queries.count, -INFINITY),
         sum_(queries.count, 0.0f),
         rescale_(queries.count, 1.0f) {
-    widen(Dtype::float16, q + queries.first * shape.head_size, q_.data(), q_.size());
+    widen(shape.dtype, q + queries.first * shape.head_size, q_.data(), q_.size());
     std::fill_n(o_, q_.size(), 0.0f);
   }
 
@@ -53,7 +53,7 @@ class QueryBlock {
     for (size_t row = 0; row < rows; ++row) softmax_step(row, tile.keys, p + row * keys);
     if (dumps) dumps->record_p(queries_, tile.keys, p);
 
-    round_to(Dtype::float16, p, rows * keys);
+    round_to(shape_.dtype, p, rows * keys);
     tile.v->multiply(rows, p, rescale_.data(), o_);
     if (dumps) {
       // The product above never stores p * v alone.
@@ -64,10 +64,11 @@ class QueryBlock {
   }
 
   // A row that saw no key keeps its zeros.
-  void normalise() {
+  void normalise(float* lse) {
     const size_t h = shape_.head_size;
     for (size_t row = 0; row < queries_.count; ++row) {
       const float sum = sum_[row];
+      if (lse) lse[queries_.first + row] = max_[row] * scale_ + std::log(sum);
       if (sum == 0.0f) continue;
       for (size_t j = 0; j < h; ++j) o_[row * h + j] /= sum;
     }
@@ -96,13 +97,13 @@ class QueryBlock {
 }  // namespace
 
 void attention(const AttentionShape& shape, const uint16_t* q, const uint16_t* kt, const uint16_t* v,
-               float* o, Dumps* dumps, size_t threads) {
+               float* o, Dumps* dumps, size_t threads, float* lse) {
   const size_t h = shape.head_size;
   std::vector<KeyTile> tiles(shape.tiles());
   parallel_for(threads, tiles.size(), [&](size_t index) {
     const Span keys = nth_span(index, shape.tile_s1, shape.s1);
-    tiles[index] = {index, keys, make_factor({kt + keys.first * h, h, keys.count, true}),
-                    make_factor({v + keys.first * h, keys.count, h, false})};
+    tiles[index] = {index, keys, make_factor({kt + keys.first * h, h, keys.count, true, shape.dtype}),
+                    make_factor({v + keys.first * h, keys.count, h, false, shape.dtype})};
   });
 
   const size_t blocks = ceil_div(shape.s0, kBlockRows);
@@ -114,7 +115,7 @@ void attention(const AttentionShape& shape, const uint16_t* q, const uint16_t* k
       // A tile that the whole block cannot see changes nothing, but the dumps have a place for it.
       if (dumps || tile.keys.first < keys_seen(shape, queries.end() - 1)) block.add_tile(tile, dumps);
     }
-    block.normalise();
+    block.normalise(lse);
   });
 }
 

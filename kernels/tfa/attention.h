@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "runtime/cpu.h"
+#include "runtime/formats.h"
 
 namespace kg {
 
@@ -12,14 +13,16 @@ enum class Mask { none, top_left, bottom_right };
 struct AttentionShape {
   size_t head_size, s0, s1, tile_s1;
   Mask mask;
+  Dtype dtype = Dtype::float16;  // of q, k, v and p
 
   size_t tiles() const { return ceil_div(s1, tile_s1); }
 };
 
 class Dumps;
 
-// q [s0,H], kt [s1,H] and v [s1,H] are float16, and o is [s0,H]. `dumps` may be null.
+// q [s0,H], kt [s1,H] and v [s1,H] are 16-bit, o is [s0,H], and the log-sum-exp [s0].
+// `dumps` and `lse` may be null.
 void attention(const AttentionShape& shape, const uint16_t* q, const uint16_t* kt, const uint16_t* v,
-               float* o, Dumps* dumps, size_t threads);
+               float* o, Dumps* dumps, size_t threads, float* lse = nullptr);
 
 }  // namespace kg

@@ -11,7 +11,7 @@ namespace {
 class BlasFactor : public Factor {
  public:
   explicit BlasFactor(const Tile& tile) : tile_(tile), values_(tile.terms * tile.columns) {
-    widen(Dtype::float16, tile.data, values_.data(), values_.size());
+    widen(tile.dtype, tile.data, values_.data(), values_.size());
   }
 
   void multiply(size_t rows, const float* a, const float* keep, float* c) const override {

@@ -5,14 +5,16 @@
 #include <memory>
 
 #include "runtime/cpu.h"
+#include "runtime/formats.h"
 
 namespace kg {
 
-// A float16 matrix [terms,columns], stored as it is or transposed.
+// A 16-bit matrix [terms,columns], stored as it is or transposed.
 struct Tile {
   const uint16_t* data;
   size_t terms, columns;
   bool transposed;
+  Dtype dtype;
 };
 
 class Factor {

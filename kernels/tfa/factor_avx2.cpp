@@ -27,7 +27,7 @@ void pack_panel(const Tile& tile, Span columns, PanelRow* panel) {
     const uint16_t* from = tile.data + term * term_step + columns.first * column_step;
     for (size_t j = 0; j < columns.count; ++j) halves[term * kPatchColumns + j] = from[j * column_step];
   }
-  widen(Dtype::float16, halves.data(), reinterpret_cast<float*>(panel), halves.size());
+  widen(tile.dtype, halves.data(), reinterpret_cast<float*>(panel), halves.size());
 }
 
 KG_AVX2 void multiply_patch(const float* const (&a)[kPatchRows], const PanelRow* panel, size_t terms,

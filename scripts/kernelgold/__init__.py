@@ -7,14 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kernelgold.numerics.estimate import Estimate, rounded
+    from kernelgold.machine.card_products import npu_multiply
+    from kernelgold.numerics.attention import Attention
+    from kernelgold.numerics.estimate import Estimate, rearranged, rounded
     from kernelgold.numerics.formats import Array, numpy_dtype
     from kernelgold.numerics.profiles import PROFILES, with_profile
     from kernelgold.numerics.sums import abs_max, dot, row_sum, summed
     from kernelgold.numerics.tensors import Folder, Rows, Tensor, paired, zero_rows
-    from kernelgold.operator.case import Case, Field
-    from kernelgold.operator.family import Capture, Catalogue, Family, Host, Launch, Output, Work
+    from kernelgold.operator.case import Case, Field, Value
+    from kernelgold.operator.family import Capture, Catalogue, Family, Host, Launch, Output, Work, lazy
     from kernelgold.operator.formula import Formula, family_of
+    from kernelgold.operator.model import Model
     from kernelgold.operator.rules import Chosen, Exact, Quantised, Rounded, TopK
     from kernelgold.system.blocks import in_parallel, row_blocks
     from kernelgold.system.errors import Refusal
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "PROFILES",
     "Array",
+    "Attention",
     "Capture",
     "Case",
     "Catalogue",
@@ -35,6 +39,7 @@ __all__ = [
     "Formula",
     "Host",
     "Launch",
+    "Model",
     "Output",
     "Quantised",
     "Refusal",
@@ -42,13 +47,17 @@ __all__ = [
     "Rows",
     "Tensor",
     "TopK",
+    "Value",
     "Work",
     "abs_max",
     "dot",
     "family_of",
     "in_parallel",
+    "lazy",
+    "npu_multiply",
     "numpy_dtype",
     "paired",
+    "rearranged",
     "rounded",
     "row_blocks",
     "row_sum",
@@ -59,15 +68,18 @@ __all__ = [
 ]
 # Imported when first used: a step starts sooner, and depends only on the modules that it needs.
 _HOMES = {
-    "numerics.estimate": ("Estimate", "rounded"),
+    "numerics.estimate": ("Estimate", "rearranged", "rounded"),
+    "numerics.attention": ("Attention",),
+    "machine.card_products": ("npu_multiply",),
+    "operator.model": ("Model",),
     "numerics.profiles": ("PROFILES", "with_profile"),
     "numerics.sums": ("abs_max", "dot", "row_sum", "summed"),
     "operator.rules": ("Chosen", "Exact", "Quantised", "Rounded", "TopK"),
     "numerics.formats": ("Array", "numpy_dtype"),
     "numerics.tensors": ("Folder", "Rows", "Tensor", "paired", "zero_rows"),
-    "operator.case": ("Case", "Field"),
+    "operator.case": ("Case", "Field", "Value"),
     "operator.formula": ("Formula", "family_of"),
-    "operator.family": ("Capture", "Catalogue", "Family", "Host", "Launch", "Output", "Work"),
+    "operator.family": ("Capture", "Catalogue", "Family", "Host", "Launch", "Output", "Work", "lazy"),
     "system.blocks": ("in_parallel", "row_blocks"),
     "system.errors": ("Refusal",),
     "system.paths": ("rules_file",),

@@ -306,6 +306,7 @@ def test_rows_are_cut_into_blocks_only_where_that_changes_nothing(function):
     assert_right(function(x, w), function, x, w)
 
 
+@pytest.mark.slow
 def test_a_large_case_takes_little_more_memory_than_its_tensors():
     x = np.random.default_rng(4).standard_normal((2048, 4096), np.float32)
     y = NUMPY["softmax"](x)

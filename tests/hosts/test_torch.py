@@ -18,6 +18,7 @@ from kernelgold.commands.cli import main as kernelgold
 from kernelgold.commands.torch_host import main
 from kernelgold.config.load import ConfigSources, load_config
 from kernelgold.running.stage import reported_time_us
+from serving_cases import attention, grouped
 from torch_support import FIRST_CARD, Ranks, broken_torch_npu, forker, pretend_npu, require_torch
 
 DEFAULT_CASES = [str(case) for case in load_config(ConfigSources([ROOT / "config" / "config.yaml"])).cases]
@@ -111,6 +112,15 @@ def test_the_commented_config_lines_pass_in_snakemake_despite_a_broken_torch_npu
         ("w4a8/w4a8_M_5_N_24_K_512_G_128", None, "takes only group 256"),
         ("w4a8/w4a8_M_5_N_20_K_512_G_256", None, "takes n in multiples of 8"),
         ("tfa/case_float_H_520_S0_8_S1_24+causal", None, "up to head_size 512"),
+        (attention(batch=2, causal=True, lse=True), "npu_fused_infer_attention_score", ""),
+        (attention(batch=2, layout="bnsd", lse=True), "npu_fused_infer_attention_score", ""),
+        (attention(s0=1, page=128, lengths="ragged", padding="nan"), "npu_fused_infer_attention_score", ""),
+        (attention(lengths="edges", lse=True), None, "for full lengths"),
+        *(
+            (grouped(quant=quant, groups="short"), "npu_grouped_matmul", "")
+            for quant in ("none", "w8a8", "w4a8")
+        ),
+        (grouped(quant="mxfp8"), None, "only on 950, not on A2"),
         ("dispatch/shape_8_16_2_8_4+dtype-bfloat16+routing-dropped", None, ""),
         ("combine/shape_8_16_2_4_2+dtype-float16+routing-dropped", None, ""),
     ],
@@ -148,6 +158,7 @@ def test_default_cases_pass_on_the_npu_branch_as_the_manual_configures_it(target
         ("matmul/allgather_matmul_M_4_N_4_K_256_PE_2", "Ascend910_9392", "the fused operator"),
         ("w4a8/w4a8_M_2_N_8_K_256_G_256", "Ascend950PR", "only on A2 or A3, not on 950"),
         ("w4a8/w4a8_M_2_N_8_K_18432_G_256", "Ascend910B3", "k below 18432"),
+        (grouped(quant="mxfp8", group_list_type=1), "Ascend950PR", "the fused operator"),
         ("tfa/case_float_H_8_S0_4_S1_8", "Ascend310P3", "not on Ascend310P3"),
     ],
 )
@@ -186,7 +197,7 @@ def test_a_card_that_is_not_there_gives_one_line_and_no_output(device, install, 
     ended = ranks.run(fork, KERNELGOLD_DEVICE=device, **install(tmp_path))
     assert ended.statuses == [2]
     assert_one_line(ended.logs[0], *phrases)
-    assert sorted(os.listdir(ranks.homes[0])) == ["kt.bin", "q.bin", "v.bin"]
+    assert sorted(os.listdir(ranks.homes[0])) == ["k.bin", "kt.bin", "q.bin", "v.bin", "vt.bin"]
 
 
 def test_missing_torch_gives_one_line(monkeypatch, capsys):

@@ -21,9 +21,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from hosted import verdict_when_hosted
 from kernelgold import Case, Launch
 from kernelgold.families import Families
 from kernelgold.operator.case import parse_case, spell
+from serving_cases import ATTENTION, GROUPED
 
 SOURCE = Path(__file__).resolve().parents[2] / "kernels"
 EMULATOR = shlex.split(os.environ.get("KERNELS_EMULATOR", ""))
@@ -455,3 +457,13 @@ def test_ranks_with_different_shapes_are_refused(staged):
 def test_configuring_without_openblas_says_what_to_install(tmp_path):
     result = configure(tmp_path, python=tmp_path / "no-python")
     assert_fails((result.returncode, " ".join(result.stderr.split())), "pip install scipy-openblas32")
+
+
+@pytest.mark.parametrize(
+    "target", [*ATTENTION, *(case for case in GROUPED if "w4a8" not in case and "mx" not in case)]
+)
+def test_the_kernels_on_the_header_pass_every_option_with_all_guards(programs, target, tmp_path):
+    family = target.split("/")[0]
+    is_strided = family == "attention" and "+causal" in target
+    verdict = verdict_when_hosted(target, [*EMULATOR, programs / family], tmp_path, padded_strides=is_strided)
+    assert verdict["status"] == "PASS", verdict

@@ -46,7 +46,26 @@ def here(tmp_path, monkeypatch):
 
 
 MOE = {"x": normal(2, 5, 16, dtype=BFLOAT16), "expert_ids": whole(-1, 6, 2, 5, 3)}
+HEADS = {
+    "q": normal(2, 4, 9, 16),
+    "k": normal(2, 2, 30, 16),
+    "v": normal(2, 2, 30, 16)[::-1],
+    "kv_len": np.array([30, 7]),
+}
+GROUPS = {"x": whole(-128, 128, 9, 256), "group_list": np.array([4, 4, 9]), "per_token_scale": normal(9)}
 EACH_FAMILY = [
+    (
+        "attention",
+        HEADS,
+        {"layout": "bnsd", "page": 8},
+        "attention_B_2_Q_9_KV_30_H_4_G_2_D_16+capture-dump+layout-bnsd+page-8",
+    ),
+    (
+        "grouped_matmul",
+        GROUPS | {"weight": whole(-8, 8, 3, 256, 16), "scale": normal(3, 1, 16)},
+        {"quant": "w4a8"},
+        "grouped_matmul_M_9_N_16_K_256_E_3+capture-dump+quant-w4a8",
+    ),
     ("tfa", qkv(), {"causal": True}, "case_float_H_8_S0_20_S1_130+capture-dump+causal"),
     ("dispatch", MOE, {"experts": 6}, "shape_5_16_3_6_2+capture-dump+dtype-bfloat16"),
     (
@@ -93,7 +112,10 @@ def test_every_family_takes_its_sizes_from_a_capture_and_makes_its_goldens_anew(
     case = case_from(family, **entry)
     assert case.name == name and parse_case(case.family, name) == case
     with trial_of(case, {}, captures={"dump": "dump.npz"}) as trial:
-        assert name.startswith(("rmsnorm", "allgather")) or "the golden files" in trial.right
+        assert (
+            name.startswith(("rmsnorm", "allgather", "attention", "grouped"))
+            or "the golden files" in trial.right
+        )
         assert [kernel for kernel in trial.right if not trial.run(kernel).passed] == []
         assert not trial.run("all zeros").passed
 

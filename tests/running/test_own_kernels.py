@@ -82,7 +82,12 @@ PROGRAMS = {
         "UNSUPPORTED",
         "needs 2 npu cards, and there are 1",
     ),
-    (MATMUL, "one_file"): ('cp "$7/torch_output.bin" "$7/aclshmem_output.bin"', {}, "PASS", "went unchecked"),
+    (MATMUL, "one_file"): (
+        'cat "$7/torch_output.bin" 1<> "$7/aclshmem_output.bin"',
+        {},
+        "PASS",
+        "went unchecked",
+    ),
     (W4A8, "says_so"): (
         "[ -f ../../examples/36_w4a8_matmul_msd/data/expected.dat ] && echo Compare success.",
         {"success": "Compare success"},

@@ -107,7 +107,7 @@ def test_cann_gets_a_short_way_to_a_deep_log_folder(workspace):
 def test_memory_mb_is_asked_for_on_top_of_enough_for_torch(workspace):
     def asked(kernel):
         words = (f"results/{TFA}/runs/{kernel}/output", "-nf", "--resources", "mem_mb=100000")
-        output = workspace.snakemake(*words, "--workflow-profile", "none", "-j1").output
+        output = workspace.snakemake(*words, "--workflow-profile", "none", "-j1", "--verbose").output
         return int(re.search(r"mem_mb=(\d+)", re.split(r"rule run:|Job \d+: run ", output)[1])[1])
 
     assert asked("mended") - 1000 == asked("wrapped") > 100 + 220

@@ -21,6 +21,7 @@ from kernelgold.numerics.emulation import cast_of, keep_bits
 from kernelgold.numerics.tensor_cores import TENSOR_CORES
 
 __version__ = "2.13.0+pretend"
+float8_e8m0fnu = 293
 _CARDS = int(os.environ["PRETEND_NPU_CARDS"])
 _HABITS = json.loads(os.environ.get("PRETEND_NPU_HABITS", "{}"))
 _thread = threading.local()
@@ -179,6 +180,54 @@ def npu_quant_matmul(x1, x2, scale, *, offset, pertoken_scale, output_dtype, gro
     scaled = w * scale.int().view(torch.float32).repeat_interleave(256, dim=0)
     result = ((x1.float() - 8) @ scaled + offset) * pertoken_scale
     return result.to({5: torch.float16, 15: torch.bfloat16}[output_dtype])  # ScalarType's numbers
+
+
+def npu_fused_infer_attention_score(
+    q, k, v, *, num_heads=1, num_key_value_heads=0, scale=1.0, input_layout="", **more
+):
+    _require(input_layout in ("BSND", "BNSD") and more["softmax_lse_flag"], "wrong layout")
+    q, lengths = q.transpose(1, 2) if input_layout == "BSND" else q, more.get("actual_seq_lengths_kv")
+    _require(q.shape[1] == num_heads, "wrong number of heads")
+    if "block_table" in more:
+        _require(
+            k.shape[1:] == (more["block_size"], num_key_value_heads * q.shape[3]) and lengths, "wrong cache"
+        )
+        k, v = (x[more["block_table"]].flatten(1, 2).unflatten(2, (num_key_value_heads, -1)) for x in (k, v))
+    if "block_table" in more or input_layout == "BSND":
+        k, v = k.transpose(1, 2), v.transpose(1, 2)
+    k, v = (x.float().repeat_interleave(num_heads // num_key_value_heads, 1) for x in (k, v))
+    unused = torch.arange(k.shape[2]) >= torch.tensor(lengths or [k.shape[2]])[:, None, None, None]
+    scores = (q.float() @ k.mT * scale).masked_fill(unused, -torch.inf)
+    if more.get("sparse_mode"):
+        _require(more["sparse_mode"] == 3 and more["atten_mask"].shape == (2048, 2048), "wrong mask")
+        scores = scores.masked_fill(
+            torch.ones(scores.shape[2:]).triu(1 + k.shape[2] - q.shape[2]) > 0, -torch.inf
+        )
+    o = (scores.softmax(-1) @ v.masked_fill(unused.mT, 0)).to(q.dtype)
+    return o.transpose(1, 2) if input_layout == "BSND" else o, scores.logsumexp(-1, keepdim=True)
+
+
+def npu_grouped_matmul(xs, weights, *, group_list, split_item, group_type, group_list_type=0, **more):
+    (x,), (w,) = xs, weights
+    _require((split_item, group_type, group_list.dtype) == (2, 0, torch.int64), "wrong grouping")
+    (scale,), (token,), (bias,) = (more.get(key, [None]) for key in ("scale", "per_token_scale", "bias"))
+    if w.dtype == torch.int32:
+        _require(scale.dtype == torch.int64 and token.shape == (len(x), 1), "wrong scales")
+        w = torch.stack([w << (28 - 4 * nibble) >> 28 for nibble in range(8)], dim=-1).flatten(-2)
+        x, w = x.double() - 8, w * scale.int().view(torch.float32).repeat_interleave(256, 1).double()
+    elif w.dtype == torch.int8:
+        _require(scale.dtype == torch.bfloat16 and token.dim() == 1, "wrong scales")
+        w, token = w * scale.double()[:, None], token[:, None]
+    elif scale is not None:
+        _require(more["scale_dtype"] == more["per_token_scale_dtype"] == float8_e8m0fnu, "wrong scales")
+        powers = [2.0 ** (own.view(torch.uint8).double() - 127) for own in (token, scale.transpose(2, 3))]
+        x = x.double() * powers[0].flatten(1).repeat_interleave(32, 1)
+        w, token = w.double() * powers[1].flatten(1, 2).repeat_interleave(32, 1), None
+    ends = (group_list.cumsum(0) if group_list_type else group_list).tolist()
+    y = torch.full((len(x), w.shape[2]), torch.nan, dtype=torch.float64)
+    for expert, (first, end) in enumerate(zip([0, *ends], ends, strict=False)):
+        y[first:end] = x[first:end].double() @ w[expert].double() + (0 if bias is None else bias[expert])
+    return [(y if token is None else y * token).to({15: torch.bfloat16}[more["output_dtype"]])]
 
 
 def _recorded(body):

@@ -21,18 +21,10 @@ from kernelgold.checking.references import References
 from kernelgold.checking.verdict import verdict_on
 from kernelgold.config.kernel import as_environment
 from kernelgold.machine.ports import lease_ports
+from kernelgold.operator.arguments import inputs_of
 
 HERE = Path(__file__).parent
 FIRST_CARD = 1  # so that a card is never mistaken for a rank
-_INPUTS = {
-    "dispatch": ["rank_{}/x.bin", "rank_{}/expert_ids.bin"],
-    "combine": [
-        f"rank_{{}}/{stem}.bin" for stem in ("expand_x", "assist_info", "ep_recv_count", "expert_scales")
-    ],
-    "matmul": ["pe_{}_a.bin", "pe_{}_b.bin"],
-    "w4a8": [f"input{stem}.dat" for stem in ("A", "B", "Scale", "Bias", "PerTokenScale")],
-    "tfa": ["q.bin", "kt.bin", "v.bin"],
-}
 
 
 def require_torch():
@@ -96,7 +88,7 @@ class Ranks:
         self.cwd, self.output = folder / "cwd", folder / "output"
         self.cwd.mkdir()
         for rank, home in enumerate(self.homes):
-            for file in (name.format(rank) for name in _INPUTS[self.case.family.name]):
+            for file in (tensor.file for tensor in inputs_of(self.case) if tensor.rank in (None, rank)):
                 (home / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(folder / "golden" / file, home / file)
 

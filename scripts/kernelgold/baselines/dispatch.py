@@ -1,5 +1,7 @@
 """Dispatch, as all-to-all exchanges."""
 
+from typing import Any
+
 import torch
 import torch.distributed as dist
 
@@ -24,10 +26,17 @@ def exchange(rows: torch.Tensor, sent: torch.Tensor, received: torch.Tensor) -> 
 
 
 def run(
-    x: torch.Tensor, expert_ids: torch.Tensor, experts: int, rank: int, ranks: int
+    x: torch.Tensor,
+    expert_ids: torch.Tensor,
+    experts: int,
+    rank: int,
+    ranks: int,
+    x_scales: Any = None,
+    token_count: Any = None,
 ) -> dict[str, torch.Tensor]:
     note()
-    if expert_ids.min() < -1 or expert_ids.max() >= experts:
+    expert_ids = expert_ids if token_count is None else expert_ids[: int(token_count[0])]
+    if ((expert_ids < -1) | (expert_ids >= experts)).any():
         raise Refusal(f"rank {rank}'s expert_ids.bin has an id outside -1 to {experts - 1}")
     token, slot = torch.nonzero(expert_ids >= 0, as_tuple=True)
     targets, by_expert = torch.sort(expert_ids[token, slot], stable=True)
@@ -35,8 +44,8 @@ def run(
     sent, received = exchange_counts(targets, experts, ranks)
     local_experts = device().place(torch.arange(experts // ranks).repeat(ranks))
     order = torch.argsort(local_experts.repeat_interleave(received.flatten().long()), stable=True)
-    return {
-        "expand_x": exchange(x[token[by_expert]], sent, received)[order],
+    rows = {"expand_x": x} | ({} if x_scales is None else {"expand_scales": x_scales})
+    return {name: exchange(own[token[by_expert]], sent, received)[order] for name, own in rows.items()} | {
         "assist_info": exchange(origins[by_expert], sent, received)[order],
         "ep_recv_count": received.T.flatten().cumsum(dim=0),
         "expert_token_nums": received.sum(dim=0),

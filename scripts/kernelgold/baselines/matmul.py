@@ -1,5 +1,7 @@
 """The matrix product with its collective: one fused operator on an NPU, or the two in turn."""
 
+from __future__ import annotations
+
 import torch
 import torch.distributed as dist
 

@@ -1,5 +1,7 @@
 """Where a baseline runs, whether it takes torch_npu's fused operator, and the report's note on that."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from functools import cache

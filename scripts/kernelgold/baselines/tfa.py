@@ -1,5 +1,7 @@
 """Attention: the fused operator on an NPU, or a softmax between two float32 products."""
 
+from __future__ import annotations
+
 import torch
 
 from kernelgold.baselines.method import device, is_fused

@@ -1,5 +1,7 @@
 """The int4 product: the fused operator on an NPU, or each group's in float32, which holds it exactly."""
 
+from __future__ import annotations
+
 import torch
 
 from kernelgold.baselines.method import is_fused
@@ -44,8 +46,6 @@ def run(
             group_sizes=[0, 0, 256],
         )
     scales, total = scale.view(torch.float32)[:, ::2], bias.new_zeros((m, n))
-    for left, right, own in zip(
-        x_less_8.split(group, dim=1), int4_values(b).split(group), scales, strict=True
-    ):
+    for left, right, own in zip(x_less_8.split(group, dim=1), int4_values(b).split(group), scales):
         total += (left.float() @ right.float()) * own
     return ((total + bias) * token_scale).bfloat16()

@@ -31,12 +31,29 @@ def find_patterns(evidence: Evidence) -> tuple[str | None, str | None]:
         ):
             return None, "all zeros: it was never written, or only with zeros"
         region = find_region(evidence)
-        causes = [_zeros, _transposed, _row_order, _missing_term, _infinity_replaced]
+        causes = [_zeros, _by_the_operator, _transposed, _row_order, _missing_term, _infinity_replaced]
         causes += (
             [_scaled, _scaled_in_region] if region else [wrong_input_scale, _quantiser_truncates, _scaled]
         )
         found = (cause for find in causes if not isinstance(comparison, Choice) and (cause := find(evidence)))
         return region, next(found, None)
+
+
+def _by_the_operator(evidence: Evidence) -> str | None:
+    references, output, worst = (
+        evidence.subject.references,
+        evidence.subject.output,
+        evidence.measurement.worst,
+    )
+    if not (references.case.family.explain and worst and evidence.measurement.wrong):
+        return None
+    comparison, row = evidence.comparison, slice(worst.row, worst.row + 1)
+    flat = worst.row * comparison.shape[1] + worst.column
+    index = tuple(map(int, np.unravel_index(flat, output.tensor.shape)))
+    actual, expected = (
+        x[0].astype(np.float64) for x in (comparison.actual[row], comparison.expected_values(row))
+    )
+    return references.case.family.explain(references.case, references.golden, output, index, actual, expected)
 
 
 def _infinity_replaced(evidence: Evidence) -> str | None:

@@ -13,7 +13,24 @@ from kernelgold.numerics.formats import Array
 
 
 def find_region(evidence: Evidence) -> str | None:
-    return _in_matrix(evidence) if evidence.axes.is_matrix else _along_axes(evidence)
+    region = _in_matrix(evidence) if evidence.axes.is_matrix else _along_axes(evidence)
+    groups = _in_groups(evidence)
+    return f"{groups}; {region.removeprefix('only ')}" if groups and region else groups or region
+
+
+def _in_groups(evidence: Evidence) -> str | None:
+    if not (groups := evidence.subject.output.groups) or not evidence.measurement.wrong:
+        return None
+    name, of_places = groups(evidence.subject.references.golden)
+    by_row = evidence.error_map.wrong_by_row
+    of_rows = np.repeat(of_places, evidence.subject.actual.shape[0] // len(of_places))[: len(by_row)]
+    hit, present = (
+        np.unique(of_rows[by_row > 0]),
+        np.unique(of_rows[_filled(evidence.comparison) | (by_row > 0)]),
+    )
+    # A few wrong elements that lie anywhere miss some groups by chance.
+    is_sparse = np.bincount(of_rows, by_row)[hit].min() < min(FEWEST, by_row.sum() / len(hit))
+    return f"only {listed(name, hit)}" if len(hit) < len(present) and not is_sparse else None
 
 
 def _filled(comparison: Comparison) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelgold.families import BUILT_IN, Families
+from kernelgold.families import BUILT_IN, RESERVED, Families
 from kernelgold.operator.case import CAPTURE, Case, parse_case
 from kernelgold.system.errors import Refusal, exit_status_of
 
@@ -18,9 +18,9 @@ _STEPS = ("golden", "build", "run", "check", "report", "summarise", "gate")
 
 
 def _case(arguments: argparse.Namespace) -> tuple[Case, Mapping[str, str]]:
-    """With the config's captures. A built-in family's generated case needs no config."""
+    """With the config's captures. A generated case of a family with a reserved name needs no config."""
     operators, captures = list[str](), dict[str, str]()
-    if arguments.family not in BUILT_IN or f"+{CAPTURE}-" in arguments.case:
+    if arguments.family not in RESERVED or f"+{CAPTURE}-" in arguments.case:
         from kernelgold.commands.snakemake import workspace_sources
         from kernelgold.config.load import operators_and_captures
 

@@ -2,29 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from kernelgold.config.columns import read_columns
+from kernelgold.config.completion import MODEL, TP, Completion, outside_keys
 from kernelgold.config.document import Document, Entry, Invalid
 from kernelgold.config.sheets import NAME, read_sheet
 from kernelgold.config.tables import SUFFIXES
 from kernelgold.families import Families
-from kernelgold.operator.capture_files import Captured, read_capture
-from kernelgold.operator.captures import capture_file, fields_from, problems_with
 from kernelgold.operator.case import (
-    CAPTURE,
     Case,
     Field,
     Value,
     idle_options,
-    make_case,
     parse_case,
-    takes_captures,
-    without_idle_options,
 )
 from kernelgold.operator.family import Family
 from kernelgold.system.errors import Refusal, unknown
@@ -32,7 +26,6 @@ from kernelgold.system.paths import expanded
 
 MOST_CASES = 100_000
 _MOST_PROBLEMS = 20  # from one entry
-_Complete = Callable[[Family, dict[str, Value]], Case]
 
 
 @dataclass(frozen=True)
@@ -70,7 +63,7 @@ def read_cases(document: Document, families: Families, notices: list[str]) -> li
     if count > MOST_CASES:
         return []
     cases: dict[Case, None] = {}
-    complete = _with_captures(captures_in(document))
+    complete = Completion(captures_in(document))
     for source in sources:
         problems: list[str] = []
         cases |= dict.fromkeys(_expand(source, complete, problems))
@@ -80,26 +73,6 @@ def read_cases(document: Document, families: Families, notices: list[str]) -> li
 
 def captures_in(document: Document) -> dict[str, str]:
     return {name: path for name, path in document.content.get("captures", {}).items() if path is not Invalid}
-
-
-def _with_captures(captures: Mapping[str, str]) -> _Complete:
-    """Gives what makes a case of some values, and takes from its capture those that it lacks."""
-
-    @cache
-    def opened(name: str) -> tuple[Captured, Path]:
-        path = capture_file(name, captures)
-        return read_capture(path), path
-
-    def complete(family: Family, values: dict[str, Value]) -> Case:
-        if not (values.get(CAPTURE) and takes_captures(family)):
-            return make_case(family, values)
-        captured, path = opened(str(values[CAPTURE]))
-        case = make_case(family, without_idle_options(family, fields_from(family, values, captured, path)))
-        if problems := list(problems_with(case, captured, path)):
-            raise Refusal(*problems)
-        return case
-
-    return complete
 
 
 def _capped(problems: Iterable[str]) -> list[str]:
@@ -144,10 +117,12 @@ def _source(entry: Entry, family: Family, written: Any, notices: list[str]) -> _
     for key, values in written.items():
         if key == "sheet" and isinstance(values, str):
             rows = _sheet_rows(expanded(values), options, family, problems, notices)
-        elif key == CAPTURE and key not in fields:
+        elif key in outside_keys(family):
             sweep[key] = values if isinstance(values, list) else [values]
-            if not sweep[key] or not all(isinstance(name, str) and name for name in sweep[key]):
-                problems.append("capture must be the name of one under `captures`, or a list of them")
+            if not sweep[key] or not all(isinstance(word, str) and word for word in sweep[key]):
+                problems.append(f"{key} must be one value or a list of values")
+            if key == TP and MODEL not in written:
+                problems.append(f"{TP} needs `{MODEL}`")
         elif key not in fields:
             problems.append(unknown("field", key, fields) if key != "sheet" else "sheet must be one path")
         elif values == []:
@@ -156,7 +131,7 @@ def _source(entry: Entry, family: Family, written: Any, notices: list[str]) -> _
             listed = values if isinstance(values, list) else [values]
             sweep[key] = list(dict.fromkeys(_read(fields, key, value, problems) for value in listed))
     given = written.keys() | {key for _, row in rows for key in row}
-    for field in () if CAPTURE in given and CAPTURE not in fields else family.fields:
+    for field in () if given & outside_keys(family) else family.fields:
         if rows and field.default is None and not given & {field.name, field.per and field.per[0]}:
             problems.append(
                 f"{field.name} is missing" + " from both the sheet and the entry" * ("sheet" in written)
@@ -214,7 +189,7 @@ def _without_stand_ins(family: Family, values: dict[str, Value]) -> dict[str, Va
     return values
 
 
-def _expand(source: _Source, complete: _Complete, problems: list[str]) -> Iterator[Case]:
+def _expand(source: _Source, complete: Completion, problems: list[str]) -> Iterator[Case]:
     """An option may lose its effect in some combinations of a sweep, but not in all."""
     family, effective = source.family, set[str]()
     dependent = [field for field in family.fields if field.needs]
@@ -225,11 +200,11 @@ def _expand(source: _Source, complete: _Complete, problems: list[str]) -> Iterat
         try:
             values = _without_stand_ins(family, dict(zip(source.sweep, combination, strict=True)) | row)
             idle |= idle_options(family, values)
-            case = complete(family, without_idle_options(family, values))
+            cases = complete(family, values)
         except Refusal as refusal:
             problems += [place + problem for problem in refusal.problems]
             continue
-        effective.update(field.name for field in dependent if case.values[field.name] != field.default)
-        yield case
+        effective.update(f.name for f in dependent for case in cases if case.values[f.name] != f.default)
+        yield from cases
     if not problems:
         problems += [sentence for name, sentence in idle.items() if name not in effective]

@@ -28,7 +28,7 @@ def sweep_problems(keys: Mapping[str, Any]) -> Iterator[str]:
         if len(set(map(spell, values))) < len(values):
             yield f"{key} has a value twice"
         for value in (value for value in values if not re.fullmatch(r"[\w.-]+", spell(value))):
-            yield f"'{value}' would be part of a kernel's name, so it may hold only letters, digits, '_', '.' and '-'"
+            yield f"'{value}' goes into a name, so it may hold only letters, digits, '_', '.' and '-'"
     if (count := math.prod(map(len, swept.values()))) > MOST_VARIANTS:
         yield f"this makes {count:,} kernels; the limit is {MOST_VARIANTS:,}"
     elif any(len(name.encode()) > _LONGEST_NAME for name in variants("", keys)):

@@ -9,7 +9,9 @@ from kernelgold.operator.family import Family
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import expanded
 
-BUILT_IN = ("dispatch", "combine", "matmul", "w4a8", "tfa")
+RESERVED = ("dispatch", "combine", "matmul", "w4a8", "tfa")
+# The first release left these names free, so a user's family takes their place.
+BUILT_IN = (*RESERVED, "attention", "grouped_matmul")
 
 
 class Families(Mapping[str, Family]):
@@ -23,12 +25,12 @@ class Families(Mapping[str, Family]):
 
     def _add(self, file: Path) -> None:
         for family in load_operator(file):
-            if family.name in BUILT_IN or self._added.setdefault(family.name, family) is not family:
+            if family.name in RESERVED or self._added.setdefault(family.name, family) is not family:
                 raise Refusal(f"{file}: there is already a family named {family.name}")
             self.files[family.name] = file
 
     def __getitem__(self, name: str) -> Family:
-        if name in BUILT_IN:
+        if name in BUILT_IN and name not in self.files:
             family: Family = importlib.import_module(f"{__name__}.{name}").FAMILY
             return family
         if name not in self._added:
@@ -41,10 +43,10 @@ class Families(Mapping[str, Family]):
         return name in BUILT_IN or name in self.files
 
     def __iter__(self) -> Iterator[str]:
-        return iter((*BUILT_IN, *self.files))
+        return iter(dict.fromkeys((*BUILT_IN, *self.files)))
 
     def __len__(self) -> int:
-        return len(BUILT_IN) + len(self.files)
+        return len({*BUILT_IN, *self.files})
 
     def named(self, name: str) -> Family:
         if name not in self:

@@ -7,7 +7,7 @@ docs/error-model.md derives the formulas.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from dataclasses import field as default
 from functools import partial
@@ -244,4 +244,27 @@ def rounded(x: Operand, format: str) -> Estimate:
             shift += Shift.up_to(to.unit / 2 * value)  # at most every other sum is a tie
     return Estimate(
         x.value, x.variance + Variance(variance), overflow, None if format in MX else format, shift
+    )
+
+
+def rearranged(move: Callable[..., Array], *estimates: Estimate) -> Estimate:
+    """`move` of the values, with their errors. It may index, join, reshape and pad with zeros, and must keep
+    the last axis last if errors are shared along it."""
+
+    def moved(parts: Iterable[Any]) -> Any:
+        own = list(parts)
+        if all(map(is_zero, own)):
+            return own[0]
+        return move(*(np.broadcast_to(part, x.value.shape) for part, x in zip(own, estimates, strict=True)))
+
+    variance = Variance(*map(moved, zip(*(vars(x.variance).values() for x in estimates), strict=True)))
+    shifts = [x.shift for x in estimates]
+    ends = (moved(getattr(shift, name) for shift in shifts) for name in ("low", "high", "by_row"))
+    formats = {x.format for x in estimates}
+    return Estimate(
+        move(*(x.value for x in estimates)),
+        variance,
+        np.asarray(moved(x.overflow for x in estimates), np.uint8),
+        formats.pop() if len(formats) == 1 else None,
+        Shift(next(ends), next(ends), next(ends), all(shift.varies for shift in shifts)),
     )

@@ -18,6 +18,7 @@ from kernelgold.system.errors import Refusal, unknown
 
 if TYPE_CHECKING:
     from kernelgold.numerics.estimate import Estimate
+    from kernelgold.operator.model import Model
 
 Rounding: TypeAlias = Mapping[str, str]
 Part = TypeVar("Part")
@@ -53,6 +54,8 @@ class Output:
     dtypes: tuple[str, ...] = ()  # what it may be stored as, told by size; "output" is the declared format
     layout: str = ""  # a program writes all the files of one layout; the first is asked for if it wrote none
     used_rows: Callable[[Folder], int] | None = None  # the rows after these are padding
+    # What the places along its first axis belong to, such as ("expert", each token's), for the diagnosis.
+    groups: Callable[[Folder], tuple[str, Array]] | None = None
     note: str = ""  # stands in every report that judges this file
 
     def stored_as(self, rounding: Rounding) -> list[str]:
@@ -148,6 +151,8 @@ class Family:
     work: Callable[[Case], Work] | None = None
     locate: Callable[[Case, Folder, Output, tuple[int, ...]], str] | None = None
     terms: Callable[[Case, Folder, Output, slice], Iterable[tuple[str, Array]]] | None = None
+    # From the worst element's index, and its row as it is and as it should be: the cause, if one fits.
+    explain: Callable[[Case, Folder, Output, tuple[int, ...], Array, Array], str | None] | None = None
     vendor_rule: Callable[[Case, Folder, Output, Rows], bool] | None = None
     # From the case and its tuning, each limit of the vendor's program that it is beyond: "only group 256".
     vendor_limits: Callable[[Case, Mapping[str, Value]], Iterable[str]] | None = None
@@ -159,6 +164,8 @@ class Family:
     # Instead of `generate` where `golden_cards` asks for one, with the cards that the config declares.
     generate_on_card: Callable[[Case, Sequence[int] | None], Blocks[Array]] | None = None
     capture: Capture | None = None  # needed if the golden has more than inputs and results of the reference
+    # From a model and the entry's own values, the fields of each case that it stands for.
+    from_model: Callable[[Model, Mapping[str, Value]], Iterable[Mapping[str, Value]]] | None = None
     smaller_on_disk: Callable[[Case], Case] = lambda case: case
 
     def __post_init__(self) -> None:

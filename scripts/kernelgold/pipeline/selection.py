@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from kernelgold.config.load import Config
+from kernelgold.config.variants import swept_from
 from kernelgold.operator.case import Case, parse_case
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.targets import Run, runs_of
@@ -36,11 +37,15 @@ class Selection:
                 runs += runs_of(config.settings, case)
             except Refusal as refusal:
                 problems += refusal.problems
-        known = dict.fromkeys(run.kernel for run in runs)
+        known = dict.fromkeys(name for run in runs for name in (swept_from(run.kernel), run.kernel))
         problems += [unknown("kernel", name, known) for name in self.kernels if runs and name not in known]
         if problems:
             raise Refusal(*dict.fromkeys(problems))
-        runs = [run for run in runs if not self.kernels or run.kernel in self.kernels]
+        runs = [
+            run
+            for run in runs
+            if not self.kernels or {run.kernel, swept_from(run.kernel)} & set(self.kernels)
+        ]
         if self.failed:
             if failed := [run for run in runs if _has_failed(ledger, run)]:
                 return failed

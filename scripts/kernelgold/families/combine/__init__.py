@@ -1,21 +1,40 @@
 """Mixture-of-experts combine: dispatch's rows go back, and each token's are added with their scales."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from kernelgold import PROFILES, Capture, Case, Family, Field, Folder, Output, Rows, Tensor, paired
+from kernelgold import (
+    PROFILES,
+    Array,
+    Capture,
+    Case,
+    Family,
+    Field,
+    Folder,
+    Output,
+    Rows,
+    Tensor,
+    lazy,
+    paired,
+)
 from kernelgold.families import dispatch
 from kernelgold.families.combine.golden import STEMS, captured_tensors, from_capture, generate, tensors
-from kernelgold.operator.family import lazy
+from kernelgold.families.dispatch.golden import token_counts
 
 
 def _outputs(case: Case) -> Iterator[Output]:
     for rank in range(case.pes):
+
+        def past_count(golden: Folder, rank: int = rank) -> Array:
+            return np.asarray(np.arange(case.bs)[:, None] >= golden[f"rank_{rank}/token_count.bin"][:])
+
         yield Output(
             Tensor(f"x_out_{rank}.bin", case.dtype, {"token": case.bs, "column": case.h}, name="x_out"),
             reference=None if case.dtype == "int32" else f"x_out_{rank}",
             golden=f"rank_{rank}/golden_x_out.bin",
+            unjudged=None if case.load == "even" else past_count,
             rank=rank,
         )
 
@@ -26,8 +45,8 @@ def _locate(case: Case, golden: Folder, output: Output, index: tuple[int, ...]) 
 
 
 def _vendor_rule(case: Case, golden: Folder, output: Output, actual: Rows) -> bool:
-    tolerance = 0 if case.dtype == "int32" else 1e-2
-    pairs = paired(actual, golden[str(output.golden)])
+    tolerance, used = 0 if case.dtype == "int32" else 1e-2, token_counts(case)[output.rank]
+    pairs = paired(actual if used == case.bs else actual[:used], golden[str(output.golden)])
     return all((np.abs(got - wanted) <= tolerance).all() for got, wanted in pairs)
 
 
@@ -40,7 +59,14 @@ def _vendor_limits(case: Case, tuning: object) -> Iterator[str]:
 FAMILY = Family(
     name="combine",
     pattern=dispatch.FAMILY.pattern,
-    fields=(*dispatch.FIELDS, Field("inputs", "normal", PROFILES)),
+    fields=(
+        *(
+            replace(field, choices=field.choices[:3]) if field.name == "dtype" else field
+            for field in dispatch.FIELDS
+        ),
+        Field("inputs", "normal", PROFILES),
+        Field("expert_compute", "identity", ("identity", "affine")),
+    ),
     constraints=dispatch.constraints,
     ranks="pes",
     tensors=tensors,
@@ -51,11 +77,12 @@ FAMILY = Family(
     reference=lazy(f"{__name__}.reference", "reference"),
     rounding={"accumulate": "float32", "output": "dtype"},
     host=dispatch.HOST,
+    from_model=dispatch.from_model,
     work=dispatch.bytes_moved,
     locate=_locate,
     terms=lazy(f"{__name__}.reference", "terms"),
     vendor_rule=_vendor_rule,
     vendor_limits=_vendor_limits,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
-    probes=("routing", "inputs"),
+    probes=("routing", "inputs", "load", "expert_compute"),
 )

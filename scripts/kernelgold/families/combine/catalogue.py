@@ -6,9 +6,8 @@ from functools import partial
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder
+from kernelgold.emulation import add_as_tree, add_in_turn, assumed, cast_of
 from kernelgold.families.combine.reference import returned_rows
-from kernelgold.numerics.arithmetic import assumed
-from kernelgold.numerics.emulation import add_as_tree, add_in_turn, cast_of
 
 
 def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalogue:
@@ -18,13 +17,14 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
         add: Callable[[list[Array], str], Array] = add_in_turn,
         scale: Callable[[Array, Array], Array] = lambda scales, holders: scales,
         format: str = accumulate,
+        slots: slice = slice(None),
     ) -> Callable[[], dict[str, Array]]:
         """`scale` gives each slot's factor from the scales and the experts' ranks, −1 if dropped."""
 
         def on_rank(rank: int) -> Array:
             holders = golden[f"rank_{rank}/expert_ids.bin"][:] // (case.experts // case.pes)
             factors = scale(golden[f"rank_{rank}/expert_scales.bin"][:], holders).astype(np.float32)
-            terms = returned_rows(case, golden, rank).astype(np.float32) * factors[:, :, None]
+            terms = returned_rows(case, golden, rank)[:, slots].astype(np.float32) * factors[:, :, None]
             return add(list(terms.swapaxes(0, 1)), format)
 
         return lambda: {f"x_out_{rank}.bin": on_rank(rank) for rank in range(case.pes)}
@@ -45,6 +45,7 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
     faulty = {
         "a slot dropped": kernel(scale=lambda scales, holders: scales * all_but_last),
         "a rank dropped": kernel(scale=lambda scales, holders: scales * (holders != case.pes - 1)),
+        "every slot fetches the first one's row": kernel(slots=slice(1)),
         "the scales left out": kernel(scale=lambda scales, holders: np.ones_like(scales)),
         "each slot has the next one's scale": kernel(
             scale=lambda scales, holders: np.roll(scales, -1, axis=1)

@@ -1,6 +1,6 @@
 """Mixture-of-experts dispatch: every rank sends each of its tokens to `topk` experts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from kernelgold import (
     Folder,
     Host,
     Launch,
+    Model,
     Output,
     Rows,
     Tensor,
+    Value,
     Work,
+    lazy,
     numpy_dtype,
     paired,
 )
@@ -26,8 +29,8 @@ from kernelgold.families.dispatch.golden import (
     generate,
     result_tensors,
     tensors,
+    token_counts,
 )
-from kernelgold.operator.family import lazy
 
 _LARGEST_INT32 = 2**31 - 1
 FIELDS = (
@@ -36,9 +39,10 @@ FIELDS = (
     Field("topk"),
     Field("experts", per=("expert_per_pe", "pes")),
     Field("pes"),
-    Field("dtype", "int32", ("int32", "float16", "bfloat16")),
+    Field("dtype", "int32", ("int32", "float16", "bfloat16", "int8")),
     Field("seed", 42, minimum=0),
     Field("routing", "uniform", ("uniform", "distinct", "hot", "skewed", "dropped")),
+    Field("load", "even", ("even", "ragged", "idle")),
 )
 
 
@@ -48,6 +52,8 @@ def constraints(case: Case) -> Iterator[str]:
     for name, size in (("experts", case.experts), ("pes × bs × topk", case.pes * case.bs * case.topk)):
         if size > _LARGEST_INT32:
             yield f"{name} ({size}) must be at most {_LARGEST_INT32}, since ids and counts are int32"
+    if case.load == "idle" and case.pes == 1:
+        yield "load idle needs a second rank, which has tokens"
     if case.routing == "distinct" and case.topk > case.experts:
         yield f"distinct routing needs topk ({case.topk}) to be at most experts ({case.experts})"
 
@@ -55,6 +61,10 @@ def constraints(case: Case) -> Iterator[str]:
 def vendor_limits(case: Case, tuning: object) -> Iterator[str]:
     if case.routing == "dropped":
         yield "no expert id of −1, which `routing: dropped` has"
+    if case.load != "even":
+        yield "only the same number of tokens on every rank"
+    if case.dtype == "int8":
+        yield "no int8"
     if (local := case.experts // case.pes) > 1024:
         yield f"only up to 1,024 experts on a rank, not {local:,}"
     if bytes_moved(case).amount > 1 << 30:
@@ -76,7 +86,7 @@ HOST = Host(
 
 
 def bytes_moved(case: Case) -> Work:
-    return Work(case.pes * case.bs * case.topk * case.h * numpy_dtype(case.dtype).itemsize, "byte")
+    return Work(int(token_counts(case).sum()) * case.topk * case.h * numpy_dtype(case.dtype).itemsize, "byte")
 
 
 def _received(golden: Folder, rank: int | None) -> int:
@@ -89,7 +99,7 @@ def _outputs(case: Case) -> Iterator[Output]:
         def used_rows(golden: Folder, rank: int = rank) -> int:
             return _received(golden, rank)
 
-        for stem, golden in zip(RESULTS, result_tensors(case, f"rank_{rank}/golden_"), strict=True):
+        for stem, golden in zip(RESULTS, result_tensors(case, f"rank_{rank}/golden_"), strict=False):
             yield Output(
                 Tensor(f"{stem}_{rank}.bin", golden.dtype, golden.axes, name=stem),
                 golden=golden.file,
@@ -114,9 +124,14 @@ def _locate(case: Case, golden: Folder, output: Output, index: tuple[int, ...]) 
 
 
 def _vendor_rule(case: Case, golden: Folder, output: Output, actual: Rows) -> bool:
-    tolerance = 0 if output.tensor.dtype == "int32" else 1e-3
+    tolerance = 0 if "int" in output.tensor.dtype else 1e-3
     pairs = paired(actual, output.rows_of(golden[str(output.golden)]))
     return all(np.allclose(got, wanted, rtol=tolerance, atol=tolerance) for got, wanted in pairs)
+
+
+def from_model(model: Model, given: Mapping[str, Value]) -> Iterator[dict[str, Value]]:
+    """The experts are shared out among the ranks."""
+    yield {"experts": model.experts, "h": model.hidden, "topk": model.topk, "pes": model.tp}
 
 
 FAMILY = Family(
@@ -126,15 +141,19 @@ FAMILY = Family(
     constraints=constraints,
     ranks="pes",
     tensors=tensors,
-    file_kinds=[f"rank_#/{stem}.bin" for stem in ("x", "expert_ids", *(f"golden_{r}" for r in RESULTS))],
+    file_kinds=[
+        f"rank_#/{stem}.bin"
+        for stem in ("x", "expert_ids", "x_scales", "token_count", *(f"golden_{r}" for r in RESULTS))
+    ],
     generate=generate,
     capture=Capture(tensors=captured_tensors, generate=from_capture),
     outputs=_outputs,
     host=HOST,
+    from_model=from_model,
     work=bytes_moved,
     locate=_locate,
     vendor_rule=_vendor_rule,
     vendor_limits=vendor_limits,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
-    probes=("routing",),
+    probes=("routing", "load"),
 )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder
+from kernelgold.families.dispatch.golden import sent
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,14 @@ class _Method:
     lost_columns: int = 0
     wraps: bool = False  # an id of −1 goes to the last expert
     once_per_expert: bool = False  # a token that names an expert twice goes once
+    counts_tokens: bool = True
+    scales_by_slot: bool = False
     room: int | None = None  # rows that a rank's buffer takes
 
 
-def _receive(case: Case, x: Array, ids: Array, rank: int, method: _Method) -> dict[str, Array]:
+def _receive(
+    case: Case, x: Array, scales: Array | None, ids: Array, rank: int, method: _Method
+) -> dict[str, Array]:
     local = case.experts // case.pes
     source, token, slot = np.nonzero(ids // local == rank)
     expert = ids[source, token, slot] % local
@@ -31,7 +36,10 @@ def _receive(case: Case, x: Array, ids: Array, rank: int, method: _Method) -> di
     expand[:, case.h - method.lost_columns :] = 0
     assist[: len(order)] = np.stack([source, token, slot], axis=1)[order]
     counts = np.bincount(expert * case.pes + source, minlength=case.experts)
-    return {
+    scaled = np.zeros(ids.size, np.float32)
+    if scales is not None:
+        scaled[: len(order)] = scales[source, slot % case.bs if method.scales_by_slot else token][order]
+    return ({} if scales is None else {f"expand_scales_{rank}.bin": scaled}) | {
         f"expand_x_{rank}.bin": expand,
         f"assist_info_{rank}.bin": assist,
         f"ep_recv_count_{rank}.bin": counts.cumsum() if method.running_totals else counts,
@@ -39,24 +47,29 @@ def _receive(case: Case, x: Array, ids: Array, rank: int, method: _Method) -> di
     }
 
 
-def _run(case: Case, x: Array, ids: Array, method: _Method) -> dict[str, Array]:
+def _run(case: Case, x: Array, scales: Array | None, ids: Array, method: _Method) -> dict[str, Array]:
     ids = ids % case.experts if method.wraps else ids.copy()
+    ids = sent(case, ids) if method.counts_tokens else ids
     if method.lost_rank:
         ids[-1] = -1
     for slot in range(1, case.topk) if method.once_per_expert else ():
         ids[(ids[..., :slot] == ids[..., slot, None]).any(axis=-1), slot] = -1
-    ranks = (_receive(case, x, ids, rank, method) for rank in range(case.pes))
+    ranks = (_receive(case, x, scales, ids, rank, method) for rank in range(case.pes))
     return {file: rows for files in ranks for file, rows in files.items()}
 
 
 def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalogue:
-    x, ids = (
-        np.stack([golden[f"rank_{rank}/{stem}.bin"][:] for rank in range(case.pes)])
-        for stem in ("x", "expert_ids")
+    def stacked(stem: str) -> Array:
+        return np.stack([golden[f"rank_{rank}/{stem}.bin"][:] for rank in range(case.pes)])
+
+    x, ids, scales = (
+        stacked("x"),
+        stacked("expert_ids"),
+        stacked("x_scales") if case.dtype == "int8" else None,
     )
 
     def kernel(**changes: Any) -> Callable[[], dict[str, Array]]:
-        return partial(_run, case, x, ids, replace(_Method(), **changes))
+        return partial(_run, case, x, scales, ids, replace(_Method(), **changes))
 
     faulty = {
         "a source rank dropped": kernel(lost_rank=True),
@@ -66,5 +79,8 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
         "an expert named twice gets one row": kernel(once_per_expert=True),
         "an id of −1 wraps to the last expert": kernel(wraps=True),
         "room for only 1.5 times a rank's share": kernel(room=3 * case.bs * case.topk // 2),
+        "the token count is not used": kernel(counts_tokens=False),
     }
+    if scales is not None:
+        faulty["a row's scale is taken by its slot"] = kernel(scales_by_slot=True)
     return Catalogue({"each rank sorts what it receives": kernel()}, faulty)

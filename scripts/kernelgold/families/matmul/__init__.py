@@ -1,10 +1,25 @@
 """A matrix product fused with a collective."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kernelgold import Capture, Case, Family, Field, Folder, Host, Launch, Output, Rows, Tensor, Work, paired
+from kernelgold import (
+    Capture,
+    Case,
+    Family,
+    Field,
+    Folder,
+    Host,
+    Launch,
+    Model,
+    Output,
+    Rows,
+    Tensor,
+    Work,
+    lazy,
+    paired,
+)
 from kernelgold.families.matmul.golden import (
     captured_tensors,
     from_capture,
@@ -21,7 +36,6 @@ from kernelgold.families.matmul.ops import (
     result_rows,
     scatters,
 )
-from kernelgold.operator.family import lazy
 
 
 def _constraints(case: Case) -> Iterator[str]:
@@ -112,6 +126,15 @@ def _vendor_limits(case: Case, tuning: object) -> Iterator[str]:
         yield f"only up to 8 ranks, not {case.pes}"
 
 
+def _from_model(model: Model, given: Mapping[str, object]) -> Iterator[dict[str, int]]:
+    """A dense layer's gate and up projections follow an all-gather, and its down projection is reduced."""
+    width = model.share(model.width, "columns")
+    gathers = str(given.get("op")).startswith("allgather")
+    yield {"pes": model.tp} | (
+        {"k": model.hidden, "n": 2 * width} if gathers else {"k": width, "n": model.hidden}
+    )
+
+
 FAMILY = Family(
     name="matmul",
     pattern="{op}_M_{m}_N_{n}_K_{k}_PE_{pes}",
@@ -142,6 +165,7 @@ FAMILY = Family(
     rounding={"accumulate": "float32", "partials": "float32", "reduce": "dtype", "output": "dtype"},
     host=Host(arguments=_arguments, usage="pes rank address m n k data_dir cards", output="data"),
     work=lambda case: Work(2 * result_rows(case) * case.n * case.k * case.pes, "flop"),
+    from_model=_from_model,
     locate=_locate,
     terms=lazy(f"{__name__}.reference", "terms"),
     vendor_rule=_vendor_rule,

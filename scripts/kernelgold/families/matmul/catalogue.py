@@ -8,12 +8,22 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder
+from kernelgold.emulation import (
+    Cast,
+    TensorCore,
+    add_as_tree,
+    add_in_turn,
+    assumed,
+    cast_of,
+    format_of,
+    round_to,
+    spans,
+    split,
+    truncate,
+    units_for,
+)
 from kernelgold.families.matmul.ops import differs_by_rank, gathers, keeps_gathered, scatters
 from kernelgold.families.matmul.reference import operands
-from kernelgold.numerics.arithmetic import assumed
-from kernelgold.numerics.emulation import Cast, add_as_tree, add_in_turn, cast_of, spans, split, truncate
-from kernelgold.numerics.formats import format_of, round_to
-from kernelgold.numerics.tensor_cores import TensorCore, units_for
 
 _MOST_SINGLE_STEPS = 1 << 28  # multiplications that are worth doing one k at a time
 

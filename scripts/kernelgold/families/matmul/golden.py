@@ -5,10 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kernelgold import Array, Case, Tensor, in_parallel, numpy_dtype, row_blocks, with_profile
+from kernelgold import Array, Case, Tensor, emulation, in_parallel, numpy_dtype, row_blocks, with_profile
+from kernelgold.emulation import narrow
 from kernelgold.families.matmul.ops import gathers, keeps_gathered, result_rows
-from kernelgold.numerics import blas
-from kernelgold.numerics.formats import narrow
 
 Multiply: TypeAlias = Callable[[Array, Array], Array]
 _BLOCK = 1 << 22  # elements of A or of the result
@@ -87,7 +86,7 @@ def from_capture(case: Case, captured: Mapping[str, Array]) -> Iterator[dict[str
 
 
 def generate_on_card(case: Case, cards: Sequence[int] | None) -> Iterator[dict[str, Array]]:
-    from kernelgold.families.matmul.baseline import npu_multiply
+    from kernelgold import npu_multiply
 
     with npu_multiply(case.dtype, cards) as multiply:
         yield from generate(case, multiply)
@@ -110,7 +109,7 @@ def files(
         for rank in ranks:
             left, right = a(rank, rows), bs[0 if gathers(case) else rank]
             made[f"pe_{rank}_a.bin"] = narrow(left, case.dtype)
-            product = blas.product(left, right)
+            product = emulation.product(left, right)
             low = baseline(left, right) if baseline else product.copy()
             made["torch_output.bin"] = narrow(low, case.dtype)
             if rank == ranks[0]:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from kernelgold import Array, Case, Estimate, Folder, Output, Rows, dot, in_parallel, row_blocks, summed
+from kernelgold.emulation import format_of
 from kernelgold.families.matmul.ops import differs_by_rank, gathers
-from kernelgold.numerics.formats import accumulator
 
 _FEW = 64
 
@@ -37,7 +37,7 @@ def reference(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Iterat
     a, stored = operands(case, golden)
     distinct = {id(one): Estimate(one) for one in {id(one): one for one in stored}.values()}
     b = [distinct[id(one)] for one in stored]
-    whole_up_to = 1 / max(accumulator(rounding[place]).unit for place in ("accumulate", "partials", "reduce"))
+    whole_up_to = 1 / max(format_of(rounding[place]).unit for place in ("accumulate", "partials", "reduce"))
 
     def block(work: tuple[str, list[tuple[int, int]], slice]) -> dict[str, Estimate]:
         name, pairs, rows = work

@@ -4,7 +4,22 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kernelgold import Capture, Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
+from kernelgold import (
+    Capture,
+    Case,
+    Family,
+    Field,
+    Folder,
+    Host,
+    Model,
+    Output,
+    Rows,
+    Tensor,
+    Value,
+    Work,
+    lazy,
+    paired,
+)
 from kernelgold.families.tfa.golden import (
     PER_TILE,
     WHOLE,
@@ -14,8 +29,6 @@ from kernelgold.families.tfa.golden import (
     tensors,
     visible_keys,
 )
-from kernelgold.operator.case import Value
-from kernelgold.operator.family import lazy
 
 
 def _outputs(case: Case) -> Iterator[Output]:
@@ -63,6 +76,11 @@ def _vendor_limits(case: Case, tuning: Mapping[str, Value]) -> Iterator[str]:
         yield f"only cube_s0 that divides s0 and is a multiple of 2 × tile_s1 / 128 ({step}), not {cube_s0}"
 
 
+def _from_model(model: Model, given: object) -> Iterator[dict[str, int]]:
+    model.require_plain_attention()
+    yield {"head_size": model.head_size}
+
+
 FAMILY = Family(
     name="tfa",
     pattern="case_float_H_{head_size}_S0_{s0}_S1_{s1}",
@@ -92,6 +110,7 @@ FAMILY = Family(
         tuning=_tuning,
         build_files=_generated_cases,
     ),
+    from_model=_from_model,
     work=_work,
     locate=_locate,
     vendor_rule=_vendor_rule,

@@ -8,26 +8,27 @@ from typing import Any
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder, row_blocks
-from kernelgold.families.tfa.golden import visible_keys
-from kernelgold.numerics.arithmetic import assumed
-from kernelgold.numerics.emulation import (
+from kernelgold.emulation import (
     Cast,
+    TensorCore,
+    assumed,
     bits_within,
     cast_of,
     coarser,
     keep_bits,
+    round_to,
     spans,
     split,
     truncate,
+    units_for,
 )
-from kernelgold.numerics.formats import round_to
-from kernelgold.numerics.tensor_cores import TensorCore, units_for
+from kernelgold.families.tfa.golden import visible_keys
 
 _LOWEST = np.float32(-1e30)  # a row's maximum while it has seen no key
 
 
 @dataclass(frozen=True)
-class _Method:
+class Method:
     scores: str
     p: str
     accumulate: str
@@ -50,7 +51,7 @@ class _Method:
     exp_bits: int = 24
 
 
-def _online(scores: Array, v: Array, tiles: Sequence[slice], method: _Method) -> tuple[Array, Array, Array]:
+def _online(scores: Array, v: Array, tiles: Sequence[slice], method: Method) -> tuple[Array, Array, Array]:
     """Each row's maximum, sum and undivided output over these tiles of scaled scores."""
 
     def exp(x: Array) -> Array:
@@ -73,31 +74,36 @@ def _online(scores: Array, v: Array, tiles: Sequence[slice], method: _Method) ->
     return top, total, o
 
 
-def _attend(case: Case, q: Array, k: Array, v: Array, rows: slice, method: _Method) -> Array:
-    head = method.head_columns or slice(None)
-    c = np.float32(method.scale * (np.log2(np.e) if method.exp2 else 1) / np.sqrt(case.head_size))
-    product = method.unit.product(q[rows], k, "float16") if method.unit else q[rows, head] @ k[head]
+def attend(q: Array, k: Array, v: Array, seen: Array, method: Method, dtype: str) -> tuple[Array, Array]:
+    """The output and the log-sum-exp. k is [head size, keys], and query i sees the first seen[i] keys."""
+    head, keys = method.head_columns or slice(None), k.shape[1]
+    c = np.float32(method.scale * (np.log2(np.e) if method.exp2 else 1) / np.sqrt(len(k)))
+    product = method.unit.product(q, k, dtype) if method.unit else q[:, head] @ k[head]
     scores = round_to(product, method.scores) * c
-    shifted = np.arange(rows.start, rows.stop) >= (case.s0 - 1) * method.only_last_row
-    scores[np.arange(case.s1) >= (visible_keys(case, rows) + method.more_keys * shifted)[:, None]] = -np.inf
+    scores[np.arange(keys) >= seen[:, None]] = -np.inf
     if method.lost_keys:
         scores[:, method.lost_keys] = -np.inf
-    tiles = spans(case.s1, method.tile)[:: -1 if method.backwards else 1]
+    tiles = spans(keys, method.tile)[:: -1 if method.backwards else 1]
     parts = [_online(scores, v, run, method) for run in split(tiles, method.splits)]
     tops, totals, outputs = map(np.stack, zip(*parts, strict=True))
     fades = (np.exp2 if method.exp2 else np.exp)(tops - tops.max(axis=0))
     total = (totals * fades).sum(axis=0)
-    return np.asarray((outputs * fades).sum(axis=0) / np.where(total == 0, 1, total))
+    lse = tops.max(axis=0) * np.float32(np.log(2) if method.exp2 else 1) + np.log(total)
+    return (outputs * fades).sum(axis=0) / np.where(total == 0, 1, total), lse[:, 0]
 
 
-def _run(case: Case, q: Array, k: Array, v: Array, method: _Method) -> dict[str, Array]:
+def _run(case: Case, q: Array, k: Array, v: Array, method: Method) -> dict[str, Array]:
+    shifted = np.arange(case.s0) >= (case.s0 - 1) * method.only_last_row
+    seen = visible_keys(case, slice(0, case.s0)) + method.more_keys * shifted
     blocks = row_blocks(case.s0, case.s1, block_size=1 << 22)
-    return {"o_out.bin": np.vstack([_attend(case, q, k, v, rows, method) for rows in blocks])}
+    return {
+        "o_out.bin": np.vstack([attend(q[rows], k, v, seen[rows], method, "float16")[0] for rows in blocks])
+    }
 
 
 def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalogue:
     q, k, v = (golden[f"{stem}.bin"][:].astype(np.float32) for stem in "qkv")
-    plain = _Method(rounding["scores"], rounding["p"], rounding["accumulate"], case.tile_s1)
+    plain = Method(rounding["scores"], rounding["p"], rounding["accumulate"], case.tile_s1)
 
     def kernel(**changes: Any) -> Callable[[], dict[str, Array]]:
         return partial(_run, case, q, k, v, replace(plain, **changes))

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from kernelgold import Case, Folder, row_blocks
+from kernelgold.emulation import format_of
 from kernelgold.families.tfa.golden import tile_count, visible_keys
-from kernelgold.numerics.formats import format_of
 
 # Each stage's golden stems, in the order in which a kernel works on a tile.
 _STAGES = {

@@ -4,10 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kernelgold import Array, Case, Tensor, in_parallel, row_blocks, with_profile
-from kernelgold.numerics import blas
-from kernelgold.numerics.formats import round_to_half_in_place, to_half
-from kernelgold.numerics.profiles import outlier_columns
+from kernelgold import Array, Case, Tensor, emulation, in_parallel, row_blocks, with_profile
+from kernelgold.emulation import outlier_columns, round_to_half_in_place, to_half
 
 WHOLE = ("qk", "p", "p_fp32", "pv")
 PER_TILE = ("pv_tile_fifo", "o_part", "global_sum_part", "exp_max_part")
@@ -89,7 +87,7 @@ def _attend(case: Case, rows: slice, q: Array, k: Array, v: Array) -> dict[str, 
 
     needed = max(0, last_seen.max()) // width + 1 if case.lean else tiles
     for step in row_blocks(needed, count * width, block_size=_STEP):
-        p = blas.product(q, k[step])  # the scores, which become p in place
+        p = emulation.product(q, k[step])  # the scores, which become p in place
         keep("qk.bin", step, p)
         if step.stop * width - 1 > last_seen.min():
             keys = np.arange(step.start * width, step.stop * width).reshape(-1, 1, width)
@@ -105,7 +103,7 @@ def _attend(case: Case, rows: slice, q: Array, k: Array, v: Array) -> dict[str, 
         round_to_half_in_place(p, np.empty_like(p))
         keep("p.bin", step, p)
         for tile, fade, tile_sum, pv in zip(
-            range(step.start, step.stop), fades, sums, blas.product(p, v[step]), strict=True
+            range(step.start, step.stop), fades, sums, emulation.product(p, v[step]), strict=True
         ):
             total = fade * total + tile_sum
             o = fade[:, None] * o

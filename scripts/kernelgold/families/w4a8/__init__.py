@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelgold import Capture, Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, paired
+from kernelgold import Capture, Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, lazy, paired
 from kernelgold.families.w4a8.golden import captured_tensors, from_capture, generate, tensors
-from kernelgold.operator.family import lazy
 
 _DATA = "examples/36_w4a8_matmul_msd/data"
 
@@ -72,6 +71,7 @@ FAMILY = Family(
     ),
     work=lambda case: Work(2 * case.m * case.n * case.k, "flop"),
     locate=lambda case, golden, output, index: f"16×16 tile ({index[0] // 16}, {index[1] // 16})",
+    from_model=lambda model, given: [{"k": model.hidden, "n": 2 * model.share(model.width, "columns")}],
     vendor_rule=_vendor_rule,
     vendor_limits=_vendor_limits,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),

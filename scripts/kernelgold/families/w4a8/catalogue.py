@@ -8,10 +8,18 @@ from typing import Any
 import numpy as np
 
 from kernelgold import Array, Case, Catalogue, Folder
+from kernelgold.emulation import (
+    Cast,
+    add_in_turn,
+    assumed,
+    cast_of,
+    coarser,
+    round_to,
+    spans,
+    split,
+    truncate,
+)
 from kernelgold.families.w4a8.reference import read_inputs
-from kernelgold.numerics.arithmetic import assumed
-from kernelgold.numerics.emulation import Cast, add_in_turn, cast_of, coarser, spans, split, truncate
-from kernelgold.numerics.formats import round_to
 
 
 @dataclass(frozen=True)

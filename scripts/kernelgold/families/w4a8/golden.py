@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from kernelgold import Array, Case, Tensor, in_parallel, row_blocks
-from kernelgold.numerics.formats import FORMATS, round_to, round_to_half_in_place
-from kernelgold.numerics.profiles import outlier_columns
+from kernelgold.emulation import format_of, outlier_columns, round_to, round_to_half_in_place
 
 _TOKENS, _COLUMNS = 128, 256  # a block's accumulator and products stay in the cache
 _VELTKAMP = np.float32(2**13 + 1)
@@ -92,7 +91,7 @@ def _accumulate(a: Array, w: Array, scale: Array) -> Array:
     for term in _products(a, w, scale):
         round_to_half_in_place(term, scratch)
         term += total
-        if not max(term.max(), -term.min()) < FORMATS["float16"].largest / 4:
+        if not max(term.max(), -term.min()) < format_of("float16").largest / 4:
             return _accumulate_with_casts(a, w, scale)
         # Veltkamp's split rounds to 11 bits, ties to even. A subnormal sum of two float16 numbers is exact.
         np.multiply(term, _VELTKAMP, out=total)

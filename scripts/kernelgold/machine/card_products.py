@@ -1,4 +1,4 @@
-"""`baseline: npu`: the products behind torch_output.bin, from torch.matmul on a leased card."""
+"""Matrix products for a golden, from torch.matmul on a leased card."""
 
 import os
 import threading

@@ -1,0 +1,106 @@
+"""Attention: the fused operator on an NPU, or each sequence's softmax between two float32 products."""
+
+from __future__ import annotations
+
+import torch
+
+from kernelgold.baselines.method import device, is_fused
+
+_FUSED = "npu_fused_infer_attention_score"
+_SCORES_AT_ONCE = 1 << 23
+_MASK = 2048  # the side of the mask that stands for any causal one
+
+
+def _limit(
+    q: torch.Tensor, q_len: list[int], kv_len: list[int], s0: int, s1: int, layout: str, page: int
+) -> str | None:
+    """Cautious ones of our own."""
+    if layout == "tnd" or q.shape[-1] > 512 or q.shape[-1] % 16:
+        return "is used on bsnd and bnsd, with a head_size up to 512 that 16 divides"
+    if page:
+        is_decode = s0 == min(q_len) == 1 and min(kv_len) > 0 and page % 128 == 0 and page <= 512
+        return None if is_decode else "is used with pages of 128 to 512, for one query and at least one key"
+    return (
+        None
+        if min(q_len) == s0 <= s1 == min(kv_len)
+        else "is used without pages for full lengths, with s0 ≤ s1"
+    )
+
+
+def _one(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, o: torch.Tensor, lse: torch.Tensor
+) -> None:
+    """All are [position, head, …]. A softmax over no key would give NaN."""
+    group, blind = q.shape[1] // k.shape[1], max(0, len(q) - len(k)) if causal or not len(k) else 0
+    o[:blind], lse[:blind] = 0, -torch.inf
+    keys, step = device().place(torch.arange(len(k))), max(1, _SCORES_AT_ONCE // max(1, group * len(k)))
+    for own in range(k.shape[1]):
+        heads, wide_k, wide_v = slice(own * group, (own + 1) * group), k[:, own].float(), v[:, own].float()
+        for first in range(blind, len(q), step):
+            rows = slice(first, min(first + step, len(q)))
+            scores = (q[rows, heads].float() @ wide_k.T).mul_(q.shape[-1] ** -0.5)
+            if causal:
+                last_seen = device().place(torch.arange(rows.start, rows.stop) + len(k) - len(q))
+                scores.masked_fill_(keys > last_seen[:, None, None], -torch.inf)
+            o[rows, heads], lse[rows, heads] = (scores.softmax(-1) @ wide_v).to(o.dtype), scores.logsumexp(-1)
+
+
+def run(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    q_len: torch.Tensor,
+    kv_len: torch.Tensor,
+    o: torch.Tensor,
+    s0: int,
+    s1: int,
+    heads: int,
+    kv_heads: int,
+    causal: bool,
+    layout: str,
+    page: int,
+    block_table: torch.Tensor | None = None,
+) -> dict[str, torch.Tensor]:
+    queries, keys = q_len.cpu().tolist(), kv_len.cpu().tolist()
+    if is_fused(_FUSED, ("A2", "A3", "950"), lambda: _limit(q, queries, keys, s0, s1, layout, page)):
+        options = (
+            {"block_table": block_table, "block_size": page, "actual_seq_lengths_kv": keys} if page else {}
+        )
+        if causal and s0 > 1:
+            options = {
+                "atten_mask": device().place(torch.ones(_MASK, _MASK, dtype=torch.bool).triu(1)),
+                "sparse_mode": 3,
+            }
+        result, lse = torch.ops.npu.npu_fused_infer_attention_score(
+            q,
+            *(x.flatten(2) if page else x for x in (k, v)),
+            num_heads=heads,
+            num_key_value_heads=kv_heads,
+            scale=q.shape[-1] ** -0.5,
+            input_layout=layout.upper(),
+            softmax_lse_flag=True,
+            **options,
+        )
+        o.copy_(result)
+        return {"lse": lse[..., 0] if layout == "bnsd" else lse[..., 0].transpose(1, 2)}
+
+    def part(x: torch.Tensor, index: int, lengths: list[int]) -> torch.Tensor:
+        if layout == "tnd":
+            return x[sum(lengths[:index]) :][: lengths[index]]
+        return (x[index].transpose(0, 1) if layout == "bnsd" else x[index])[: lengths[index]]
+
+    lse = q.new_zeros(q.shape[:-1], dtype=torch.float32)
+    for index, length in enumerate(keys):
+        if block_table is None:
+            cache = [part(x, index, keys) for x in (k, v)]
+        else:
+            cache = [x[block_table[index].long()].flatten(0, 1)[:length] for x in (k, v)]
+        _one(
+            part(q, index, queries),
+            cache[0],
+            cache[1],
+            causal,
+            part(o, index, queries),
+            part(lse, index, queries),
+        )
+    return {"lse": lse}

@@ -1,0 +1,55 @@
+"""An entry's values, completed from the capture or the model that it names."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+
+from kernelgold.operator.capture_files import read_capture
+from kernelgold.operator.captures import capture_file, fields_from, problems_with
+from kernelgold.operator.case import CAPTURE, Case, Field, Value, make_case, without_idle_options
+from kernelgold.operator.family import Family
+from kernelgold.operator.model import Model
+from kernelgold.system.errors import Refusal
+from kernelgold.system.paths import expanded
+
+MODEL, TP = "model", "tp"
+_OF_A_MODEL = ("hidden", "heads", "kv_heads", "head_size", "experts", "topk")
+
+
+def outside_keys(family: Family) -> set[str]:
+    """A family's own field of such a name comes first."""
+    return {CAPTURE, MODEL, TP} - {field.name for field in family.fields}
+
+
+def _by_name(family: Family, model: Model) -> list[Mapping[str, Value]]:
+    """For a family that does not say what it takes from a model."""
+    if not (names := [field.name for field in family.fields if field.name in _OF_A_MODEL]):
+        raise Refusal(f"{family.name} has no `from_model`, and no field named {' or '.join(_OF_A_MODEL)}")
+    if model.tp > 1 and outside_keys(family) >= {TP}:
+        raise Refusal(f"{family.name} has no `from_model`, which would say what {TP} splits")
+    return [{name: getattr(model, name) for name in names}]
+
+
+class Completion:
+    def __init__(self, captures: Mapping[str, str]) -> None:
+        self._captures, self._capture, self._model = captures, cache(read_capture), cache(Model.read)
+
+    def __call__(self, family: Family, values: Mapping[str, Value]) -> list[Case]:
+        own, outside = dict(values), outside_keys(family)
+        if MODEL not in outside & own.keys():
+            return [self._case(family, own)]
+        tp = Field(TP).read(own.pop(TP, 1) if TP in outside else own.get(TP, 1))
+        model = replace(self._model(expanded(str(own.pop(MODEL)))), tp=int(tp))
+        fields = {field.name: field for field in family.fields}
+        dtype = {"dtype": model.dtype} if "dtype" in fields and model.dtype in fields["dtype"].choices else {}
+        filled = family.from_model(model, own) if family.from_model else _by_name(family, model)
+        return [self._case(family, {**dtype, **sizes, **own}) for sizes in filled]
+
+    def _case(self, family: Family, values: dict[str, Value]) -> Case:
+        if CAPTURE not in outside_keys(family) & values.keys():
+            return make_case(family, without_idle_options(family, values))
+        captured = self._capture(path := capture_file(str(values[CAPTURE]), self._captures))
+        case = make_case(family, without_idle_options(family, fields_from(family, values, captured, path)))
+        if problems := list(problems_with(case, captured, path)):
+            raise Refusal(*problems)
+        return case

@@ -1,0 +1,104 @@
+"""Attention as LLM serving runs it: a batch of sequences, grouped key heads, and a paged cache."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernelgold import Array, Capture, Case, Family, Field, Folder, Model, Output, Rounded, Tensor, Work, lazy
+from kernelgold.families.attention.golden import captured_tensors, from_capture, generate
+from kernelgold.families.attention.layout import Sequences, keys_seen, lengths, query_axes, tensors
+
+_MOST_PAGES_NAMED = 4
+
+
+def _constraints(case: Case) -> Iterator[str]:
+    if case.heads % case.kv_heads:
+        yield f"kv_heads ({case.kv_heads}) must divide heads ({case.heads})"
+    if case.batch * max(case.s0, case.s1 + 1) >= 2**31:
+        yield "batch × s0 and batch × s1 must be below 2³¹, since lengths and pages are int32"
+
+
+def _outputs(case: Case) -> Iterator[Output]:
+    def past_length(golden: Folder) -> Array:
+        mask = np.arange(case.s0) >= golden["q_len.bin"][:][:, None]
+        return np.asarray(mask[:, None] if case.layout == "bnsd" else mask[..., None])
+
+    def sequences(golden: Folder) -> tuple[str, Array]:
+        return "sequence", np.arange(case.batch).repeat(golden["q_len.bin"][:])
+
+    is_packed, axes = case.layout == "tnd", query_axes(case)
+    yield Output(
+        Tensor("o.bin", case.dtype, axes | {"column": case.head_size}),
+        reference="o",
+        dtypes=(case.dtype, "output"),
+        unjudged=None if is_packed else lambda golden: past_length(golden)[..., None],
+        groups=sequences if is_packed else None,
+    )
+    if case.lse:
+        yield Output(
+            Tensor("lse.bin", "float32", axes),
+            reference="lse",
+            rule=Rounded(place=None),
+            unjudged=None if is_packed else past_length,
+            groups=sequences if is_packed else None,
+        )
+
+
+def _work(case: Case) -> Work:
+    q_len, kv_len = (own.astype(np.float64) for own in lengths(case))
+    masked = np.minimum(q_len, kv_len)
+    pairs = masked * kv_len - masked * (masked - 1) / 2 if case.causal else q_len * kv_len
+    return Work(4 * case.heads * case.head_size * float(pairs.sum()), "flop")
+
+
+def _locate(case: Case, golden: Folder, output: Output, index: tuple[int, ...]) -> str:
+    sequences = Sequences(case, golden)
+    sequence, query, head = sequences.place(index)
+    q_len, kv_len = sequences.q_len[sequence], sequences.kv_len[sequence]
+    seen = int(keys_seen(case, np.array([query]), q_len, kv_len)[0])
+    text = f"sequence {sequence} has {q_len} queries and {kv_len} keys; query {query} sees "
+    text += f"keys 0–{seen - 1} of key head {head // (case.heads // case.kv_heads)}" if seen else "no key"
+    if case.page and seen:
+        pages = sequences.table[sequence, : -(-seen // case.page)]
+        text += f", in page{'s' * (len(pages) > 1)} {', '.join(map(str, pages[:_MOST_PAGES_NAMED]))}"
+        text += ", …" * (len(pages) > _MOST_PAGES_NAMED)
+    return text
+
+
+def _from_model(model: Model, given: object) -> Iterator[dict[str, int]]:
+    """With more ranks than key heads, each rank has a copy of one."""
+    model.require_plain_attention()
+    kv_heads = 1 if model.tp % model.kv_heads == 0 else model.share(model.kv_heads, "key heads")
+    yield {"heads": model.share(model.heads, "heads"), "kv_heads": kv_heads, "head_size": model.head_size}
+
+
+FAMILY = Family(
+    name="attention",
+    pattern="attention_B_{batch}_Q_{s0}_KV_{s1}_H_{heads}_G_{kv_heads}_D_{head_size}",
+    fields=(
+        *map(Field, ("batch", "s0", "s1", "heads", "kv_heads", "head_size")),
+        Field("dtype", "bfloat16", ("bfloat16", "float16")),
+        Field("causal", False),
+        Field("lengths", "full", ("full", "ragged", "edges")),
+        Field("padding", "random", ("random", "nan")),
+        Field("page", 0, minimum=0),
+        Field("layout", "bsnd", ("bsnd", "bnsd", "tnd")),
+        Field("lse", False),
+        Field("seed", 7, minimum=0),
+        Field("inputs", "normal", ("normal", "flat", "peaked", "positive", "outliers")),
+    ),
+    constraints=_constraints,
+    tensors=tensors,
+    file_kinds=["block_table.bin"],
+    generate=generate,
+    capture=Capture(tensors=captured_tensors, generate=from_capture, optional=("q_len", "kv_len")),
+    from_model=_from_model,
+    outputs=_outputs,
+    reference=lazy(f"{__name__}.reference", "reference"),
+    rounding={"scores": "float32", "p": "dtype", "accumulate": "float32", "output": "dtype"},
+    work=_work,
+    locate=_locate,
+    explain=lazy(f"{__name__}.causes", "explain"),
+    catalogue=lazy(f"{__name__}.catalogue", "catalogue"),
+    probes=("inputs", "lengths", "padding"),
+)

@@ -1,0 +1,146 @@
+"""One head of plain attention in float64, with no tiles. docs/error-model.md explains its variance."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from kernelgold.numerics.arithmetic import ULP, Accuracy, accuracy_of, assumed
+from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Estimate
+from kernelgold.numerics.formats import FORMATS, Array, accumulator, format_of
+from kernelgold.numerics.sums import dot_variance, truncation
+from kernelgold.numerics.uncertainty import Amount, Shift, Variance
+
+_SINGLE = FORMATS["float32"].unit
+_EXP_ERROR = 8 * _SINGLE  # four units in the last place
+_NEGLIGIBLE = 2.0**-40  # smaller p are raised to this in the variance, which keeps it out of subnormals
+_SMALLEST_TILE = 16
+_MOST_DRIFT = 0.07  # units times steps: a sum that drifts further one key at a time must be taken in tiles
+
+
+class Attention:
+    """The estimates for any queries against these keys and values, which are [keys, head size] in `dtype`.
+
+    `rounding` has the places scores, p and accumulate.
+    """
+
+    def __init__(self, k: Array, v: Array, dtype: str, rounding: Mapping[str, str]) -> None:
+        self.arithmetic, self.inputs_in = assumed(), format_of(dtype)
+        self.k, self.v = k, v = k.astype(np.float64), v.astype(np.float64)
+        self.k_squared, self.v_single, self.v_squared = (x.astype(np.float32) for x in (k * k, v, v * v))
+        gram = v.T @ v
+        self.v_rank = np.trace(gram) ** 2 / max(np.square(gram).sum(), 1e-300) or 1.0
+        self.scores_in, self.p_in = format_of(rounding["scores"]), format_of(rounding["p"])
+        self.sums_in, self.exp = accumulator(rounding["accumulate"]), accuracy_of("exp")
+        self.reciprocal, self.log = accuracy_of("reciprocal"), assumed().functions.get("log", Accuracy())
+        if self.scores_in.unit > _SINGLE:
+            # What all keys have in common moves all scores of a row alike, and so changes nothing.
+            self.k_spread = np.square(k - k.mean(axis=0)).astype(np.float32)
+        if self.arithmetic.flushes:
+            self.k_lost, self.v_lost = self._subnormal_squares(k), self._subnormal_squares(v)
+        if self.arithmetic.truncates:
+            self.v_signs = np.vstack([np.zeros_like(v[:1]), np.sign(v).cumsum(axis=0)]).astype(np.float32)
+
+    def _subnormal_squares(self, x: Array) -> Array:
+        return np.where(np.abs(x) < self.inputs_in.tiny, x * x, 0).astype(np.float32)
+
+    def _score_variance(self, q: Array, scores: Array, top: Array) -> Array:
+        """Of each scaled score less its row's maximum, in float32. That is p's relative variance."""
+        head, keys, squares = q.shape[1], scores.shape[1], np.square(scores)
+        q_squared = np.square(q).astype(np.float32) / np.float32(head)
+        # The dot product; then scaling it, subtracting the row's maximum, and exp.
+        of_terms, of_score = (head / 2 + 2) / 3, (head / 3 + 4) / 3
+        if self.arithmetic.truncates:
+            of_terms, of_score = 4 * of_terms + head**2 / 192, 4 * of_score + head**2 / 64
+        variance = q_squared @ self.k_squared[:keys].T
+        variance *= _SINGLE**2 * of_terms
+        variance += squares * (_SINGLE**2 * of_score)
+        of_exp = _EXP_ERROR**2 / 3 + (self.exp.ulps * ULP) ** 2
+        variance += (4 * np.square(_SINGLE * top) / 3 + of_exp).astype(np.float32)
+        if (coarse := self.scores_in.unit) > _SINGLE:
+            # A scaled q, the score before and after scaling, and its distance from the maximum, twice.
+            distance = np.square(scores - top.astype(np.float32))
+            floor = np.float32(self.scores_in.tiny**2)
+            variance += (q_squared @ self.k_spread[:keys].T + 2 * (squares + distance + floor)) * (
+                coarse**2 / 3
+            )
+        if self.arithmetic.flushes:
+            variance += q_squared @ self.k_lost[:keys].T
+            if (q_lost := self._subnormal_squares(q)).any():
+                variance += q_lost @ self.k_squared[:keys].T / np.float32(head)
+        return np.asarray(variance)
+
+    def _weights(self, q: Array, scores: Array, top: Array, p: Array, total: Array) -> Array:
+        """Each key's variance of p."""
+        weights = self._score_variance(q, scores, top) * np.square(p)
+        # A kernel may divide by the sum before it rounds p, which then turns subnormal that much sooner.
+        rounded_at = np.maximum(p, np.maximum(self.p_in.tiny * total, _NEGLIGIBLE).astype(np.float32))
+        return np.asarray(weights + np.square(rounded_at) * (self.p_in.unit**2 / 3) + self.exp.absolute**2)
+
+    def _of_sums(
+        self, o: Array, total: Array, p_squared: Array, seen: Array
+    ) -> tuple[Variance, Shift, Amount]:
+        """What adding up p·v and p brings, before the division; and the variance of the sum of p."""
+        keys, sums_in, p_in = p_squared.shape[1], self.sums_in, self.p_in
+        steps = np.maximum(np.minimum(seen - 2, _MOST_DRIFT / sums_in.unit), seen // _SMALLEST_TILE)
+        squares = (p_squared @ self.v_squared[:keys]).astype(np.float64)
+        variance, shift = dot_variance(o * total, squares, seen, sums_in, steps), Shift()
+        if self.arithmetic.truncates:
+            more, shift = truncation(o * total, squares, seen, self.v_signs[seen[:, 0]])
+            variance += more
+        if self.arithmetic.flushes:
+            variance += Variance((p_squared @ self.v_lost[:keys]).astype(np.float64))
+        p_squares = p_squared.sum(axis=1, keepdims=True, dtype=np.float64)
+        # These errors scale a whole row: the sum's, and that of p which are all equal and so round alike.
+        factor = dot_variance(total, p_squares, seen, sums_in, steps)
+        alike = (seen > 2) & (p_squares * seen < np.square(total) * (1 + max(4 * p_in.unit**2, 4 * _SINGLE)))
+        factor += Variance(alike * np.square(p_in.unit * total * np.maximum(1, p_in.tiny * total)) / 3)
+        return variance + replace(factor, by_row=factor.total).map(np.square(o).__mul__), shift, factor.total
+
+    def of(self, q: Array, seen: Array) -> tuple[Estimate, Estimate]:
+        """The output, and the log-sum-exp as a column. Query i sees the first seen[i] keys."""
+        q, seen, head, keys = q.astype(np.float64), seen[:, None], q.shape[1], max(1, seen.max())
+        hidden = np.arange(keys) >= seen
+        scores = q / np.sqrt(head) @ self.k[:keys].T
+        np.copyto(scores, -np.inf, where=hidden)
+        top = np.where(seen > 0, scores.max(axis=1, keepdims=True), 0)
+        p = scores - top
+        np.exp(p, out=p)
+        total = np.maximum(p.sum(axis=1, keepdims=True), 1)
+        o = p @ self.v[:keys] / total
+
+        scores, p = scores.astype(np.float32), np.maximum(p, _NEGLIGIBLE, dtype=np.float32)
+        np.copyto(scores, 0, where=hidden)
+        w, shift, lost_sum = self._weights(q, scores, top, p, total), Shift(), np.zeros(())
+        np.copyto(w, 0, where=hidden)
+        np.copyto(p, 0, where=hidden)
+        if self.arithmetic.flushes and not self.p_in.quantised and self.p_in.tiny > _NEGLIGIBLE:
+            # Any of these may be lost, from the sum of p too or not: about half of them, and noise.
+            small = np.where(p < self.p_in.tiny, p, 0)
+            lost, lost_sum = -(small @ self.v_single[:keys]), small.sum(axis=1, keepdims=True)
+            shift = Shift.up_to(lost, lost + o * lost_sum)
+            w += np.square(small) / 4
+        w_sum = w.sum(axis=1, keepdims=True, dtype=np.float64)
+        # A kernel's sum takes p before it is rounded or after, which gives Σw·v² or Σw·(v − o)².
+        from_p = w @ self.v_squared[:keys] + np.maximum(o * o * w_sum - 2 * o * (w @ self.v_single[:keys]), 0)
+        w /= np.maximum(w_sum, 1e-37)
+        shared = np.sqrt(np.minimum(1 / self.v_rank + np.einsum("ij,ij->i", w, w)[:, None], 1))
+        from_sums, more, of_total = self._of_sums(o, total, np.square(p, out=p), seen)
+        variance = (Variance(from_p, by_row=from_p * shared) + from_sums).map((1 / np.square(total)).__mul__)
+        shift = (shift + more).map((1 / total).__mul__)
+        if self.reciprocal.ulps or self.reciprocal.absolute:
+            shift += Shift(by_row=o * (self.reciprocal.ulps * ULP + self.reciprocal.absolute * total))
+
+        too_large = np.abs(scores).max(axis=1, keepdims=True) * np.sqrt(head) > 0.99 * self.scores_in.largest
+        too_large |= total * max(1.0, np.abs(o).max()) > self.sums_in.largest / 2
+        overflow = too_large * np.uint8(UPWARD | DOWNWARD)
+        lse = self._log_sum_exp(top, total, (w_sum + of_total) / np.square(total), lost_sum / total, head)
+        lse = replace(lse, value=np.where(seen > 0, lse.value, -np.inf), overflow=overflow)
+        return Estimate(o, variance, overflow, shift=shift), lse.exact_where(seen == 0)
+
+    def _log_sum_exp(self, top: Array, total: Array, variance: Array, lost: Array, head: int) -> Estimate:
+        """`variance` and `lost` are relative to the sum. Constants and functions err alike in every row."""
+        logarithm, of_scores = np.log(total), 4 + head / 8 * self.arithmetic.truncates
+        reach = _SINGLE * of_scores * np.abs(top) + (self.log.ulps + 2) * ULP * logarithm + self.log.absolute
+        reach += _EXP_ERROR + self.exp.ulps * ULP
+        return Estimate(top + logarithm, Variance(variance), shift=Shift.up_to(reach, -reach - lost))
