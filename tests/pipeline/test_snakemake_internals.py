@@ -35,6 +35,7 @@ def look(wildcards):
     ask("jobs_of_this_process", lambda: internals.jobs_of_this_process("run"))
     ask("is_made_by_a_user_rule", lambda: [internals.is_made_by_a_user_rule(f) for f in ("mine", "run")])
     ask("forget_inputs", lambda: internals.forget_inputs(Path("nothing")))
+    ask("forget_which_files_exist", internals.forget_which_files_exist)
     ask("limit_memory", lambda: internals.limit_memory(77))
     return ancient("build-t")
 
@@ -82,6 +83,7 @@ EXPECTED = {
     "jobs_of_this_process": [],
     "is_made_by_a_user_rule": [True, False],
     "forget_inputs": None,
+    "forget_which_files_exist": None,
     "limit_memory": None,
 }
 

@@ -11,6 +11,15 @@ rule file_in_folder:
     localrule: True
 
 
+# `summarise` writes it. As that rule's output, it would clash with a user's rule for the same file.
+rule file_beside_summary:
+    input:
+        pipeline.summary_beside,
+    log:
+        "results/fastest.csv",
+    localrule: True
+
+
 rule absolute_path:
     input:
         pipeline.relative_path,

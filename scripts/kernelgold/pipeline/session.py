@@ -19,8 +19,9 @@ from kernelgold.pipeline.schedule import Outcome, Schedule
 from kernelgold.pipeline.snakefile_config import config_sources
 from kernelgold.pipeline.snakemake_internals import Internals
 from kernelgold.pipeline.targets import Target
+from kernelgold.reporting.summaries import give_up_fastest, take_back_fastest
 from kernelgold.system.errors import Refusal, explain, say
-from kernelgold.system.paths import PASSED, RESULTS, SUMMARIES
+from kernelgold.system.paths import FASTEST, PASSED, RESULTS, SUMMARIES
 
 
 class Session:
@@ -52,10 +53,18 @@ class Session:
         """If the workspace is busy, this is refused: its reports are then another's to keep."""
         if self.is_main and self.internals.executes and reports_on_disk():
             hold_workspace(os.getcwd())
+            self.leaves_fastest_to_user()
             if self._schedule:
                 retire(self._schedule.plan.ledger.anew())
             else:
                 retire_all("The last invocation refused the config.")
+
+    def leaves_fastest_to_user(self) -> bool:
+        """It does if a rule of the user's makes that file."""
+        is_theirs = any(map(self.internals.is_made_by_a_user_rule, (str(FASTEST), os.path.abspath(FASTEST))))
+        if is_theirs and self.is_main and self.internals.executes and give_up_fastest(RESULTS):
+            self.internals.forget_which_files_exist()
+        return is_theirs
 
     def _open(self) -> Schedule:
         errand = Errand.read(self.internals.config_words())
@@ -78,6 +87,8 @@ class Session:
             say(f"kernelgold: {notice}")
         if self.internals.executes:
             self.internals.limit_memory(available_memory_mb())
+            if not self.leaves_fastest_to_user():
+                take_back_fastest(RESULTS)
         schedule.begin(self.internals.is_made_by_a_user_rule)
         return schedule
 
@@ -110,7 +121,8 @@ class Session:
             with self.refusing():
                 self._outcome = self._schedule.close() if self._schedule else self._finish_unasked()
                 for name in SUMMARIES if self._schedule and self._schedule.invocation else ():
-                    self.internals.forget_inputs(RESULTS / name)  # they are other ones each time
+                    if name != FASTEST.name:  # no job of ours has it as an output
+                        self.internals.forget_inputs(RESULTS / name)  # they are other ones each time
         return self._outcome
 
     def _finish_unasked(self) -> Outcome:

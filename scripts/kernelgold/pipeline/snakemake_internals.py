@@ -101,6 +101,10 @@ class Internals:
         """As `--cleanup-metadata` does, so that another set of inputs does not rerun its job."""
         self._workflow.persistence.cleanup_metadata(IOFile(str(output)))
 
+    def forget_which_files_exist(self) -> None:
+        """After we have removed one while Snakemake builds its graph."""
+        self._workflow.iocache.clear()
+
     def limit_memory(self, mem_mb: int) -> None:
         """As `--resources mem_mb=N` does, unless that was given or jobs go to a cluster."""
         if self._workflow.local_exec and "mem_mb" not in self._workflow.global_resources:

@@ -230,6 +230,10 @@ class Pipeline:
         target = self.golden.target(wildcards, f"{self.CASE}/{{folder}}/{{file}}")
         return [str(target.path) if target else _NOWHERE]
 
+    def summary_beside(self, wildcards: Wildcards) -> list[str]:
+        """For fastest.csv."""
+        return [_NOWHERE if self.session.leaves_fastest_to_user() else str(RESULTS / SUMMARIES[0])]
+
     def relative_path(self, wildcards: Wildcards) -> list[str]:
         path = from_workspace(f"{wildcards.root}/{RESULTS}/{wildcards.file}")
         return [path if is_ours(path) else _NOWHERE]

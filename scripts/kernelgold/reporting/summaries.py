@@ -11,13 +11,16 @@ from kernelgold.reporting.rows import Row
 from kernelgold.system.digests import Digests, digest
 from kernelgold.system.errors import say
 from kernelgold.system.files import read_json, remove, write_json, write_whole
-from kernelgold.system.paths import PASSED, STATE, SUMMARIES
+from kernelgold.system.paths import FASTEST, PASSED, STATE, SUMMARIES
 
 _FORMAT = 1
+_RECORD = Path(STATE.name, "summaries.json")
+_FASTEST_IS_THEIRS = Path(STATE.name, "fastest-is-theirs")  # for the steps and commands, which see no rules
 # By which ours are known when their record has gone.
 _BEGINNINGS = {
     "summary.csv": rb"family,case,kernel,device,status,chip,judge,",
     "junit.xml": rb'.*\n<testsuites name="kernelgold"',
+    FASTEST.name: rb"family,case,device,chip,kernel,judge,kernel_us,",
     "index.html": rb"(?s).*<title>kernelgold",
     PASSED.name: rb"family +kernel +device",
 }
@@ -36,13 +39,17 @@ def _sources(rows: Sequence[Row], layout: Layout, digests: Digests) -> str:
 
 
 def _contents(rows: Sequence[Row], layout: Layout, options: Sequence[str]) -> dict[str, str]:
+    from kernelgold.reporting.fastest import fastest_csv
     from kernelgold.reporting.junit import junit_xml
     from kernelgold.reporting.page import index_html
     from kernelgold.reporting.table import summary_csv
 
-    return dict(
-        zip(SUMMARIES, (summary_csv(rows), junit_xml(rows), index_html(rows, layout, options)), strict=True)
-    )
+    texts = summary_csv(rows), junit_xml(rows), fastest_csv(rows), index_html(rows, layout, options)
+    return dict(zip(SUMMARIES, texts, strict=True))
+
+
+def _own_names(results: Path) -> list[str]:
+    return [name for name in SUMMARIES if name != FASTEST.name or not (results / _FASTEST_IS_THEIRS).exists()]
 
 
 def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] = ()) -> bool:
@@ -51,44 +58,64 @@ def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] =
     `options` are the words that the page's commands need in order to use this invocation's config.
     Returns whether they were written.
     """
-    layout, digests, record = Layout(results), Digests(), results / STATE.name / "summaries.json"
-    sources = digest(_sources(rows, layout, digests), options)
+    layout, digests, record, names = Layout(results), Digests(), results / _RECORD, _own_names(results)
+    sources, recorded = digest(_sources(rows, layout, digests), options), read_json(record, _FORMAT) or {}
 
     def state() -> dict[str, object]:
         return {"format": _FORMAT, "sources": sources} | {
-            name: digests.of(results / name) for name in SUMMARIES
+            name: digests.of(results / name) for name in names
         }
 
-    if read_json(record, _FORMAT) == state():
+    if recorded == state():
         return False
     set_aside_foreign(results)
     remove(record)
-    for name, text in _contents(rows, layout, options).items():
-        write_whole(results / name, text)
+    contents = _contents(rows, layout, options)
+    for name in names:
+        write_whole(results / name, contents[name])
     digests = Digests()  # a file that is replaced within one tick of the clock may keep its signature
     write_json(record, state())
     return True
 
 
+def _is_as_written(path: Path, digests: Digests) -> bool:
+    if path.name in (record := read_json(path.parent / _RECORD, _FORMAT) or {}):
+        return bool(digests.of(path) == record[path.name])
+    with path.open("rb") as file:
+        return bool(re.match(_BEGINNINGS[path.name], file.read(2000)))
+
+
 def set_aside_foreign(results: Path) -> None:
     """Keep a file under one of our names that is not as we wrote it, before it is replaced or removed."""
-    record, digests = read_json(results / STATE.name / "summaries.json", _FORMAT) or {}, Digests()
-    for name, beginning in _BEGINNINGS.items():
-        if not (path := results / name).is_file():
-            continue
-        with path.open("rb") as file:
-            is_ours = (
-                digests.of(path) == record[name] if name in record else re.match(beginning, file.read(2000))
-            )
-        if not is_ours:
+    digests = Digests()
+    for name in (*_own_names(results), PASSED.name):
+        if (path := results / name).is_file() and not _is_as_written(path, digests):
             names = (path.with_stem(f"{path.stem}.kept-{number}") for number in count(1))
             path.rename(kept := next(name for name in names if not name.exists()))
             say(f"kernelgold: {path} is not as kernelgold wrote it, and is kept as {kept}")
 
 
+def give_up_fastest(results: Path) -> bool:
+    """Leave that name to a rule of the user's. Our file goes, or Snakemake would take it for the rule's.
+
+    Returns whether the name was ours until now.
+    """
+    if (results / _FASTEST_IS_THEIRS).exists():
+        return False
+    if (path := results / FASTEST.name).is_file() and _is_as_written(path, Digests()):
+        remove(path)
+    write_whole(results / _FASTEST_IS_THEIRS, "")
+    return True
+
+
+def take_back_fastest(results: Path) -> None:
+    if (results / _FASTEST_IS_THEIRS).exists():
+        remove(results / _FASTEST_IS_THEIRS)
+
+
 def remove_summaries(results: Path) -> None:
     set_aside_foreign(results)
-    for name in SUMMARIES:
+    for name in _own_names(results):
         remove(results / name)
 
 

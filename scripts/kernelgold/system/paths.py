@@ -13,7 +13,8 @@ BUILDS = RESULTS / "build"
 STATE = RESULTS / ".state"
 SET_ASIDE = STATE / "set-aside"  # the cards that this invocation has found unwell
 READS = RESULTS / ".reads"  # what the steps were seen to read
-SUMMARIES = ("summary.csv", "junit.xml", "index.html")
+FASTEST = RESULTS / "fastest.csv"  # unless a rule of the user's makes that file
+SUMMARIES = ("summary.csv", "junit.xml", FASTEST.name, "index.html")
 PASSED = RESULTS / "passed.txt"  # the gate's output
 TIMESTAMP = ".snakemake_timestamp"  # Snakemake puts one into each folder that is an output
 # What our steps write in a case's folder and in a run's. Anything else there is the user's.
