@@ -1,91 +1,17 @@
-"""index.html, driven in headless Chromium."""
+"""The heading of index.html, its table and its filters, driven in headless Chromium."""
 
-import os
-import shlex
-import shutil
 from dataclasses import replace
+from datetime import UTC, datetime
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from faults import HEADS, every_fault
+from helpers import case_of
 from kernelgold.machine.hardware import chip_name
-from kernelgold.operator.layout import Layout
-from kernelgold.reporting.page import HEAT_MAP_BUDGET, MOST_FILES
-from kernelgold.reporting.summaries import write_summaries
-from outcomes import FORMULA, MARKUP, STATUSES, every_outcome, row_from
-from workspaces import TFA
-
-# Without these Chromium calls home as it starts.
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)):
-        (pytest.fail if "CI" in os.environ else pytest.skip)("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=[*OFFLINE, "--disable-gpu"])
-
-
-@pytest.fixture
-def workspace(browser, tmp_path_factory):
-    return every_outcome(tmp_path_factory.getbasetemp())
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a copy of the page, alone in its folder. A request or an error fails the test."""
-    page, troubles, alone = browser.new_page(offline=True), [], tmp_path / "alone" / "index.html"
-    page.on("request", lambda request: request.url == alone.as_uri() or troubles.append(request.url))
-    page.on("console", lambda message: troubles.append(message.text))
-    page.on("pageerror", troubles.append)
-
-    def visit(results, fragment=""):
-        alone.parent.mkdir()
-        shutil.copyfile(results / "index.html", alone)
-        page.goto(alone.as_uri() + fragment)
-        return page
-
-    yield visit
-    page.close()
-    assert troubles == []
-
-
-@pytest.fixture
-def page(visit, workspace):
-    return visit(workspace / "results")
-
-
-@pytest.fixture
-def page_of(visit, tmp_path):
-    def page_of(rows, fragment=""):
-        write_summaries(rows, tmp_path)
-        return visit(tmp_path, fragment)
-
-    return page_of
-
-
-def with_keys(keys):
-    return f"tfa/case_float_H_8_S0_20_S1_{keys}"
-
-
-def listed(page):
-    return page.locator(".run").evaluate_all("rows => rows.map(row => row.dataset.run)")
-
-
-def opened(page, kernel, target=TFA):
-    row = f'[data-run="{target}/{kernel}"]'
-    page.locator(f"{row} .opener").click()
-    return page.locator(f"{row} + .opened")
-
-
-def fact(details, term):
-    return details.locator(f'dt:text-is("{term}") + dd')
+from kernelgold.reporting.rows import Row
+from outcomes import STATUSES, row_from
+from pages import centres, kernels_listed, listed, opened, press, with_keys
+from workspaces import DISPATCH, TFA
 
 
 def test_failures_come_first_and_every_run_names_its_device(page):
@@ -99,41 +25,23 @@ def test_failures_come_first_and_every_run_names_its_device(page):
     expect(page.locator(f'[data-run="{TFA}/own"]')).to_contain_text("the program's own")
 
 
-def test_a_failure_opens_to_all_that_is_known_of_it(page, workspace):
-    verdict, details = workspace.verdict(TFA, "wrong"), opened(page, "wrong")
-    (output,) = verdict["outputs"]
-    expect(details.locator("summary")).to_contain_text("32 of 160 elements are wrong")
-    expect(details.locator("summary")).to_contain_text(f"{output['score']:,.0f} × the limit")
-    expect(fact(details, "Diagnosis").first).to_contain_text("query rows 16–19")
-    expect(fact(details, "Worst element")).to_have_text(output["worst"]["where"])
-    expect(details.locator(".tests tbody tr")).to_have_count(len(output["tests"]))
-    expect(details.locator(".failed")).to_have_count(sum(not test["passed"] for test in output["tests"]))
-    expect(fact(details, "Vendor's rule")).to_have_text("FAIL")
-    expect(fact(details, "Host")).to_have_text(verdict["environment"]["host"])
-    assert (
-        details.locator(".file img").evaluate("image => image.decode().then(() => image.naturalWidth)") > 400
+def test_the_heading_accounts_for_every_run(page):
+    expect(page.locator("#others")).to_have_text("The others: 3 passed; 1 unsupported, so not run.")
+    expect(page.locator("#devices")).to_contain_text("3 of 8 passed on cpu")
+    expect(page.locator("#devices")).not_to_contain_text("npu")
+
+
+def test_the_heading_of_a_success_explains_the_runs_that_did_not_pass(page_of, workspace):
+    rows = [row_from(workspace, kernel) for kernel in ("right", "narrow")]
+    before = datetime.now(UTC).replace(microsecond=0)
+    page = page_of([*rows, row_from(workspace, "wrong", status="KNOWN_FAILURE")])
+    assert page.title() == "kernelgold: 1 of 3 runs passed"
+    expect(page.locator("#others")).to_have_text(
+        "The others: 1 unsupported, so not run; 1 failed as known_failures expects."
     )
-
-
-def test_the_commands_rerun_a_failure(page, workspace, tmp_path):
-    details = opened(page, "wrong")
-    replay, again = (
-        shlex.split(fact(details, purpose).locator("code").inner_text())
-        for purpose in ("Run it by hand", "Run the case again")
-    )
-    assert "32 of 160 elements are wrong" in workspace.call(*replay, status=1).output
-    assert f"run {TFA} on wrong" in workspace.call(*again, "--dry-run", status=0).output
-    expect(fact(opened(page, "narrow"), "Run it by hand")).to_have_count(0)
-
-
-def test_logs_and_configs_stay_text(page):
-    log = opened(page, "crashes").locator("pre").inner_text()
-    assert log.splitlines() == [
-        f"rank 0: {line}" for line in (MARKUP, FORMULA, "a red word", r"bytes \xff\xff end")
-    ]
-    expect(opened(page, "mute").locator(".reason")).to_contain_text(f"/<b>done;{FORMULA}/")
-    expect(page.locator("main img, main b")).to_have_count(0)
-    assert page.title() != "run"
+    date = datetime.fromisoformat(page.locator("time").get_attribute("datetime"))
+    assert before <= date <= datetime.now(UTC)
+    expect(page.locator("time")).to_contain_text(f"{date.astimezone():%Y, %H:%M}")
 
 
 def test_filters_combine(page):
@@ -148,12 +56,68 @@ def test_filters_combine(page):
     expect(page.get_by_role("status")).to_have_text("No run matches")
 
 
+def test_a_status_counts_the_runs_that_the_other_filters_leave(page):
+    def counts():
+        return [text for text in page.locator("#statuses .badge").all_inner_texts() if text[0] != "0"]
+
+    page.get_by_label("Family").select_option("dispatch")
+    assert counts() == ["1 PASS"]
+    page.get_by_label("Family").select_option("tfa")
+    page.get_by_role("searchbox").fill("rank 0")
+    press(page, "1 CRASH")
+    assert (counts(), kernels_listed(page)) == (["1 FAIL", "1 CRASH", "1 TIMEOUT"], ["crashes"])
+
+
 def test_runs_without_the_figure_sort_last_both_ways(page):
     page.get_by_role("button", name="Score").click()
     assert listed(page)[:2] == [f"{TFA}/wrong", f"{TFA}/right"]
     page.get_by_role("button", name="Score").click()
     assert listed(page)[:2] == [f"{TFA}/right", f"{TFA}/wrong"]
     expect(page.locator("[aria-sort=ascending]")).to_have_text("Score")
+
+
+def test_a_failure_without_a_score_is_the_worst_in_the_table_and_in_the_plot(visit, tmp_path_factory):
+    page = visit(every_fault(tmp_path_factory.getbasetemp()) / "results")
+    press(page, "Score")
+    assert kernels_listed(page) == ["nan", "spoils", "known", "one_head", "right", "lenient"]
+    expect(page.locator(f'[data-run="{HEADS}/nan"]')).to_contain_text("NaN or inf")
+    expect(page.locator(f'[data-run="{HEADS}/spoils"] .gauge')).to_have_count(0)
+    press(page, "Plots")
+    expect(page.locator(".error h3")).to_have_text("Score")
+    heights = sorted(y for _, y in centres(page.locator(".error .point")))
+    assert len(heights) == 6 and heights[0] == heights[1] < heights[2]
+    page.locator(".error a", has_text="NaN or inf").click()
+    expect(page.locator(f'[data-run="{HEADS}/nan"] + .opened')).to_be_visible()
+
+
+def test_a_failed_exact_comparison_sorts_above_every_pass(page_of, workspace):
+    verdict = workspace.verdict(DISPATCH, "right")
+    first, *others = verdict["outputs"]
+    failed = [test | {"value": 3, "passed": False} for test in first["tests"][-1:]]
+    outputs = [first | {"state": "wrong", "problem": "3 are wrong", "tests": failed}, *others]
+    wrong = Row(case_of(DISPATCH), "wrong", "cpu", verdict | {"status": "FAIL", "outputs": outputs}, None)
+    page = page_of([row_from(workspace, "right"), wrong], "#?sort=-score")
+    assert kernels_listed(page) == ["wrong", "right"]
+    expect(page.locator(".run").first).to_contain_text("not exact")
+    press(page, "Plots")
+    expect(page.locator("article", has_text="dispatch").locator(".error .cross")).to_have_count(1)
+
+
+def test_rates_sort_within_their_unit(page_of, workspace):
+    timing = workspace.verdict(TFA, "right")["timing"]
+    rates = {"a": (1, "GB/s"), "b": (2, "TFLOP/s"), "c": (3, "GB/s"), "d": (4, "TFLOP/s")}
+    page = page_of(
+        [
+            replace(
+                row_from(workspace, "right", timing=timing | {"rate": rate, "rate_unit": unit}), kernel=name
+            )
+            for name, (rate, unit) in rates.items()
+        ]
+    )
+    press(page, "Rate")
+    assert kernels_listed(page) == list("cadb")
+    press(page, "Rate")
+    assert kernels_listed(page) == list("acbd")
 
 
 def test_the_keyboard_is_enough(page):
@@ -167,12 +131,28 @@ def test_the_keyboard_is_enough(page):
     expect(page.locator(".opened")).to_have_count(0)
 
 
+def test_the_arrows_and_enter_lead_from_a_search_to_its_runs(page):
+    page.keyboard.press("/")
+    page.keyboard.type("fail")
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".opened")).to_contain_text("query rows 16–19")
+    for key in ("Enter", "ArrowUp", "ArrowUp"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    page.get_by_role("searchbox").fill("crash")
+    page.keyboard.press("Enter")
+    expect(page.locator(".opened")).to_contain_text("Segmentation fault")
+
+
 def test_a_stale_run_shows_nothing_of_its_pass(page_of, workspace):
     page = page_of([row_from(workspace, "right", stale="run: the program changed")])
     assert page.locator(".badge").all_inner_texts() == ["1 STALE", "STALE"]
     assert page.title() == "kernelgold: 1 of 1 run did not pass"
     expect(opened(page, "right")).to_contain_text("the program changed; its last status was PASS, on cpu")
     expect(page.locator(".gauge, .good")).to_have_count(0)
+    press(page, "Speed")
+    expect(page.locator("#speed")).to_have_text("No run here both passed and reported its kernel's time.")
     page.get_by_role("button", name="Plots").click()
     expect(page.locator(".point")).to_have_count(0)
 
@@ -186,42 +166,6 @@ def test_a_pass_by_the_vendors_rule_is_not_called_exact(page_of, workspace):
     expect(page.get_by_text("exact", exact=True)).to_have_count(0)
 
 
-def centres(points):
-    return points.evaluate_all(
-        "all => all.map(point => point.getBBox()).map(box => [box.x + box.width / 2, box.y + box.height / 2])"
-    )
-
-
-def test_plots_place_each_run_and_mark_shared_times(page_of, workspace):
-    timing = workspace.verdict(TFA, "right")["timing"]
-    rows = [
-        row_from(workspace, "right", with_keys(keys), timing=timing | {"rate": rate, "shared": rate == 4})
-        for keys, rate in ((100, 1), (200, 2), (800, 4))
-    ]
-    page = page_of([*rows, row_from(workspace, "wrong")])
-    assert listed(page)[3:] == [f"{with_keys(800)}/right"]
-    assert [row.locator("abbr").count() for row in page.locator(".run").all()[1:]] == [0, 0, 2]
-    page.get_by_role("button", name="Plots").click()
-    page.locator("#plots select").select_option("s1")
-    (x1, y1), (x2, y2), (x3, y3) = centres(page.locator(".speed .point"))
-    assert x1 < x2 and (x3 - x2) / (x2 - x1) == pytest.approx(2, 0.01)
-    assert y1 > y2 and (y3 - y2) / (y2 - y1) == pytest.approx(2, 0.01)
-    assert centres(page.locator(".speed .hollow")) == [[x3, y3]]
-
-    limit = float(page.locator("line.limit").get_attribute("y1"))
-    assert [y > limit for _, y in centres(page.locator(".error .solid"))] == [True] * 3
-    assert [y < limit for _, y in centres(page.locator(".error .cross"))] == [True]
-    page.locator(".error .cross").click()
-    expect(page.locator(".opened")).to_contain_text("query rows 16–19")
-
-
-def test_a_family_without_a_measure_of_work_has_its_times_plotted(page_of, workspace):
-    timing = workspace.verdict(TFA, "right")["timing"] | {"rate": None, "rate_unit": ""}
-    page = page_of([row_from(workspace, "right", timing=timing)])
-    page.get_by_role("button", name="Plots").click()
-    expect(page.get_by_role("img", name="µs over elements of output").locator(".point")).to_have_count(1)
-
-
 def test_of_5000_runs_one_page_is_in_the_document_and_all_can_be_reached(page_of, workspace):
     passing = row_from(workspace, "right")
     rows = [replace(passing, case=passing.case.replace(s1=keys)) for keys in range(1, 5000)]
@@ -231,25 +175,15 @@ def test_of_5000_runs_one_page_is_in_the_document_and_all_can_be_reached(page_of
     assert page.locator("*").count() < 3000
     page.get_by_role("button", name="Next").click()
     assert listed(page) == [f"{with_keys(keys)}/right" for keys in range(4400, 4500)]
+    page.reload()
+    expect(page.get_by_role("status")).to_have_text("4,401–4,500 of 5,000")
+    press(page, "Speed")
+    shown = page.locator(".case").count()
+    page.get_by_role("button", name="More cases").click()
+    assert page.locator(".case").count() == 2 * shown < 100
+    press(page, "Runs")
     page.get_by_role("searchbox").fill("S1_500")
     assert listed(page) == [f"{with_keys(5000)}/wrong", f"{with_keys(500)}/right"]
-
-
-def test_heat_maps_keep_to_their_budget_and_every_run_gets_one_first(page_of, workspace, tmp_path):
-    (output,) = workspace.verdict(TFA, "wrong")["outputs"]
-    picture = (workspace / f"results/{TFA}/runs/wrong/{output['heat_map']}").read_bytes()
-    files = [output | {"file": f"o_{rank}.bin", "heat_map": f"{rank}.png"} for rank in range(MOST_FILES + 2)]
-    rows = [row_from(workspace, "wrong", with_keys(keys), outputs=files) for keys in range(1, 11)]
-    for row in rows:
-        (folder := Layout(tmp_path).run(row.case, row.kernel)).mkdir(parents=True)
-        for file in files:
-            (folder / file["heat_map"]).write_bytes(picture.ljust(HEAT_MAP_BUDGET // 20, b"\0"))
-    page = page_of(rows)
-    assert HEAT_MAP_BUDGET * 0.9 < (tmp_path / "index.html").stat().st_size < HEAT_MAP_BUDGET + 500_000
-    details = opened(page, "wrong", with_keys(10))
-    expect(details.locator(".file img")).to_have_count(1)
-    expect(details).to_contain_text(f"not in this page: see results/{with_keys(10)}/runs/wrong/1.png")
-    expect(details).to_contain_text("And 2 more files")
 
 
 def test_a_page_without_runs_claims_no_pass(page_of):

@@ -2,40 +2,49 @@
 
 import hashlib
 import json
+import re
 import shlex
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 
-from kernelgold.checking.verdict import OF_OUTPUTS, PROGRAM, OutputVerdict, Verdict
+from kernelgold.checking.statistics import NOT_FINITE
+from kernelgold.checking.verdict import FAILURES, OF_OUTPUTS, PROGRAM, OutputVerdict, Verdict
+from kernelgold.operator.case import capture_of
 from kernelgold.operator.layout import Layout
 from kernelgold.reporting.closing_table import passes
+from kernelgold.reporting.fastest import rankings
 from kernelgold.reporting.overview import device_with_chip, full_reason, is_exact, rounded, run_score
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
 from kernelgold.reporting.text import (
     describe_arithmetic,
+    describe_guards,
     describe_own_judges,
     describe_resolution,
     describe_timing,
     device_name,
 )
+from kernelgold.system.paths import BUILDS
 from kernelgold.system.text import printable
 
 HEAT_MAP_BUDGET = 4_000_000  # bytes of the page, for all heat maps together
 MOST_FILES = 16  # shown of one run; a thousand ranks write thousands
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("elements.js", "details.js", "table.js", "chart.js", "plots.js", "main.js")
+_SCRIPTS = (
+    *("elements.js", "address.js", "heading.js", "commands.js", "log.js", "diagnosis.js", "details.js"),
+    *("table.js", "speed.js", "chart.js", "plots.js", "filters.js", "main.js"),
+)
 _NEVER_STARTED = ("BUILD_ERROR", "UNSUPPORTED", "STALE")
 
 
 def _shown_files(verdict: Verdict) -> list[OutputVerdict]:
-    """Those that fail, then those nearest to the limit."""
+    """Those that fail, then the inconclusive, then those nearest to the limit."""
 
-    def calm(output: OutputVerdict) -> tuple[bool, float]:
+    def calm(output: OutputVerdict) -> tuple[bool, bool, float]:
         right = output["state"] == "right"
-        return right, -(output["score"] or 0) if right else 0
+        return right, output["state"] == "inconclusive", -(output["score"] or 0) if right else 0
 
     return sorted(verdict["outputs"], key=calm)[:MOST_FILES]
 
@@ -75,8 +84,36 @@ def _file(output: OutputVerdict, folder: Path, heat_maps: Mapping[Path, str]) ->
         "score": rounded(output["score"]),
         "exact": is_exact(output) and not output.get("by_rule"),
         "tests": tests,
+        "resolution": describe_resolution([output]),
         "heat_map": path and {"path": str(path), "url": heat_maps.get(path)},
     }
+
+
+def _how_wrong(output: OutputVerdict) -> str:
+    failed = [test["name"] for test in output["tests"] if not test["passed"]]
+    if not output["tests"]:
+        return "no file" if output["state"] == "missing" else "not compared"
+    if NOT_FINITE in failed:
+        return "NaN or inf"
+    return "not exact" if failed and not output.get("by_rule") else "by rule"
+
+
+def _unscored_failure(row: Row) -> str:
+    """What stands in place of the score, where a failure has none or one within the limit."""
+    if not row.current or row.status not in ("FAIL", "KNOWN_FAILURE") or (run_score(row) or 0) > 1:
+        return ""
+    wrong = [file for file in row.current["outputs"] if file["state"] not in ("right", "inconclusive")]
+    if wrong:
+        return _how_wrong(min(wrong, key=lambda file: file["score"] is not None))
+    return "guard" if "guards" in row.current and row.current["guards"]["tripped"] else ""
+
+
+def _log_folder(row: Row, verdict: Verdict) -> str:
+    """Only a note says which repeat failed."""
+    if row.status in _NEVER_STARTED:
+        return f"{BUILDS}/" if row.status == "BUILD_ERROR" else ""
+    repeat = re.search(r"^this was run .* in output(\.\d+)/$", "\n".join(verdict["notes"]), re.MULTILINE)
+    return f"{row.folder}/logs{repeat[1] if repeat else ''}/"
 
 
 def _commands(row: Row, folder: Path, options: Sequence[str]) -> list[tuple[str, str]]:
@@ -87,7 +124,7 @@ def _commands(row: Row, folder: Path, options: Sequence[str]) -> list[tuple[str,
         ["--force"] if row.status in (*OF_OUTPUTS, "KNOWN_FAILURE") else []
     )  # these stand until something changes
     commands.append(("Run the case again", ["snakemake", *force, str(row.report), *options]))
-    if row.status in ("FAIL", "KNOWN_FAILURE"):
+    if row.status in (*FAILURES, "KNOWN_FAILURE"):
         shrink = ["kernelgold", "shrink", row.case.family.name, row.case.name, f"--kernel={row.kernel}"]
         commands.append(("Find the smallest failure", [*shrink, *options]))
     return [(purpose, shlex.join(words)) for purpose, words in commands]
@@ -99,12 +136,14 @@ def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dic
     run: dict[str, object] = {
         "family": row.case.family.name,
         "name": row.case.name,
-        "sizes": {field: value for field, value in row.case.values.items() if type(value) is int},
+        "fields": dict(row.case.values),
+        "capture": capture_of(row.case),
         "kernel": row.kernel,
         "device": device_with_chip(row),
         "status": row.status,
         "reason": full_reason(row),
         "score": rounded(run_score(row)),
+        "unscored": _unscored_failure(row),
         "commands": _commands(row, folder, options),
     }
     if verdict := row.current:
@@ -117,7 +156,10 @@ def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dic
             "resolution": describe_resolution(verdict["outputs"]) if row.status == "PASS" else "",
             "vendor": verdict["vendor"],
             "notes": [*describe_own_judges(verdict), *verdict["notes"]],
+            "guards": describe_guards(verdict),
+            "tripped": verdict["guards"]["tripped"] if "guards" in verdict else [],
             "log": verdict["log"],
+            "logFolder": _log_folder(row, verdict),
             "environment": {"device": device_name(verdict), **verdict["environment"]},
             "timing": timing and {**timing, "text": describe_timing(timing)},
             "elements": sum(output["elements"] for output in verdict["outputs"]),
@@ -141,13 +183,20 @@ def _allowed(source: str) -> str:
     return f"'sha256-{b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def index_html(rows: Sequence[Row], layout: Layout, options: Sequence[str]) -> str:
+def index_html(rows: Sequence[Row], layout: Layout, options: Sequence[str], date: str) -> str:
     heat_maps = _heat_maps(rows, layout)
+    ranks = {
+        (entry.row.case, entry.row.kernel): {"rank": rank, "ranked": len(ranking.entries)}
+        for ranking in rankings(rows)
+        for rank, entry in enumerate(ranking.entries, 1)
+    }
+    runs = [_run(row, heat_maps, options) | ranks.get((row.case, row.kernel), {}) for row in rows]
     content = {
+        "date": date,
         "statuses": STATUSES,
         "accepted": ACCEPTED,
         "passes": passes(rows),
-        "runs": [_all_printable(_run(row, heat_maps, options)) for row in rows],
+        "runs": _all_printable(runs),
     }
     data = json.dumps(content, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
     style = (_ASSETS / "style.css").read_text("utf-8")

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
@@ -38,13 +39,13 @@ def _sources(rows: Sequence[Row], layout: Layout, digests: Digests) -> str:
     return digest(facts, heat_maps, sorted(digests.under(Path(__file__).parent, []).values()))
 
 
-def _contents(rows: Sequence[Row], layout: Layout, options: Sequence[str]) -> dict[str, str]:
+def _contents(rows: Sequence[Row], layout: Layout, options: Sequence[str], date: str) -> dict[str, str]:
     from kernelgold.reporting.fastest import fastest_csv
     from kernelgold.reporting.junit import junit_xml
     from kernelgold.reporting.page import index_html
     from kernelgold.reporting.table import summary_csv
 
-    texts = summary_csv(rows), junit_xml(rows), fastest_csv(rows), index_html(rows, layout, options)
+    texts = summary_csv(rows), junit_xml(rows), fastest_csv(rows), index_html(rows, layout, options, date)
     return dict(zip(SUMMARIES, texts, strict=True))
 
 
@@ -60,9 +61,11 @@ def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] =
     """
     layout, digests, record, names = Layout(results), Digests(), results / _RECORD, _own_names(results)
     sources, recorded = digest(_sources(rows, layout, digests), options), read_json(record, _FORMAT) or {}
+    date = recorded.get("date") if recorded.get("sources") == sources else None
+    date = date or datetime.now(UTC).isoformat(timespec="seconds")
 
     def state() -> dict[str, object]:
-        return {"format": _FORMAT, "sources": sources} | {
+        return {"format": _FORMAT, "sources": sources, "date": date} | {
             name: digests.of(results / name) for name in names
         }
 
@@ -70,7 +73,7 @@ def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] =
         return False
     set_aside_foreign(results)
     remove(record)
-    contents = _contents(rows, layout, options)
+    contents = _contents(rows, layout, options, date)
     for name in names:
         write_whole(results / name, contents[name])
     digests = Digests()  # a file that is replaced within one tick of the clock may keep its signature

@@ -1,13 +1,8 @@
 // All that is known of one run, shown under its row.
 
-function definitions(pairs) {
-  const given = pairs.filter(([, value]) => value);
-  return html("dl", {}, given.map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]));
-}
-
-function margin(score) {
-  return score > 1 ? `${figure(score)} × the limit` : `${Math.floor(100 * (1 - score))}% below the limit`;
-}
+const TESTS_EXPLAINED =
+  "z is an element's error over the error that a right kernel is expected to make there. " +
+  "A test's score is its value over its limit, so above 1 fails.";
 
 // A test without a limit counts elements, and passes when there are none.
 function testTable(tests) {
@@ -23,49 +18,33 @@ function testTable(tests) {
     ),
   );
   const head = html("tr", {}, titles.map((title, i) => html("th", { class: i ? "number" : null }, title)));
-  return html("table", { class: "tests" }, html("thead", {}, head), html("tbody", {}, rows));
+  const caption = tests.some(([name]) => /\bz\b/.test(name)) && html("caption", {}, TESTS_EXPLAINED);
+  return html("table", { class: "tests" }, caption, html("thead", {}, head), html("tbody", {}, rows));
 }
 
-function heatMap({ file, heat_map: { path, url } }) {
-  if (!url) return html("p", { class: "quiet" }, "The heat map is not in this page: see ", html("code", {}, path));
-  return html("img", { src: url, alt: `Heat map of the errors in ${file}` });
-}
-
-function fileDetails(file, index) {
-  const { worst } = file;
-  const right = file.state === "right";
-  const figures = definitions([
-    ...file.patterns.map((pattern) => ["Diagnosis", html("strong", {}, pattern)]),
-    ["Worst element", worst?.where],
-    ["Its value", worst && `${worst.actual}, expected ${worst.expected}, allowed ±${worst.allowed}`],
-  ]);
+// Of a file that has been diagnosed above, only the tests are left to show.
+function fileDetails(file, isOpen, isDiagnosed) {
+  const tone = { right: "good", inconclusive: "doubtful" }[file.state] ?? "bad";
+  const problem = isDiagnosed && file.state === "inconclusive" ? file.state : file.problem;
+  const score = file.score === null ? file.exact && "exact" : `score: ${figure(file.score)} × the limit`;
+  const figures = definitions([...(isDiagnosed ? [] : fileFindings(file)), ["Resolves", file.resolution]]);
   return html(
     "details",
-    { class: "file", open: index === 0 ? "" : null },
+    { class: "file", open: isOpen ? "" : null },
     html(
       "summary",
       {},
       html("code", {}, file.file),
-      html("span", { class: right ? "good" : "bad" }, file.problem || `${counted(file.elements, "element")}, right`),
-      html("span", { class: "quiet" }, file.score === null ? file.exact && "exact" : margin(file.score)),
+      html("span", { class: tone }, withCode(problem || `${counted(file.elements, "element")}, right`)),
+      html("span", { class: "quiet" }, score),
     ),
     html(
       "div",
       { class: "beside" },
       html("div", {}, figures, file.tests.length && testTable(file.tests)),
-      file.heat_map && heatMap(file),
+      file.heat_map && !isDiagnosed && heatMap(file),
     ),
   );
-}
-
-// The clipboard is closed to a page that is served without TLS, so the command is selected as well.
-function copyable(command) {
-  const code = html("code", {}, command);
-  const copy = () => {
-    getSelection().selectAllChildren(code);
-    navigator.clipboard?.writeText(command).catch(() => {});
-  };
-  return [code, html("button", { type: "button", click: copy, "aria-label": `Copy ${command}` }, "Copy")];
 }
 
 function verdictFacts(run) {
@@ -73,11 +52,14 @@ function verdictFacts(run) {
   return definitions([
     ["Judge", run.judge],
     ["Vendor's rule", run.vendor],
+    ["Inputs", run.capture && `from the capture ${run.capture}`],
     ["Rounding", rounding.join(", ")],
     ["Arithmetic", run.arithmetic],
     ["Resolution", run.resolution],
+    ["Guards", run.guards],
     ["Time", run.timing?.text],
-    ...run.notes.map((note) => ["Note", note]),
+    ["Rank", run.ranked > 1 && `${count(run.rank)} of ${count(run.ranked)} right kernels on this chip, by time`],
+    ...run.notes.map((note) => ["Note", withCode(note)]),
   ]);
 }
 
@@ -93,15 +75,15 @@ function environmentFacts({ device, host, compiler, cann, driver, source_digest 
 }
 
 function runDetails(run) {
-  const part = (title, content) => html("div", { class: "part" }, html("h3", {}, title), content);
-  const { files = [], fileCount = 0, log = [] } = run;
-  const saidByFile = files.length && run.reason.startsWith(files[0].file);
+  const { files = [], fileCount = 0 } = run;
+  const passed = run.status === "PASS";
+  const unfolded = passed ? files[0] : leadingFile(run);
   const verdict = run.environment && verdictFacts(run);
   return html(
     "div",
-    { class: "details" },
-    run.reason && !saidByFile && html("p", { class: "reason" }, run.reason),
-    files.map(fileDetails),
+    { class: "details stack" },
+    !passed && diagnosis(run),
+    files.map((file) => fileDetails(file, file === unfolded && file.tests.length, file === leadingFile(run))),
     fileCount > files.length &&
       html("p", { class: "quiet" }, `And ${counted(fileCount - files.length, "more file")}, in verdict.json.`),
     verdict &&
@@ -111,7 +93,7 @@ function runDetails(run) {
         verdict.childElementCount && part("Verdict", verdict),
         part("Environment", environmentFacts(run.environment)),
       ),
-    log.length && part("End of the log", html("pre", { tabindex: 0 }, log.join("\n"))),
-    part("In the workspace", definitions(run.commands.map(([purpose, words]) => [purpose, copyable(words)]))),
+    !logExplains(run) && logPart(run),
+    passed && part("In the workspace", commandList(run)),
   );
 }

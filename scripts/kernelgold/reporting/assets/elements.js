@@ -38,6 +38,32 @@ function figure(number) {
   return number >= 100 || number === 0 ? count(number) : number.toPrecision(3);
 }
 
+// What a message has between backticks is set as code.
+const withCode = (text) => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? html("code", {}, piece) : piece));
+
+const part = (title, ...content) => html("div", { class: "part" }, html("h3", {}, title), ...content);
+
+function definitions(pairs, look) {
+  const given = pairs.filter(([, value]) => value);
+  return html("dl", { class: look }, given.map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]));
+}
+
+// A list of [value, text] whose choice the address keeps under `key`.
+function choice(key, options, usual, redraw) {
+  const change = () => {
+    choose({ [key]: select.value });
+    redraw();
+  };
+  const select = html("select", { change }, options.map(([value, text]) => html("option", { value }, text)));
+  select.value = options.some(([value]) => value === chosen(key)) ? chosen(key) : usual;
+  return select;
+}
+
+function timed(run, value, unit) {
+  const shared = run.timing?.shared && html("abbr", { title: "Other jobs shared the device" }, "†");
+  return value != null && [`${figure(value)} ${unit}`, html("span", { class: "dagger" }, shared)];
+}
+
 const badge = (status, text = status) => html("span", { class: `badge ${status}` }, text);
 
 // A score, with a bar that is full at the limit.

@@ -1,6 +1,7 @@
-// The heading, the filters, and which view shows.
+// Which view shows, and the ways between the views.
 
-const chosenStatuses = new Set();
+const VIEWS = new Map([["runs", showTable], ["speed", showSpeed], ["plots", showPlots]]);
+const currentView = () => (VIEWS.has(chosen("view")) ? chosen("view") : "runs");
 
 function prepareRuns() {
   for (const run of data.runs) {
@@ -11,86 +12,66 @@ function prepareRuns() {
   data.runs.forEach((run, index) => (run.place = index));
 }
 
-function showOutcome() {
-  const total = counted(data.runs.length, "run");
-  const failed = data.runs.filter((run) => !isAccepted(run)).length;
-  const passed = data.runs.filter((run) => run.status === "PASS");
-  const own = passed.filter((run) => run.ownVerdict).length;
-  const success = `${count(passed.length)} of ${total} passed${own ? `, ${count(own)} by the program's own verdict` : ""}`;
-  const outcome = failed ? `${count(failed)} of ${total} did not pass` : data.passes ? success : "No run passed";
-  filled(byId("outcome"), { class: data.passes ? "good" : "bad" }, [outcome]);
-  document.title = `kernelgold: ${outcome}`;
-  const devices = [...grouped(data.runs.filter((run) => run.environment), (run) => run.device)];
-  const tally = (runs) => `${count(runs.filter((run) => run.status === "PASS").length)} of ${count(runs.length)} passed`;
-  byId("devices").prepend(...devices.map(([device, runs]) => html("span", {}, `${tally(runs)} on ${device}`)));
-}
-
-function matchingRuns() {
-  const words = byId("search").value.toLowerCase().split(/\s+/);
-  const family = byId("family").value;
-  const kernel = byId("kernel").value;
-  return data.runs.filter(
-    (run) =>
-      (!chosenStatuses.size || chosenStatuses.has(run.status)) &&
-      (!family || run.family === family) &&
-      (!kernel || run.kernel === kernel) &&
-      words.every((word) => run.words.includes(word)),
-  );
-}
-
 function refresh() {
-  for (const button of byId("statuses").children) button.setAttribute("aria-pressed", chosenStatuses.has(button.value));
-  (byId("plots").hidden ? showTable : showPlots)(matchingRuns());
+  byId("notice").replaceChildren();
+  for (const button of byId("views").children) {
+    button.setAttribute("aria-pressed", button.value === currentView());
+    byId(button.value).hidden = button.value !== currentView();
+  }
+  showFilters();
+  VIEWS.get(currentView())(matchingRuns());
 }
 
+// A step in the browser's history, unlike a filter or a sort.
 function showView(view) {
-  for (const button of byId("views").children) {
-    button.setAttribute("aria-pressed", button.value === view);
-    byId(button.value).hidden = button.value !== view;
-  }
-  if (view === "plots") history.replaceState(null, "", "#"); // so that a point can lead to the same run again
+  if (view === currentView()) return;
+  history.pushState(null, "", location.href);
+  choose({ view: view === "runs" ? "" : view, run: "" });
   refresh();
 }
 
-function setUpFilters() {
-  const byStatus = grouped(data.runs, (run) => run.status);
-  for (const status of data.statuses.filter((status) => byStatus.has(status))) {
-    const click = () => {
-      if (!chosenStatuses.delete(status)) chosenStatuses.add(status);
-      refresh();
-    };
-    const label = badge(status, `${count(byStatus.get(status).length)} ${status}`);
-    byId("statuses").append(html("button", { type: "button", value: status, click }, label));
+// The run in the address opens, whatever the filters would hide.
+function followAddress() {
+  readAddress();
+  const id = chosen("run");
+  const run = data.runs.find((run) => run.id === id);
+  if (run) choose({ view: "", ...(matchingRuns().includes(run) ? {} : NO_FILTERS) });
+  opened.clear();
+  refresh();
+  if (run) return openRun(run);
+  if (id) {
+    choose({ run: id }); // a reload may find it
+    byId("notice").append("This page has no run ", html("code", {}, id), ". It has not run, or has left the config.");
   }
-  for (const key of ["family", "kernel"]) {
-    const names = distinct(data.runs.map((run) => run[key])).sort(collator.compare);
-    filled(byId(key), { change: refresh }, names.map((name) => html("option", { value: name }, name)));
-  }
-  byId("search").addEventListener("input", refresh);
+  scrollTo(0, history.state?.scrolled ?? 0);
+}
+
+function leaveSearch(event) {
+  if (event.isComposing || !["ArrowDown", "Enter"].includes(event.key)) return;
+  event.preventDefault();
+  showView("runs");
+  const first = byId("table").querySelector(".opener");
+  first?.focus();
+  if (event.key === "Enter" && first?.getAttribute("aria-expanded") === "false") first.click();
+}
+
+function setUpNavigation() {
   for (const button of byId("views").children) button.addEventListener("click", () => showView(button.value));
+  byId("search").addEventListener("keydown", leaveSearch);
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target === byId("search")) return;
     byId("search").focus();
     event.preventDefault();
   });
-}
-
-// index.html#family/case/kernel opens that run, whatever the filters hide.
-function followLink() {
-  const run = data.runs.find((run) => location.hash === `#${encodeURI(run.id)}`);
-  if (!run) return;
-  if (!matchingRuns().includes(run)) {
-    chosenStatuses.clear();
-    for (const id of ["search", "family", "kernel"]) byId(id).value = "";
-  }
-  showView("runs");
-  openRun(run);
+  // The browser would scroll before a view is drawn, so Back finds its place here.
+  history.scrollRestoration = "manual";
+  addEventListener("click", (event) => event.target.closest("a") && history.replaceState({ scrolled: scrollY }, ""));
+  addEventListener("hashchange", followAddress);
 }
 
 prepareRuns();
-showOutcome();
+showHeading();
 setUpTable();
-setUpFilters();
-refresh();
-followLink();
-addEventListener("hashchange", followLink);
+setUpFilters(refresh);
+setUpNavigation();
+followAddress();

@@ -3,6 +3,7 @@
 const PAGE_ROWS = 100;
 
 function scoreCell(run) {
+  if (run.unscored) return html("span", { class: "bad" }, run.unscored);
   return run.score === null ? run.exact && html("span", { class: "quiet" }, "exact") : gauge(run.score);
 }
 
@@ -12,10 +13,12 @@ function statusCell(run) {
   return [badge(run.status), whose && html("div", { class: "own" }, whose)];
 }
 
-function timed(run, value, unit) {
-  const shared = run.timing?.shared && html("abbr", { title: "Other jobs shared the device" }, "†");
-  return value != null && [`${figure(value)} ${unit}`, html("span", { class: "dagger" }, shared)];
+function kernelCell(run) {
+  const title = `Of ${count(run.ranked)} right kernels on this case and chip`;
+  return [run.kernel, run.rank === 1 && run.ranked > 1 && html("span", { class: "tag", title }, "fastest")];
 }
+
+const deviceCell = (run) => html("span", { class: "device" }, run.device);
 
 function caseCell(run) {
   const opener = { type: "button", class: "opener", "aria-expanded": opened.has(run) };
@@ -25,39 +28,57 @@ function caseCell(run) {
   ];
 }
 
+// `name` is the column's in the address. Figures with different units are not ranked against each other.
 const COLUMNS = [
-  { title: "Status", key: (run) => data.statuses.indexOf(run.status), cell: statusCell },
-  { title: "Case", key: (run) => run.place, cell: caseCell },
-  { title: "Kernel", key: (run) => run.kernel, cell: (run) => run.kernel },
-  { title: "Device", key: (run) => run.device, cell: (run) => html("span", { class: "device" }, run.device) },
-  { title: "Score", number: true, key: (run) => run.score, cell: scoreCell },
+  { name: "status", title: "Status", key: (run) => data.statuses.indexOf(run.status), cell: statusCell },
+  { name: "case", title: "Case", key: (run) => run.place, cell: caseCell },
+  { name: "kernel", title: "Kernel", key: (run) => run.kernel, cell: kernelCell },
+  { name: "device", title: "Device", key: (run) => run.device, cell: deviceCell },
+  { name: "score", title: "Score", number: true, key: (run) => (run.unscored ? Infinity : run.score), cell: scoreCell },
   {
+    name: "time",
     title: "Kernel time",
     number: true,
     key: (run) => run.timing?.kernel_us,
     cell: (run) => timed(run, run.timing?.kernel_us, "µs"),
   },
   {
+    name: "rate",
     title: "Rate",
     number: true,
     key: (run) => run.timing?.rate,
+    unit: (run) => run.timing.rate_unit,
     cell: (run) => timed(run, run.timing?.rate, run.timing?.rate_unit),
   },
 ];
 
 const opened = new Set();
-const table = { runs: [], page: 0, column: COLUMNS[0], descending: false };
+const table = { runs: [], shown: [], page: 0, column: COLUMNS[0], descending: false };
 
 // Runs that lack the figure come last, whichever way it is sorted.
 function compareRuns(first, second) {
-  const a = table.column.key(first);
-  const b = table.column.key(second);
+  const { key, unit } = table.column;
+  const [a, b] = [key(first), key(second)];
   if (a == null || b == null) return (a == null) - (b == null) || first.place - second.place;
-  const order = typeof a === "string" ? collator.compare(a, b) : a - b;
+  if (unit && unit(first) !== unit(second)) return collator.compare(unit(first), unit(second));
+  const order = typeof a === "string" ? collator.compare(a, b) : (a > b) - (a < b);
   return (table.descending ? -order : order) || first.place - second.place;
 }
 
+// The address names the run that was opened last, among those that show.
+function rememberPlace() {
+  const run = [...opened].findLast((run) => table.shown.includes(run));
+  choose({ run: run?.id ?? "", page: table.page && !run ? String(table.page + 1) : "" });
+}
+
 const detailsRow = (run) => html("tr", { class: "opened" }, html("td", { colspan: COLUMNS.length }, runDetails(run)));
+
+// A run that opens in the lower half of the window moves up, until all of it shows or its row is at the top.
+function reveal(row) {
+  const { top } = row.getBoundingClientRect();
+  const hidden = row.nextElementSibling.getBoundingClientRect().bottom - innerHeight;
+  if (hidden > 0 && top > innerHeight / 2) scrollBy(0, Math.min(hidden, top));
+}
 
 function toggleRun(run, row) {
   if (opened.delete(run)) {
@@ -65,9 +86,10 @@ function toggleRun(run, row) {
   } else {
     opened.add(run);
     row.after(detailsRow(run));
+    reveal(row);
   }
   row.querySelector(".opener").setAttribute("aria-expanded", opened.has(run));
-  history.replaceState(null, "", opened.has(run) ? `#${run.id}` : "#");
+  rememberPlace();
 }
 
 function runRow(run) {
@@ -84,6 +106,8 @@ function showPage(page) {
   const shown = table.runs.slice(first, first + PAGE_ROWS);
   const rows = shown.flatMap((run) => (opened.has(run) ? [runRow(run), detailsRow(run)] : [runRow(run)]));
   table.page = page;
+  table.shown = shown;
+  rememberPlace();
   byId("table").tBodies[0].replaceChildren(...rows);
   byId("range").textContent = shown.length
     ? `${count(first + 1)}–${count(first + shown.length)} of ${count(table.runs.length)}`
@@ -94,10 +118,12 @@ function showPage(page) {
 }
 
 function showTable(runs) {
+  table.column = COLUMNS.find((column) => column.name === chosen("sort").replace(/^-/, "")) ?? COLUMNS[0];
+  table.descending = chosen("sort").startsWith("-");
   table.runs = [...runs].sort(compareRuns);
   const direction = table.descending ? "descending" : "ascending";
   for (const column of COLUMNS) column.header.setAttribute("aria-sort", column === table.column ? direction : "none");
-  showPage(0);
+  showPage(Math.max(0, Math.min(parseInt(chosen("page")) || 1, Math.ceil(runs.length / PAGE_ROWS)) - 1));
 }
 
 function openRun(run) {
@@ -113,7 +139,8 @@ function moveFocus(event) {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (!step || !event.target.matches(".opener")) return;
   const openers = [...byId("table").querySelectorAll(".opener")];
-  openers[openers.indexOf(event.target) + step]?.focus();
+  const next = openers.indexOf(event.target) + step;
+  (next < 0 ? byId("search") : openers[next])?.focus();
   event.preventDefault();
 }
 
@@ -125,8 +152,8 @@ function turnPage(step) {
 function setUpTable() {
   for (const column of COLUMNS) {
     const click = () => {
-      table.descending = column === table.column ? !table.descending : Boolean(column.number);
-      table.column = column;
+      const descending = column === table.column ? !table.descending : column.number;
+      choose({ sort: `${descending ? "-" : ""}${column.name}`, page: "" });
       showTable(table.runs);
     };
     const button = html("button", { type: "button", click }, column.title);
