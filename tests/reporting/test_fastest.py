@@ -13,6 +13,7 @@ from sweeps import TALL, TIMES_US, WIDE, swept_workspace
 from workspaces import TFA
 
 FASTEST = "results/fastest.csv"
+COPYING_RULE = f'\nrule copy:\n input: "{FASTEST}"\n output: "copy.csv"\n shell: "cp {{input}} {{output}}"\n'
 THEIR_RULE = f"""
 rule fastest:
     input: "results/{TALL}/runs/plain/verdict.json"
@@ -120,9 +121,7 @@ def test_a_winner_for_older_sources_is_withdrawn(swept):
 
 
 def test_it_is_a_target_and_an_input_that_is_kept_up_to_date(swept):
-    add_to_snakefile(
-        swept, f'\nrule copy:\n input: "{FASTEST}"\n output: "copy.csv"\n shell: "cp {{input}} {{output}}"\n'
-    )
+    add_to_snakefile(swept, COPYING_RULE)
     written = (swept / FASTEST).read_text()
     (swept / FASTEST).unlink()
     assert swept.snakemake(FASTEST, status=1).steps == set()
@@ -134,6 +133,18 @@ def test_it_is_a_target_and_an_input_that_is_kept_up_to_date(swept):
     swept.snakemake("copy.csv")
     assert winners(swept) == {TALL: "mine+block-8", WIDE: "mine+block-8"}
     assert (swept / "copy.csv").read_text() == (swept / FASTEST).read_text()
+    copied_at = (swept / "copy.csv").stat().st_mtime_ns
+    swept.snakemake("copy.csv")
+    assert (swept / "copy.csv").stat().st_mtime_ns == copied_at
+
+
+def test_a_rule_can_read_it_in_a_workspace_that_has_never_run(swept):
+    add_to_snakefile(swept, COPYING_RULE)
+    for folder in ("results", ".snakemake"):
+        shutil.rmtree(swept / folder)
+    swept.snakemake("copy.csv", "-j2", status=1)
+    assert (swept / "copy.csv").read_text() == (swept / FASTEST).read_text()
+    assert winners(swept) == {TALL: "mine+block-16", WIDE: "mine+block-32"}
 
 
 def test_a_user_s_file_of_that_name_is_kept(swept):
