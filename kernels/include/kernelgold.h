@@ -624,7 +624,10 @@ class Host {
   static void report(std::vector<double> times) {
     std::sort(times.begin(), times.end());
     const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
-    write("report.csv", "duration_us\n" + std::to_string(median) + "\n");
+    const size_t quarter = times.size() / 4;  // the spread is that of the middle half
+    const std::string spread =
+        times.size() > 1 ? std::to_string(times[times.size() - 1 - quarter] - times[quarter]) : "";
+    write("report.csv", "duration_us,spread_us\n" + std::to_string(median) + "," + spread + "\n");
   }
 
   static constexpr const char* kSides[] = {"before", "after", "between"};

@@ -17,7 +17,7 @@ from helpers import ROOT, case_of, make_golden
 from kernelgold.commands.cli import main as kernelgold
 from kernelgold.commands.torch_host import main
 from kernelgold.config.load import ConfigSources, load_config
-from kernelgold.running.stage import reported_time_us
+from kernelgold.running.times import reported_time
 from serving_cases import attention, grouped
 from torch_support import FIRST_CARD, Ranks, broken_torch_npu, forker, pretend_npu, require_torch
 
@@ -41,7 +41,7 @@ def passing(ranks, fork, rounding=(), **env):
     assert verdict["status"] == "PASS", verdict["reason"]
     assert os.listdir(ranks.cwd) == ["report.csv"]
     assert len((ranks.cwd / "report.csv").read_text().splitlines()) == 2
-    assert reported_time_us(ranks.cwd)
+    assert reported_time(ranks.cwd).kernel_us
 
 
 def assert_one_line(text, *phrases):

@@ -14,7 +14,7 @@ import pytest
 from helpers import ROOT
 from kernelgold.machine.hardware import chip_name
 from kernelgold.reporting.summaries import write_summaries
-from kernelgold.running.stage import reported_time_us
+from kernelgold.running.times import reported_time
 from kernelgold.system.paths import SUMMARIES
 from outcomes import FORMULA, MARKUP, STATUSES, every_outcome, row_from
 from workspaces import COPY_DISPATCH, COPY_TFA, DISPATCH, TFA, Workspace, cases
@@ -220,4 +220,4 @@ def test_a_summary_that_is_not_ours_is_kept_and_named(small):
 )
 def test_a_time_that_no_kernel_can_take_is_no_time(tmp_path, written, time):
     (tmp_path / "report.csv").write_text(f"duration_us\n{written}\n")
-    assert reported_time_us(tmp_path) == time
+    assert reported_time(tmp_path).kernel_us == time

@@ -7,6 +7,7 @@ rule run:
         directory("results/{family}/{case}/runs/{kernel}/output"),
     log:
         "results/{family}/{case}/runs/{kernel}/run.log",
+    priority: pipeline.run.priority
     threads: pipeline.run.needs("threads")
     resources:
         mem_mb=pipeline.run.needs("mem_mb"),

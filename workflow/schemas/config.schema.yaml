@@ -84,6 +84,14 @@ properties:
           watch: *paths
           timeout: {type: number, exclusiveMinimum: 0}
           repeat: {type: integer, minimum: 1, maximum: 10000}
+          exclusive: {type: boolean}
+          time_from_log:
+            type: object
+            required: [pattern, unit]
+            additionalProperties: false
+            properties:
+              pattern: {type: string, minLength: 1}
+              unit: {enum: [ns, us, ms, s]}
           rounding: &rounding
             type: object
             additionalProperties: {type: string}

@@ -23,6 +23,12 @@ class Tolerance:
         return f"rtol {self.rtol:g}, atol {self.atol:g}"
 
 
+@dataclass(frozen=True)
+class LoggedTime:
+    pattern: str  # its one group is the number
+    unit: str
+
+
 Judge: TypeAlias = Literal["kernelgold", "vendor"] | Tolerance
 
 
@@ -56,6 +62,7 @@ class Criteria:
     success: str | None = None
     arithmetic: Arithmetic = IEEE
     deterministic: bool = False
+    time_from_log: LoggedTime | None = None
     outputs: Mapping[str, ForOutput] = field(default_factory=dict)  # by what `names_output` takes
     known_failures: Mapping[str, str] = field(default_factory=dict)  # reasons, by a pattern of case names
 

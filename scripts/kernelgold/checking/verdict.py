@@ -69,7 +69,7 @@ class Device(TypedDict):
 
 class Timing(TypedDict):
     kernel_us: float | None  # the median over the repeats
-    kernel_spread_us: float | None  # the longest less the shortest
+    kernel_spread_us: float | None  # the longest less the shortest, or the spread within one if that is wider
     wall_s: float
     runs: int
     shared: bool

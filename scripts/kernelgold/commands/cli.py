@@ -36,19 +36,24 @@ def _config(arguments: argparse.Namespace) -> "Config":
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from kernelgold.commands.snakemake import run_selection
+    from kernelgold.commands.snakemake import run_for_bisect, run_selection
     from kernelgold.pipeline.selection import Selection
 
     files = ["--configfile", *map(str, arguments.configfile)] if arguments.configfile else []
-    run_selection(
-        Selection(arguments.patterns, arguments.kernel, arguments.failed), [*arguments.flags, *files]
-    )
+    selection = Selection(arguments.patterns, arguments.kernel, arguments.failed)
+    return (run_for_bisect if arguments.bisect else run_selection)(selection, [*arguments.flags, *files])
 
 
 def _clean(arguments: argparse.Namespace) -> int:
     from kernelgold.commands.clean import run_clean
 
     return run_clean(_config(arguments), arguments.dry_run)
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    from kernelgold.commands.compare import run_compare
+
+    return run_compare(arguments.old, arguments.new, arguments.slower, arguments.markdown)
 
 
 def _step(arguments: argparse.Namespace) -> int:
@@ -183,11 +188,24 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("patterns", metavar="PATTERN", nargs="*", help="FAMILY or FAMILY/CASE, with wildcards")
     run.add_argument("--kernel", metavar="NAME", action="append", default=[], help="only this kernel")
     run.add_argument("--failed", action="store_true", help="only the runs that did not pass last time")
+    run.add_argument(
+        "--bisect", action="store_true", help="exit 125, for git bisect, if nothing could be judged"
+    )
 
     clean = command(_clean, "remove the results that the config no longer names", on_case=False)
     clean.add_argument("--dry-run", "-n", action="store_true", help="only list them")
     for sub in (run, clean):
         _add_configfile(sub)
+
+    compare = command(
+        _compare, "compare two summaries; exits 1 on a new failure or a slowdown", on_case=False
+    )
+    compare.add_argument("old", metavar="OLD.csv", type=Path)
+    compare.add_argument("new", metavar="NEW.csv", type=Path)
+    compare.add_argument(
+        "--slower", metavar="PERCENT", type=float, default=10.0, help="the slowdown that is allowed (10)"
+    )
+    compare.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
 
     golden = command(_golden, "write a case's golden files", on_case=True)
     golden.add_argument("--out", metavar="DIR", type=Path, required=True)

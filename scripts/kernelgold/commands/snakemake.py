@@ -13,6 +13,7 @@ from kernelgold.pipeline.errand import Errand
 from kernelgold.pipeline.selection import Selection
 from kernelgold.system.errors import Refusal
 
+_SKIP = 125  # for `git bisect run`
 _SNAKEFILES = ("Snakefile", "snakefile", "workflow/Snakefile", "workflow/snakefile")
 _MAY_SET_CONFIG = re.compile(r"\bconfig|\bmodule\b|\binclude:(?! *kernelgold\.rules_file\(\))")
 
@@ -21,6 +22,16 @@ def run_selection(selection: Selection, flags: Sequence[str]) -> NoReturn:
     """Snakemake takes this process's place, and with it Ctrl-C and the exit status."""
     words = Errand(selection).command(flags)
     os.execv(words[0], words)
+
+
+def run_for_bisect(selection: Selection, flags: Sequence[str]) -> int:
+    """A commit is bad only if a kernel ran and failed. One that cannot be built or read says nothing."""
+    with tempfile.TemporaryDirectory(prefix="kernelgold-") as scratch:
+        sign = os.path.join(scratch, "failed")
+        status = subprocess.call(Errand(selection, failure_sign=sign).command(flags))
+        if status < 0:
+            return 128 - status  # which ends the bisection
+        return 1 if os.path.exists(sign) else status and _SKIP
 
 
 def workspace_sources(files: Sequence[Path]) -> ConfigSources:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelgold.checking.criteria import Criteria, ForOutput, Judge, Tolerance
+from kernelgold.checking.criteria import Criteria, ForOutput, Judge, LoggedTime, Tolerance
 from kernelgold.config.limits import Limits, read_limits
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 from kernelgold.numerics.formats import dtype_name
@@ -94,6 +94,7 @@ class Kernel:
     watch: Sequence[Path] = ()
     timeout: float = 300
     repeat: int = 1
+    exclusive: bool = False
     memory_mb: int = 0
 
     @staticmethod
@@ -105,6 +106,7 @@ class Kernel:
             rounding=formats_of(own.pop("rounding", {})),
             judge=_judge(own.pop("judge", None)) or "kernelgold",
             arithmetic=DEVICE_DEFAULTS[own.get("device", "cpu")].declaring(own.pop("arithmetic", {})),
+            time_from_log=LoggedTime(**own.pop("time_from_log")) if "time_from_log" in own else None,
             outputs={
                 file: ForOutput(formats_of(entry.get("rounding", {})), _judge(entry.get("judge")))
                 for file, entry in entries.items()

@@ -142,12 +142,21 @@ def _values(family: Family, keys: Mapping[str, Any]) -> _Problems:
         yield from (("arithmetic", problem) for problem in refusal.problems)
     if keys.get("deterministic") and keys.get("repeat") == 1:
         yield "deterministic", "needs two runs to compare, and `repeat` is 1"
-    if "success" in keys:
+    yield from _patterns(keys)
+
+
+def _patterns(keys: Mapping[str, Any]) -> _Problems:
+    given = {"success": keys.get("success"), "time_from_log": keys.get("time_from_log", {}).get("pattern")}
+    for key, text in given.items():
         try:
-            if re.search(keys["success"], ""):
-                yield "success", "this matches when nothing is printed, so every program would pass"
+            pattern = re.compile(text) if text else None
         except re.error as error:
-            yield "success", f"not a regular expression: {error}"
+            yield key, f"not a regular expression: {error}"
+            continue
+        if pattern and key == "success" and pattern.search(""):
+            yield key, "this matches when nothing is printed, so every program would pass"
+        if pattern and key == "time_from_log" and pattern.groups != 1:
+            yield key, f"the pattern needs one group, in brackets around the number, and has {pattern.groups}"
 
 
 def _judging(family: Family, keys: Mapping[str, Any]) -> _Problems:

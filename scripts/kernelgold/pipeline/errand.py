@@ -18,13 +18,14 @@ KEY = "kernelgold"
 class Errand:
     selection: Selection = field(default_factory=Selection)
     describe_to: str = ""  # only write to this file where the Snakefile takes its config from
+    failure_sign: str = ""  # a file to make if a kernel ran and failed
 
     @staticmethod
     def read(words: Mapping[str, object]) -> Errand:
         if KEY not in words:
             return Errand()
         content = json.loads(unquote(str(words[KEY])))
-        return Errand(Selection(**content["selection"]), content["describe_to"])
+        return Errand(Selection(**content.pop("selection")), **content)
 
     def command(self, flags: Sequence[str] = ()) -> list[str]:
         """Of two `--config` Snakemake takes only the last, so ours joins the user's."""

@@ -2,7 +2,6 @@
 
 import re
 import signal
-import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,20 +19,19 @@ from kernelgold.checking.verdict import (
     Findings,
     Guards,
     Status,
-    Timing,
     Verdict,
     verdict_on,
 )
 from kernelgold.config.kernel import Kernel
 from kernelgold.machine.logs import all_lines, library_errors, telling_lines
 from kernelgold.operator.case import Case
+from kernelgold.pipeline.timing import timing_of
 from kernelgold.running.launch import log_name
 from kernelgold.running.run import Repeat, RunFacts
 from kernelgold.system.disk import readable_size
 from kernelgold.system.paths import numbered
 
 _MOST_LOGS = 3
-_RATE_UNITS = {"flop": (1e6, "TFLOP/s"), "byte": (1e3, "GB/s")}  # from an amount per microsecond
 
 
 def _without_files(case: Case, status: Status, reason: str) -> Verdict:
@@ -139,22 +137,6 @@ def _apply_guards(verdict: Verdict, guarded: Guarded) -> None:
         verdict["status"], verdict["reason"] = "FAIL", tripped[0]
 
 
-def _timing(case: Case, repeats: Sequence[Repeat]) -> Timing:
-    times = [repeat["kernel_us"] for repeat in repeats if repeat["kernel_us"] is not None]
-    median = statistics.median(times) if times else None
-    work = case.family.work(case) if case.family.work and median else None
-    per_unit, unit = _RATE_UNITS[work.unit] if work else (1.0, "")
-    return Timing(
-        kernel_us=median,
-        kernel_spread_us=max(times) - min(times) if len(times) > 1 else None,
-        wall_s=statistics.median(repeat["wall_s"] for repeat in repeats),
-        runs=len(repeats),
-        shared=any(repeat["shared"] for repeat in repeats),
-        rate=work.amount / median / per_unit if work and median else None,
-        rate_unit=unit,
-    )
-
-
 def _compare_repeats(
     verdict: Verdict, references: References, criteria: Criteria, folder: Path, runs: int
 ) -> None:
@@ -196,7 +178,10 @@ def judge_run(references: References, kernel: Kernel, folder: Path, facts: RunFa
     hardware = facts["hardware"]
     verdict["kernel"] = kernel.name
     verdict["device"] = Device(kind=kernel.device, chip=hardware["chip"], cards=facts["cards"])
-    verdict["timing"] = _timing(case, repeats) if verdict["status"] in OF_OUTPUTS else None
+    logged = kernel.criteria.time_from_log
+    verdict["timing"] = timing_of(case, repeats, folder, logged) if verdict["status"] in OF_OUTPUTS else None
+    if logged and verdict["timing"] and verdict["timing"]["kernel_us"] is None:
+        verdict["notes"].append(f"it has no time, since /{logged.pattern}/ finds none in the log")
     verdict["environment"] = Environment(
         host=facts["host"],
         compiler=program["compiler"] if program else None,

@@ -168,7 +168,7 @@ class Ledger:
         kernel = self.settings.kernel(family, name)
         key = {
             f"`{part}`": digest(getattr(kernel, part))
-            for part in ("command", "wrapper", "args", "env", "device", "repeat")
+            for part in ("command", "wrapper", "args", "env", "device", "repeat", "exclusive")
         }
         for part in ("function", "arrays", "asks_for_guards", *HOST_KEYS):
             key[f"`{part}`"] = digest(getattr(kernel, part))

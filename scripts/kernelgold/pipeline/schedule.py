@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from kernelgold.checking.verdict import FAILURES
 from kernelgold.config.load import Config
 from kernelgold.operator.case import Case
 from kernelgold.operator.space import SpaceBudget
@@ -34,6 +35,7 @@ from kernelgold.system.paths import RESULTS, programs_file
 class Outcome:
     succeeded: bool
     text: str
+    kernel_failed: bool = False
 
 
 class Schedule:
@@ -210,4 +212,5 @@ class Schedule:
             problems, rows = [], judged
         gated = [row for row in rows if Run(row.case, row.kernel) in self._gated]
         succeeded = not problems and not any(row.stale for row in rows) and (not gated or passes(gated))
-        return Outcome(succeeded, "\n\n".join([*problems, *([closing_table(rows)] if rows else []), *note]))
+        text = "\n\n".join([*problems, *([closing_table(rows)] if rows else []), *note])
+        return Outcome(succeeded, text, any(row.status in FAILURES for row in gated))

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from kernelgold.config.load import load_config
@@ -66,9 +67,12 @@ class Session:
             self.internals.forget_which_files_exist()
         return is_theirs
 
+    @property
+    def _errand(self) -> Errand:
+        return Errand.read(self.internals.config_words())
+
     def _open(self) -> Schedule:
-        errand = Errand.read(self.internals.config_words())
-        sources = config_sources(self.internals, self._config)
+        errand, sources = self._errand, config_sources(self.internals, self._config)
         if errand.describe_to:
             sources.save(errand.describe_to)
             raise SystemExit(0)
@@ -120,6 +124,8 @@ class Session:
             self._outcome = Outcome(False, "")
             with self.refusing():
                 self._outcome = self._schedule.close() if self._schedule else self._finish_unasked()
+                if self._outcome.kernel_failed and self._errand.failure_sign:
+                    Path(self._errand.failure_sign).touch()
                 for name in SUMMARIES if self._schedule and self._schedule.invocation else ():
                     if name != FASTEST.name:  # no job of ours has it as an output
                         self.internals.forget_inputs(RESULTS / name)  # they are other ones each time

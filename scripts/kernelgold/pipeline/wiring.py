@@ -23,6 +23,7 @@ Inputs: TypeAlias = Callable[[Wildcards], list[str]]
 Result = TypeVar("Result")
 
 _NOWHERE = f"{RESULTS}/.not-ours"  # as a missing input, it leaves the file to another rule
+_ALL_CORES = 1 << 20  # Snakemake lowers a job's threads to its cores
 
 
 def _refusing(method: Callable[[Any, Wildcards], Result]) -> Callable[[Any, Wildcards], Result]:
@@ -137,9 +138,22 @@ class CaseRule:
             if self._stage == "run":
                 kernel = self.session.settings.kernel(target.case.family.name, target.kernel)
                 rank_mb = 0 if kernel.why_unsupported(target.case) else rank_memory_mb(kernel)
+            if what == "threads" and self._is_exclusive(target):
+                return _ALL_CORES
             return int(getattr(case_needs(self._stage, target.case, rank_mb), what))
 
         return amount
+
+    def _is_exclusive(self, target: Target) -> bool:
+        """On a cluster, its scheduler decides who shares a node."""
+        if target.stage != "run" or not (self.session.is_main and self.session.schedule.request.runs_here):
+            return False
+        kernel = self.session.settings.kernel(target.case.family.name, target.kernel)
+        return kernel.exclusive and not kernel.why_unsupported(target.case)
+
+    def priority(self, wildcards: Wildcards) -> int:
+        """Exclusive runs go first, so that their checks gather and can run side by side."""
+        return int(self._is_exclusive(self._own(wildcards)))
 
     def npus(self, wildcards: Wildcards) -> str:
         """A Slurm GRES, such as `npu:4`. It is the same for all steps of a case, which share one job."""

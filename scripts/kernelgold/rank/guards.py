@@ -134,8 +134,8 @@ class Host:
                         {"kind": "initial" if side == INSIDE else "read", "tensor": name, "side": side}
                     )
 
-    def run(self) -> float:
-        """Writes the outputs, and returns the median time of the timed calls."""
+    def run(self) -> list[float]:
+        """Writes the outputs, and returns the time of each timed call."""
         call = self._call
         first = self._once(True, self._places())[0] if "second_call" in call.guards else None
         durations = []
@@ -149,4 +149,4 @@ class Host:
                 os.makedirs(os.path.dirname(file) or ".", exist_ok=True)
                 raw.tofile(file)
         self._facts.save(finished=True)
-        return float(np.median(durations[call.warm_up :]))
+        return durations[call.warm_up :]

@@ -9,6 +9,7 @@ import traceback
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from typing import NoReturn
 
 from kernelgold.machine.torch_loading import load_torch
@@ -41,10 +42,17 @@ def run_rank(call: Call, facts: Facts) -> None:
                 from kernelgold.rank.process_group import joined
 
                 stack.enter_context(joined(kind, call.rank, call.ranks, int(os.environ["KERNELGOLD_PORT"])))
-        duration_us = Host(call, load_function(call.function, call.folders), arrays, facts).run()
+        durations = Host(call, load_function(call.function, call.folders), arrays, facts).run()
     if call.rank == 0:
-        with open("report.csv", "a") as report:
-            report.write("duration_us\n" * (report.tell() == 0) + f"{duration_us:.3f}\n")
+        _report(sorted(durations))
+
+
+def _report(times: list[float]) -> None:
+    """The spread is that of the middle half, since among many calls some always meet an interruption."""
+    quarter = len(times) // 4
+    spread = f"{times[-1 - quarter] - times[quarter]:.3f}" if len(times) > 1 else ""
+    with open("report.csv", "a") as report:
+        report.write("duration_us,spread_us\n" * (report.tell() == 0) + f"{median(times):.3f},{spread}\n")
 
 
 def _tell(error: BaseException) -> str:

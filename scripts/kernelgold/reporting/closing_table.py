@@ -8,7 +8,7 @@ from kernelgold.checking.verdict import PROGRAM
 from kernelgold.reporting.overview import device_with_chip
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
 from kernelgold.system.paths import RESULTS, SUMMARIES
-from kernelgold.system.text import printable
+from kernelgold.system.text import aligned, printable
 
 _MOST_NAMED = 3
 _NUMBER = re.compile(r"\d[\d,.e+–-]*")
@@ -16,11 +16,6 @@ _NUMBER = re.compile(r"\d[\d,.e+–-]*")
 
 def passes(rows: Sequence[Row]) -> bool:
     return all(row.status in ACCEPTED for row in rows) and any(row.status == "PASS" for row in rows)
-
-
-def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
 
 
 def _diagnosis(row: Row) -> list[str]:
@@ -51,7 +46,7 @@ def closing_table(rows: Sequence[Row]) -> str:
         device = device_with_chip(row) + ", by the program's own verdict" * own
         counts.setdefault((row.case.family.name, row.kernel, device), Counter())[row.status] += 1
     table = [[*key, *(str(count[status] or "-") for status in statuses)] for key, count in counts.items()]
-    lines = _aligned([["family", "kernel", "device", *statuses], *table])
+    lines = aligned([["family", "kernel", "device", *statuses], *table])
     failures = [row for row in rows if row.status not in ACCEPTED]
     alike: dict[tuple[str, ...], list[Row]] = {}
     for row in failures or ([] if passes(rows) else rows):

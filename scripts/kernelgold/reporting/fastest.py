@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from kernelgold.checking.verdict import Timing
 from kernelgold.reporting.rows import Row
-from kernelgold.reporting.table import _cell
+from kernelgold.reporting.table import cell
 
 COLUMNS = (
     *("family", "case", "device", "chip", "kernel", "judge"),
@@ -77,7 +77,7 @@ def _record(ranking: Ranking) -> list[object]:
     }
     if others:
         values |= {"runner_up": others[0].row.kernel, "runner_up_us": others[0].kernel_us}
-    return [_cell(values.get(column)) for column in COLUMNS]
+    return [cell(values.get(column)) for column in COLUMNS]
 
 
 def fastest_csv(rows: Sequence[Row]) -> str:

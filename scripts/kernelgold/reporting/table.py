@@ -19,7 +19,7 @@ COLUMNS = (
 _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")
 
 
-def _cell(value: object) -> object:
+def cell(value: object) -> object:
     if isinstance(value, str):
         return _FORMULA_START.sub(r"\1'", " ".join(printable(value).split()))
     if isinstance(value, bool):
@@ -44,7 +44,7 @@ def _record(row: Row) -> list[object]:
         values |= {"judge": verdict["judge"], "vendor": verdict["vendor"], **(verdict["timing"] or {})}
     elif row.verdict:
         values["last_status"] = row.verdict["status"]
-    return [_cell(values.get(column)) for column in COLUMNS]
+    return [cell(values.get(column)) for column in COLUMNS]
 
 
 def summary_csv(rows: Sequence[Row]) -> str:

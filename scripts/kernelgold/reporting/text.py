@@ -26,7 +26,8 @@ def describe_timing(timing: Timing) -> str:
     if timing["kernel_us"] is not None:
         parts.append(f"kernel {timing['kernel_us']:,.0f} µs")
     if timing["kernel_spread_us"] is not None:
-        parts[-1] += f" (median of {timing['runs']}, spread {timing['kernel_spread_us']:,.0f} µs)"
+        median = f"median of {timing['runs']}, " * (timing["runs"] > 1)
+        parts[-1] += f" ({median}spread {timing['kernel_spread_us']:,.0f} µs)"
     if timing["rate"] is not None:
         parts.append(f"{timing['rate']:.3g} {timing['rate_unit']}")
     parts.append(f"wall {timing['wall_s']:.2f} s")

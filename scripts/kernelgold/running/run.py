@@ -13,7 +13,8 @@ from kernelgold.machine.health import set_aside_if_unwell
 from kernelgold.operator.space import output_bytes
 from kernelgold.running.launch import Ending, Launcher, log_name, run_ranks
 from kernelgold.running.missing_library import missing_library
-from kernelgold.running.stage import Stage, reported_time_us
+from kernelgold.running.stage import Stage
+from kernelgold.running.times import reported_time
 from kernelgold.system.disk import disk_full, free_bytes
 from kernelgold.system.paths import numbered
 from kernelgold.system.progress import progress
@@ -29,6 +30,7 @@ class Hardware(TypedDict):
 
 class Repeat(Ending):
     kernel_us: float | None
+    spread_us: float | None
     left_out: list[int]  # by rank, the bytes that its log was cut by
 
 
@@ -97,7 +99,8 @@ def run_repeats(launcher: Launcher, golden: Path, folder: Path, scratch: Path, f
             stage.collect(output)
             ending["shared"] &= not lease.cards
             left_out = [group.left_out.get(file, 0) for file in files]
-            facts["repeats"].append(Repeat(**ending, kernel_us=reported_time_us(output), left_out=left_out))
+            time, spread = reported_time(output)
+            facts["repeats"].append(Repeat(**ending, kernel_us=time, spread_us=spread, left_out=left_out))
             if None in ending["statuses"]:  # while the cards are still ours
                 facts["notes"] += set_aside_if_unwell(kernel.device, facts["cards"])
             if any(status != 0 for status in ending["statuses"]):

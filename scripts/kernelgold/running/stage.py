@@ -1,6 +1,5 @@
 """A run's private folder: copies of the golden files go in, and what the program wrote comes out."""
 
-import csv
 import os
 import shutil
 from pathlib import Path
@@ -8,10 +7,8 @@ from pathlib import Path
 from kernelgold.config.kernel import Kernel
 from kernelgold.operator.arguments import inputs_of
 from kernelgold.operator.case import Case
+from kernelgold.running.times import TIMES
 from kernelgold.system.files import files_under, next_data, remove
-
-_TIMES = "report.csv"
-_SHORTEST_US, _LONGEST_US = 1e-3, 1e14  # a nanosecond and three years; beyond them it is no time
 
 
 def copy_sparse(source: Path, target: Path) -> None:
@@ -53,8 +50,8 @@ class Stage:
         for path in sorted(filter(Path.is_file, written), key=lambda path: not path.is_symlink()):
             if path.is_relative_to(self.output):
                 target = destination / path.relative_to(self.output)
-            elif path == self.cwd / _TIMES:
-                target = destination / _TIMES
+            elif path == self.cwd / TIMES:
+                target = destination / TIMES
             else:
                 target = destination / "elsewhere" / path.relative_to(self.root)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -63,13 +60,3 @@ class Stage:
             else:
                 shutil.move(path, target)
         remove(self.root)
-
-
-def reported_time_us(output: Path) -> float | None:
-    """The kernel's own time: `duration_us` in the last row of the program's report.csv."""
-    try:
-        with (output / _TIMES).open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            time = float(list(csv.DictReader(file, skipinitialspace=True))[-1]["duration_us"])
-    except (OSError, LookupError, TypeError, ValueError, csv.Error):
-        return None
-    return time if _SHORTEST_US <= time <= _LONGEST_US else None
