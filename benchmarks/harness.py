@@ -66,30 +66,40 @@ def cold(workspace: Path) -> Cost:
 
 
 def many(root: Path, count: int, rounds: int) -> Row:
-    ours, trivial = tiny_workspace(root / f"tiny{count}", count), trivial_workspace(root / f"bare{count}", count)
+    ours, trivial = (
+        tiny_workspace(root / f"tiny{count}", count),
+        trivial_workspace(root / f"bare{count}", count),
+    )
     cost_of("kernelgold", "run", "tfa/case_float_H_8_S0_2_S1_2", cwd=ours)
     own, bare = median_costs(lambda: cold(ours), lambda: cold(trivial), rounds=rounds)
-    measured = f"{own.seconds:.1f} s; {own.seconds / bare.seconds:.1f}× three trivial rules ({bare.seconds:.1f} s)"
+    measured = (
+        f"{own.seconds:.1f} s; {own.seconds / bare.seconds:.1f}× three trivial rules ({bare.seconds:.1f} s)"
+    )
     return f"{count:,} tiny cases, cold", measured, "at most 3×", own.seconds <= 3 * bare.seconds
 
 
 def torch_functions(root: Path) -> Row:
     forked = tiny_workspace(root / "forked", 100, _TORCH)
-    fresh = tiny_workspace(root / "fresh", 100, _TORCH | {"fresh_python": True})
+    fresh = tiny_workspace(root / "fresh", 100, _TORCH | {"wrapper": ["env"]})
     own, before = cold(forked), cold(fresh)
     ratio = before.seconds / own.seconds
-    measured = f"{own.seconds:.1f} s; {ratio:.1f}× as fast as with an import for each ({before.seconds:.0f} s)"
+    measured = (
+        f"{own.seconds:.1f} s; {ratio:.1f}× as fast as with an import for each ({before.seconds:.0f} s)"
+    )
     return "100 tiny cases of a torch function kernel", measured, "5×", ratio >= 5
 
 
 def until_first_job(workspace: Path) -> Cost:
-    forget(workspace)
+    for folder in ("results", ".snakemake"):
+        shutil.rmtree(workspace / folder, ignore_errors=True)
     start, words = time.perf_counter(), [sys.executable, "-m", "snakemake", "all"]
-    with subprocess.Popen(words, cwd=workspace, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while not any(workspace.glob("results/[!b.]*/")):  # Snakemake makes it for the job's output
+    with subprocess.Popen(
+        words, cwd=workspace, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        while not any(workspace.glob(".snakemake/incomplete/*")):  # where a job's outputs are noted
             if process.poll() is not None:
                 raise RuntimeError(f"snakemake failed in {workspace}")
-            time.sleep(0.05)
+            time.sleep(0.002)
         seconds = time.perf_counter() - start
         status = Path(f"/proc/{process.pid}/status").read_text()
         process.kill()
@@ -97,8 +107,10 @@ def until_first_job(workspace: Path) -> Cost:
 
 
 def start(root: Path, count: int, rounds: int) -> Row:
-    ours, trivial = tiny_workspace(root / f"tiny{count}", count), trivial_workspace(root / f"bare{count}", count)
-    cost_of("kernelgold", "run", "tfa/case_float_H_8_S0_2_S1_2", cwd=ours)
+    ours, trivial = (
+        tiny_workspace(root / f"tiny{count}", count),
+        trivial_workspace(root / f"bare{count}", count),
+    )
     own, bare = median_costs(lambda: until_first_job(ours), lambda: until_first_job(trivial), rounds=rounds)
     measured = f"{own}; {own.seconds / bare.seconds:.1f}× a trivial workflow ({bare})"
     return f"until the first job, {count:,} cases", measured, "at most 2×", own.seconds <= 2 * bare.seconds

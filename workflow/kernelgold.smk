@@ -17,6 +17,9 @@ include: "rules/report.smk"
 include: "rules/aliases.smk"
 
 
+pipeline.session.internals.count_slots_of_runs(pipeline.run.slots)
+
+
 onsuccess:
     pipeline.session.on_success()
 

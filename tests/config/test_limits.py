@@ -49,14 +49,13 @@ def test_only_vendor_keeps_the_default_config_from_what_the_programs_cannot_take
         for family in ("dispatch", "combine", "matmul", "w4a8", "tfa")
     }
     config = load_config(ConfigSources(overrides={"kernels": kernels}))
+    cases = [case for case in config.cases if case.family.name in kernels]
     taken = [
-        case
-        for case in config.cases
-        if not config.settings.kernel(case.family.name, "k").why_unsupported(case)
+        case for case in cases if not config.settings.kernel(case.family.name, "k").why_unsupported(case)
     ]
     assert {case.family.name for case in taken} == set(kernels)
-    unsuitable = "dropped|trans_|bottom_right|S1_700|^(combine|matmul)/.*bfloat16|^w4a8/(?!.*zn)"
-    assert [case for case in config.cases if (case in taken) == bool(re.search(unsuitable, str(case)))] == []
+    unsuitable = "dropped|load-|trans_|bottom_right|S1_700|^(combine|matmul)/.*bfloat16|^w4a8/(?!.*zn)"
+    assert [case for case in cases if (case in taken) == bool(re.search(unsuitable, str(case)))] == []
 
 
 @pytest.mark.parametrize(

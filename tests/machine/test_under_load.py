@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import subprocess
 from contextlib import suppress
 
@@ -26,7 +27,8 @@ def test_a_log_keeps_its_head_its_tail_and_a_success_line_from_between_them(tmp_
     log = (workspace / f"results/{TFA}/runs/loud/logs/rank_0.log").read_bytes()
     assert log.startswith(b"first\n") and log.endswith(b"last\n") and b"other" not in log
     assert 16e6 < len(log) < 64e6
-    assert "rank 0 printed too much: 46.5 MB is left out" in workspace.report(TFA)
+    left_out = re.search(r"rank 0 printed too much: ([\d.]+) MB is left out", workspace.report(TFA))
+    assert float(left_out[1]) == pytest.approx(80 - len(log) / 1e6, abs=0.06)
     kernels["loud"]["success"] = "^other$"
     workspace.save()
     assert f"run {TFA} on loud" in workspace.snakemake().steps

@@ -37,9 +37,13 @@ def look(wildcards):
     ask("forget_inputs", lambda: internals.forget_inputs(Path("nothing")))
     ask("forget_which_files_exist", internals.forget_which_files_exist)
     ask("limit_memory", lambda: internals.limit_memory(77))
+    ask("lighten_scheduling", internals.lighten_scheduling)
+    if workflow.scheduler:
+        ask("scheduler", lambda: [workflow.scheduler.job_rate_limiter is None, workflow.scheduler.subsample])
     return ancient("build-t")
 
 include: "ours/rules.smk"
+ask("count_slots_of_runs", lambda: internals.count_slots_of_runs(lambda wildcards: 1))
 
 rule mine:
     input: "run"
@@ -85,6 +89,8 @@ EXPECTED = {
     "forget_inputs": None,
     "forget_which_files_exist": None,
     "limit_memory": None,
+    "count_slots_of_runs": None,
+    "lighten_scheduling": None,
 }
 
 
@@ -107,6 +113,10 @@ def test_snakemake_still_answers(probed, member):
 
 def test_snakemake_still_takes_a_memory_limit_from_a_rule(probed):
     assert probed[1][0] == "77", "Snakemake has changed: mend Internals.limit_memory"
+
+
+def test_snakemake_still_takes_the_lighter_scheduling(probed):
+    assert probed[0]["scheduler"] == [True, 32], "Snakemake has changed: mend Internals.lighten_scheduling"
 
 
 def test_neither_an_ancient_checkpoint_nor_a_param_that_takes_input_reruns_a_job(probed):

@@ -106,8 +106,8 @@ def test_cann_gets_a_short_way_to_a_deep_log_folder(workspace):
 
 def test_memory_mb_is_asked_for_on_top_of_enough_for_torch(workspace):
     def asked(kernel):
-        words = (f"results/{TFA}/runs/{kernel}/output", "-nf", "--resources", "mem_mb=100000")
-        output = workspace.snakemake(*words, "--workflow-profile", "none", "-j1", "--verbose").output
-        return int(re.search(r"mem_mb=(\d+)", re.split(r"rule run:|Job \d+: run ", output)[1])[1])
+        words = (f"results/{TFA}/runs/{kernel}/output", "-f", "--resources", "mem_mb=100000", "--verbose")
+        log = workspace.snakemake(*words).output
+        return 100000 - int(re.search(r"Resources after job selection: .*'mem_mb': (\d+)", log)[1])
 
     assert asked("mended") - 1000 == asked("wrapped") > 100 + 220

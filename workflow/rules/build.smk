@@ -8,6 +8,7 @@ checkpoint build:
         "results/build/{tree}.log",
     wildcard_constraints:
         tree=r"\w+-[0-9a-f]+",
+    priority: 2
     localrule: True
     threads: pipeline.build.needs("threads")
     resources:

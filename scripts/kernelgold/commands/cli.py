@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,11 +58,10 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 
 def _step(arguments: argparse.Namespace) -> int:
-    from kernelgold.commands.step import step_of_invocation
-    from kernelgold.pipeline.warm import serve
+    from kernelgold.commands.step import step_of_invocation, warm_process
 
     if arguments.warm:
-        return serve(arguments.warm, main)
+        warm_process(arguments.invocation, arguments.warm, main)
     if not arguments.step:
         raise Refusal(f"name a step: {', '.join(_STEPS)}")
     if arguments.invocation:
@@ -165,6 +165,7 @@ def _add_configfile(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@cache
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="kernelgold", description="A test harness for Ascend NPU kernels.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")

@@ -59,8 +59,9 @@ def _tables(comparison: Comparison) -> Iterator[tuple[str, _Table]]:
 def _outcome(comparison: Comparison) -> Iterator[str]:
     reasons = Counter(pair.why_not_judged for pair in comparison.pairs if pair.has_verdicts)
     failures, judged = counted(len(comparison.new_failures), "new failure"), reasons.pop(None, 0)
-    slower = f"{len(comparison.slowdowns):,} of {counted(judged, 'time')} grew by more than {comparison.percent:g}%"
-    yield f"{failures}. " + (f"{slower} and the spread." if judged else "No time was judged.")
+    slower = f"{len(comparison.slowdowns):,} of {counted(judged, 'time')}"
+    grew = f"{slower} grew by more than {comparison.percent:g}% and the spread"
+    yield f"{failures}. {grew if judged else 'No time was judged'}."
     for reason, count in reasons.items():
         hint = "; `exclusive: true` gives a kernel's runs the machine" * ("shared" in str(reason))
         yield f"{counted(count, 'time')} not judged: {reason}{hint}."

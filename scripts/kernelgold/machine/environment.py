@@ -15,6 +15,7 @@ from kernelgold.system.errors import Refusal
 from kernelgold.system.links import plain_path
 from kernelgold.watching.start import users_preload
 
+_SCRIPTS = sysconfig.get_path("scripts")
 _SETUP_TIMEOUT_S = 120
 _SOURCE = '_script=$1 _result=$2; set --; source "$_script" && exec /usr/bin/env -0 > "$_result"'
 
@@ -22,7 +23,7 @@ _SOURCE = '_script=$1 _result=$2; set --; source "$_script" && exec /usr/bin/env
 def _own_environment() -> dict[str, str]:
     """With our virtual environment's programs within reach, activated or not."""
     path = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    reach = dict.fromkeys([*path, sysconfig.get_path("scripts")])
+    reach = dict.fromkeys([*path, _SCRIPTS])
     return {**os.environ, "PATH": os.pathsep.join(reach), "KERNELGOLD_PYTHON": sys.executable}
 
 

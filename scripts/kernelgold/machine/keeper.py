@@ -1,7 +1,7 @@
-"""Ends a group of processes when its standard input closes, as it does however its parent ends.
+"""Ends a group of processes: `keeper.py ID GROUP...`.
 
-It is run as a script that starts fast, and reads one process group id per line. It holds the parent's
-leases, so a card is free only once no process that used it is left.
+A shell waits for its standard input to close, as it does however the step ends, and then runs this script.
+Both hold the step's leases, so a card is free only once no process that used it is left.
 """
 
 import os
@@ -9,18 +9,22 @@ import sys
 import time
 
 MARKER = "KERNELGOLD_GROUP_ID"
+# It reads one process group id per line.
+WAITING = 'echo; while read -r group; do set -- "$@" "$group"; done; exec "$@"'
 _SIGKILL = 9
 
 
 def _marked(id: str) -> list[int]:
-    """The processes whose id in the environment begins so. Those that left their group still have it."""
-    import psutil
+    """The processes whose id in the environment begins so. Those that left their group still have it.
 
-    found = []
-    for pid in set(psutil.pids()) - {os.getpid()}:
+    psutil takes several times as long, and this is asked after every run.
+    """
+    found, entry = [], f"\0{MARKER}={id}".encode()
+    for pid in {int(name) for name in os.listdir("/proc") if name.isdecimal()} - {os.getpid()}:
         try:
-            found += [pid] if psutil.Process(pid).environ().get(MARKER, "").startswith(id) else []
-        except (psutil.Error, OSError):
+            with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+                found += [pid] if entry in b"\0" + file.read() else []
+        except OSError:
             continue
     return found
 
@@ -45,6 +49,4 @@ def end_all(groups: list[int], id: str, patience: float) -> bool:
 
 
 if __name__ == "__main__":
-    sys.path.append(sys.argv[2])  # where psutil is
-    os.write(1, b"ready\n")
-    end_all([int(line) for line in sys.stdin], sys.argv[1], float("inf"))
+    end_all(list(map(int, sys.argv[2:])), sys.argv[1], float("inf"))

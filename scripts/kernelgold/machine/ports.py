@@ -1,6 +1,6 @@
 """Lease free loopback ports, host-wide."""
 
-import random
+import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -28,7 +28,7 @@ def lease_ports(count: int) -> Iterator[dict[int, int]]:
     """Each port, with the descriptor that holds it."""
     ports: dict[int, int] = {}
     with ExitStack() as claims:
-        for port in random.sample(_PORTS, 1000):
+        for port in (secrets.choice(_PORTS) for _ in range(1000)):
             if claim := _claim(port):
                 ports[port] = claims.enter_context(claim).fileno()
             if len(ports) == count:

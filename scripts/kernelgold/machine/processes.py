@@ -16,10 +16,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from kernelgold.machine import keeper
 from kernelgold.machine.bounded_logs import BoundedLogs
+from kernelgold.machine.forked_ranks import Fork
 from kernelgold.system.digests import digest
 from kernelgold.system.errors import Refusal
 from kernelgold.watching.journal import unwatched
@@ -32,10 +31,15 @@ class Command:
     words: Sequence[str]
     env: Mapping[str, str]
     cwd: Path
+    server: Path | None = None  # the socket of a Python that runs the same script, and can fork in its place
 
 
 def _workspace_label() -> str:
     return f"{digest(os.getcwd())[:12]}-"
+
+
+def new_group_id(by_hand: bool = False) -> str:
+    return _workspace_label() * (not by_hand) + secrets.token_hex(8)
 
 
 def end_strays() -> None:
@@ -73,14 +77,25 @@ class Group:
         keep: str | None = None,
         by_hand: bool = False,
     ) -> None:
-        self._id, self._leases = _workspace_label() * (not by_hand) + secrets.token_hex(8), leases
+        self._id, self._leases = new_group_id(by_hand), leases
         self._started: list[subprocess.Popen[bytes]] = []
+        self._forks: dict[int, Fork] = {}
         self._groups: list[int] = []
         self._lifelines: list[int] = []
         self.left_out: dict[Path, int] = {}  # the bytes of each log that was cut, known on leaving
-        _make_room_for(2 * size + len(leases))
+        _make_room_for(3 * size + len(leases))
         self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", keeper.__file__, self._id, os.path.dirname(psutil.__path__[0])],
+            [
+                "/bin/sh",
+                "-c",
+                keeper.WAITING,
+                "keeper",
+                sys.executable,
+                "-I",
+                "-S",
+                keeper.__file__,
+                self._id,
+            ],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -93,34 +108,54 @@ class Group:
             greeting.readline()
         self._logs = BoundedLogs(size, keep)
 
+    def _fork(self, command: Command, out: int | None, lifeline: int) -> int | None:
+        if command.server and out:
+            with suppress(OSError):  # it may just have left, for lack of work
+                env, descriptors = {**command.env, keeper.MARKER: self._id}, [out, lifeline, *self._leases]
+                fork = Fork(command.server, command.words[2:], env, command.cwd, descriptors)
+                self._forks[fork.pid] = fork
+                return fork.pid
+        return None
+
+    def _spawn(self, command: Command, out: int | None, lifeline: int) -> int:
+        try:
+            process = subprocess.Popen(
+                command.words,
+                cwd=command.cwd,
+                env={**command.env, keeper.MARKER: self._id},
+                stdin=subprocess.DEVNULL if out else None,
+                stdout=out,
+                stderr=out,
+                start_new_session=bool(out),
+                pass_fds=[lifeline, *self._leases],
+            )
+        except OSError as error:
+            raise Refusal(f"cannot start {command.words[0]}: {error.strerror}") from None
+        self._started.append(process)
+        return process.pid
+
     def start(self, command: Command, log: Path | None) -> int:
         """Returns the process id. Without a log the process gets our terminal, as a debugger needs."""
         assert self._keeper.stdin
         with ExitStack() as closing:
             out, (lifeline, ours) = self._logs.pipe_to(log) if log else None, _lifeline()
+            self._lifelines.append(ours)
             for descriptor in filter(None, (out, lifeline)):
                 closing.callback(os.close, descriptor)
-            try:
-                process = subprocess.Popen(
-                    command.words,
-                    cwd=command.cwd,
-                    env={**command.env, keeper.MARKER: self._id},
-                    stdin=subprocess.DEVNULL if log else None,
-                    stdout=out,
-                    stderr=out,
-                    start_new_session=bool(log),
-                    pass_fds=[lifeline, *self._leases],
-                )
-            except OSError as error:
-                os.close(ours)
-                raise Refusal(f"cannot start {command.words[0]}: {error.strerror}") from None
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -process.pid if log else process.pid)
+            pid = self._fork(command, out, lifeline) or self._spawn(command, out, lifeline)
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -pid if log else pid)
         if log:
-            self._keeper.stdin.write(b"%d\n" % process.pid)
-            self._groups.append(process.pid)
-        self._lifelines.append(ours)
-        self._started.append(process)
-        return process.pid
+            self._keeper.stdin.write(b"%d\n" % pid)
+            self._groups.append(pid)
+        return pid
+
+    def exit_status(self, pid: int) -> int | None:
+        """Negative for a signal, None while it runs. It is not reaped, so that its id is not used again."""
+        if pid in self._forks:
+            return self._forks[pid].status()
+        if (ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)) is None:
+            return None
+        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
 
     def __enter__(self) -> Group:
         return self
@@ -135,21 +170,15 @@ class Group:
         with suppress(subprocess.TimeoutExpired):
             for process in (self._keeper, *self._started):
                 process.wait(1)
+        for fork in self._forks.values():
+            fork.close()
         self.left_out = self._logs.close()
-
-
-def exit_status(pid: int) -> int | None:
-    """Negative for a signal, None while it runs. It is not reaped, so that its id is not given out again."""
-    ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)
-    if ended is None:
-        return None
-    return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
 
 
 def status_of(command: Command, log: Path, timeout: float = math.inf, held: Sequence[int] = ()) -> int | None:
     """Run it in a group of its own. None if it had to be ended."""
     with Group(held) as group:
         pid, deadline = group.start(command, log), time.monotonic() + timeout
-        while (status := exit_status(pid)) is None and time.monotonic() < deadline:
+        while (status := group.exit_status(pid)) is None and time.monotonic() < deadline:
             time.sleep(0.005)
         return status

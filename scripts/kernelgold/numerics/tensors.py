@@ -180,7 +180,7 @@ class Writer:
     def append(self, file: str, rows: Array) -> None:
         if file not in self._tensors:
             raise Refusal(f"the generator gave an {unknown('file', file, self._tensors)}")
-        tensor, path = self._tensors[file], self._path / file
+        tensor, path, rows = self._tensors[file], self._path / file, np.asarray(rows)
         if rows.ndim != len(tensor.shape) or rows.shape[1:] != tensor.shape[1:]:
             raise Refusal(f"the generator gave {file} the shape {list(rows.shape)}, not {list(tensor.shape)}")
         if tensor.dtype in PACKED and rows.size % 2:

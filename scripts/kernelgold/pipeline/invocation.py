@@ -18,6 +18,7 @@ from typing import TypeAlias, TypedDict
 from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.machine.processes import end_strays
 from kernelgold.operator.case import parse_case
+from kernelgold.pipeline import warm_client
 from kernelgold.pipeline.targets import Run
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import locked, read_json, remove, write_json
@@ -76,6 +77,12 @@ def hold_workspace(workspace: str) -> None:
             remove(old)
 
 
+@cache
+def _thawed(path: Path) -> tuple[Settings, list[str]]:
+    frozen: _Frozen = read_json(path, _FORMAT)
+    return Settings(frozen["settings"]), frozen["options"]
+
+
 @dataclass(frozen=True)
 class Invocation:
     id: str
@@ -89,7 +96,7 @@ class Invocation:
     def begin() -> Invocation:
         hold_workspace(os.getcwd())
         new = Invocation(secrets.token_hex(4))
-        fcntl.flock(_open_lock(new.folder / "alive.lock"), fcntl.LOCK_EX)
+        fcntl.flock(_open_lock(new.lock), fcntl.LOCK_EX)
         write_json(_CURRENT, _Owner(format=_FORMAT, id=new.id, pid=os.getpid(), host=socket.gethostname()))
         return new
 
@@ -98,13 +105,23 @@ class Invocation:
         return STATE / f"invocation-{self.id}"
 
     @property
+    def lock(self) -> Path:
+        """Held for as long as it lasts."""
+        return self.folder / "alive.lock"
+
+    @property
+    def has_warm_process(self) -> bool:
+        """It has none if its jobs go to a cluster."""
+        return (self.folder / warm_client.SOCKET).exists()
+
+    @property
     def has_had_jobs(self) -> bool:
         return (self.folder / "joined").exists()
 
     @property
     def begun_ns(self) -> int:
         """By the file system's clock."""
-        return (self.folder / "alive.lock").stat().st_mtime_ns
+        return self.lock.stat().st_mtime_ns
 
     def freeze(self, settings: Settings, options: Iterable[str]) -> None:
         """Jobs work from this copy, whatever happens to the config meanwhile."""
@@ -112,8 +129,7 @@ class Invocation:
         write_json(self.folder / "config.json", frozen)
 
     def frozen(self) -> tuple[Settings, list[str]]:
-        frozen: _Frozen = read_json(self.folder / "config.json", _FORMAT)
-        return Settings(frozen["settings"]), frozen["options"]
+        return _thawed(self.folder / "config.json")
 
     def put_runs(self, purpose: str, runs: Iterable[Run]) -> None:
         names = [(case.family.name, case.name, kernel) for case, kernel in runs]
@@ -133,7 +149,7 @@ class Invocation:
         if not ((owner := _owner()) and owner["id"] == self.id and self.folder.is_dir()):
             raise Refusal(f"the invocation {self.id} has ended; to take this step by hand, drop --invocation")
         (self.folder / "joined").touch()
-        is_here, alive = owner["host"] == socket.gethostname(), _open_lock(self.folder / "alive.lock")
+        is_here, alive = owner["host"] == socket.gethostname(), _open_lock(self.lock)
 
         def watch() -> None:
             if is_here:
@@ -146,7 +162,8 @@ class Invocation:
         return fence
 
 
-def step_command(invocation: Invocation | None) -> list[str]:
+def step_command(invocation: Invocation | None, warm: bool = False) -> list[str]:
     """The words before a step's name."""
-    words = [sys.executable, "-P", "-m", "kernelgold", "step"]
+    program = ["-I", "-S", warm_client.__file__] if warm else ["-P", "-m", "kernelgold"]
+    words = [sys.executable, *program, "step"]
     return [*words, f"--invocation={invocation.id}"] if invocation else words

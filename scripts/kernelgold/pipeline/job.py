@@ -78,7 +78,7 @@ def _build(job: Job, tree: str) -> bool:
 def _run(job: Job, family: str, name: str, kernel_name: str) -> bool:
     case, kernel, scratch = job.case(family, name), job.settings.kernel(family, kernel_name), job.scratch()
     try:
-        facts = steps.run_step(job.ledger, case, kernel, scratch, job.held)
+        facts = steps.run_step(job.ledger, case, kernel, scratch, job.held, job.invocation)
     finally:
         remove(scratch)
     if facts["not_started"]:

@@ -1,6 +1,7 @@
 """kernelgold's life inside a Snakemake process: its config, its refusals and its last words."""
 
 import atexit
+import gc
 import os
 import shlex
 import sys
@@ -86,11 +87,13 @@ class Session:
             raise Refusal(
                 "a module of kernelgold's rules can have no prefix: use `workdir:` for another folder"
             )
+        gc.set_threshold(100_000)  # a graph of many jobs is no garbage, and is walked again and again
         schedule = self._open()
         for notice in schedule.config.notices:
             say(f"kernelgold: {notice}")
         if self.internals.executes:
             self.internals.limit_memory(available_memory_mb())
+            self.internals.lighten_scheduling()
             if not self.leaves_fastest_to_user():
                 take_back_fastest(RESULTS)
         schedule.begin(self.internals.is_made_by_a_user_rule)
@@ -117,7 +120,8 @@ class Session:
         """Outside an invocation, as in a dry run, it is one that can be typed as it stands."""
         invocation = self.schedule.invocation if self.is_main else Invocation.current()
         files = [] if invocation else [f"--configfile={file}" for file in self.schedule.config.options[1:]]
-        return shlex.join([*step_command(invocation), *files])
+        is_local = self.is_main and self.schedule.request.runs_here
+        return shlex.join([*step_command(invocation, warm=bool(invocation) and is_local), *files])
 
     def _finish(self) -> Outcome:
         if self._outcome is None:

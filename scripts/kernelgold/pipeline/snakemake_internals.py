@@ -4,7 +4,7 @@ tests/pipeline/test_snakemake_internals.py names each of these that a new Snakem
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -109,3 +109,21 @@ class Internals:
         """As `--resources mem_mb=N` does, unless that was given or jobs go to a cluster."""
         if self._workflow.local_exec and "mem_mb" not in self._workflow.global_resources:
             self._workflow.register_resource("mem_mb", mem_mb)
+
+    def count_slots_of_runs(self, slots: Callable[[Any], int]) -> None:
+        """Given both `--cores` and `--jobs`, Snakemake counts no threads, but only one slot for each job."""
+        self._rules.run.rule.resources["_nodes"] = slots
+
+    def lighten_scheduling(self) -> None:
+        """For local jobs, and only in place of Snakemake's defaults.
+
+        Each round of its scheduler weighs every ready job. Its limit of 100 jobs a second, which no flag
+        turns off, adds a round every second for each job so far, and a second before the exit.
+        """
+        if self._workflow.local_exec:
+            settings = self._workflow.scheduling_settings
+            limit = settings.max_jobs_per_timespan
+            if limit and (limit.max_jobs, limit.timespan) == (100, 1):
+                settings.max_jobs_per_timespan = None
+            if not settings.subsample and not settings.prioritytargets:
+                settings.subsample = max(32, 4 * self._workflow.cores)

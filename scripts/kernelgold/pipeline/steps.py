@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kernelgold.building.program import Failure
@@ -12,10 +13,12 @@ from kernelgold.machine.cards import TooFewCards
 from kernelgold.machine.environment import environment_after
 from kernelgold.operator.case import Case
 from kernelgold.operator.golden import write_golden
+from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import BuildFacts, Key, Ledger
 from kernelgold.pipeline.replay import write_replay
 from kernelgold.running.launch import Launcher, why_no_cards
 from kernelgold.running.run import RunFacts, blank_facts, run_repeats
+from kernelgold.running.torch_servers import TorchServers
 from kernelgold.system.blocks import thread_count
 from kernelgold.system.digests import changed_paths, digest
 from kernelgold.system.disk import disk_full
@@ -92,17 +95,21 @@ def build_step(
     return {name: failure["reason"] for name, failure in built.failures.items()}
 
 
-def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, held: Sequence[int] = ()) -> RunFacts:
-    folder = ledger.layout.run(case, kernel.name)
+def run_step(
+    ledger: Ledger,
+    case: Case,
+    kernel: Kernel,
+    scratch: Path,
+    held: Sequence[int] = (),
+    invocation: Invocation | None = None,
+) -> RunFacts:
+    folder, watch = ledger.layout.run(case, kernel.name), ledger.watch(case, kernel)
     key, program = ledger.run_key(case, kernel), ledger.program(case, kernel)
     remove(ledger.check_receipt(case, kernel))
     remove(ledger.run_receipt(case, kernel))
     # A debugger may be at work in replay/.
     for old in folder.iterdir() if folder.is_dir() else ():
-        if RUN_FILES.fullmatch(old.name) and old.name not in (
-            "replay",
-            "run.log",
-        ):
+        if RUN_FILES.fullmatch(old.name) and old.name not in ("replay", "run.log"):
             remove(old)
     folder.mkdir(parents=True, exist_ok=True)
     facts = blank_facts(kernel, program, {})
@@ -112,6 +119,8 @@ def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, held: Se
         facts = blank_facts(kernel, program, env)
         if not _cannot_start(ledger, case, kernel, facts) and program:
             launcher = Launcher(case, kernel, program, ledger.settings.devices, thread_count(), held)
+            if invocation and invocation.has_warm_process:
+                launcher = replace(launcher, servers=TorchServers(invocation.folder, invocation.lock, watch))
             wrote = write_replay(folder, launcher, ledger.settings)
             run_repeats(launcher, ledger.layout.golden(case), folder, scratch, facts)
     except TooFewCards as lack:
@@ -121,7 +130,7 @@ def run_step(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path, held: Se
     (folder / "output").mkdir(exist_ok=True)
     wrote += [path for path in folder.glob("[ol]*") if RUN_FILES.fullmatch(path.name)]
     key = _unless_edited(key, ledger.anew().run_key(case, kernel))
-    reads = ledger.watch(case, kernel).record({_LOADER_CACHE: ["", state_at(_LOADER_CACHE, ledger.digests)]})
+    reads = watch.record({_LOADER_CACHE: ["", state_at(_LOADER_CACHE, ledger.digests)]})
     write_receipt(ledger.run_receipt(case, kernel), key, wrote, facts, reads)
     return facts
 

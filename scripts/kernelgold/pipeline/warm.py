@@ -1,25 +1,27 @@
 """A process that has imported what every step needs, and forks itself for each job of one invocation.
 
-Starting Python and NumPy takes several times as long as a small step.
+Starting Python and NumPy takes several times as long as a small step. Small jobs go on to a specialist:
+a fork that has also loaded their family, and for checks the checker.
 """
 
-import marshal
+import gc
 import os
 import select
 import socket
 import subprocess
 import sys
-import threading
-import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from kernelgold.pipeline.forked_job import Main, take_job
 from kernelgold.pipeline.invocation import Invocation, step_command
-from kernelgold.pipeline.warm_client import SOCKET, TAKEN, WARM
+from kernelgold.pipeline.specialist import Speciality, serve_speciality
+from kernelgold.pipeline.warm_client import ADDRESS_BYTES, SOCKET
+from kernelgold.system.blocks import ONE_THREAD
+from kernelgold.system.children import Children
 from kernelgold.watching.installed import stand_ins
-from kernelgold.watching.journal import Journal, unwatched
-from kernelgold.watching.start import JOURNAL
+from kernelgold.watching.journal import Event, Journal, unwatched
+from kernelgold.watching.start import WARM
 
 
 class WarmProcess:
@@ -35,7 +37,7 @@ class WarmProcess:
                 [*step_command(invocation), WARM, str(listener.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[listener.fileno()],
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # threads would not survive a fork
+                env=os.environ | ONE_THREAD,  # others would not survive a fork
             )
 
     def stop(self) -> None:
@@ -44,53 +46,61 @@ class WarmProcess:
                 self._process.communicate(timeout=10)
 
 
-def _end_with_client(connection: socket.socket) -> None:
-    connection.recv(1)
-    os._exit(1)
-
-
-def _take_job(connection: socket.socket, main: Callable[[list[str]], int]) -> NoReturn:
-    try:
-        descriptors = socket.recv_fds(connection, 1, 3)[1]
-        words, env = marshal.load(connection.makefile("rb"))
-        if journal := Journal.of_this_process():
-            journal.carry_on_after_fork()
-            env |= {name: os.environ[name] for name in (JOURNAL, "LD_PRELOAD")}
-        connection.send(TAKEN)
-    except (OSError, EOFError):
-        os._exit(1)
-    for number, descriptor in enumerate(descriptors):
-        os.dup2(descriptor, number)
-        os.close(descriptor)
-    os.environ.clear()
-    os.environ.update(env)
-    threading.Thread(target=_end_with_client, args=[connection], daemon=True).start()
-    status = 1
-    try:
-        status = main(words)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        with suppress(OSError):
-            sys.stdout.flush()
-        with suppress(OSError):
-            connection.send(bytes([status]))
-        os._exit(status)
-
-
-def serve(descriptor: int, main: Callable[[list[str]], int]) -> int:
-    """Until standard input closes, as it does however Snakemake ends."""
-    if journal := Journal.of_this_process():
+class _Server:
+    def __init__(self, listener: socket.socket, invocation: Invocation, main: Main) -> None:
+        self._listener, self._invocation, self._main = listener, invocation, main
+        self._journal, self._children = Journal.of_this_process(), Children()
+        self._specialists: dict[Speciality, socket.socket] = {}
         with unwatched():  # found once here, and inherited by every job
-            list(map(stand_ins, (event.path for event in journal.events() or ())))
-    listener, children = socket.socket(fileno=descriptor), set[int]()
-    while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
-        with listener.accept()[0] as connection:
-            if not (child := os.fork()):
-                listener.close()
-                _take_job(connection, main)
-        children = {pid for pid in (child, *children) if not os.waitpid(pid, os.WNOHANG)[0]}
-    listener.close()
-    for pid in children:
-        os.waitpid(pid, 0)
-    return 0
+            list(map(stand_ins, (event.path for event in self._events())))
+        gc.freeze()  # or each fork would copy every page that the collector walks
+
+    def _events(self) -> list[Event]:
+        return (self._journal and self._journal.events()) or []
+
+    def _close(self) -> None:
+        for own in (self._listener, *self._specialists.values()):
+            own.close()
+
+    def _carry_on_after_fork(self) -> None:
+        self._close()
+        if self._journal and (events := self._events()):
+            self._journal.sibling().take_over(events)
+
+    def _specialist(self, speciality: Speciality, connection: socket.socket) -> socket.socket:
+        if speciality not in self._specialists:
+            self._specialists[speciality], theirs = socket.socketpair()
+
+            def specialise() -> None:
+                connection.close()
+                self._carry_on_after_fork()
+                serve_speciality(speciality, theirs, self._invocation, self._main)
+
+            with theirs:
+                self._children.fork(specialise)
+        return self._specialists[speciality]
+
+    def _hand_on(self, connection: socket.socket) -> None:
+        def work() -> None:
+            self._carry_on_after_fork()
+            take_job(connection, self._main)
+
+        with suppress(OSError):  # a specialist may have given up
+            address = connection.recv(ADDRESS_BYTES, socket.MSG_WAITALL).decode(errors="replace")
+            if self._journal and (speciality := Speciality.of(address)):
+                socket.send_fds(self._specialist(speciality, connection), [b" "], [connection.fileno()])
+                return
+        self._children.fork(work)
+
+    def serve(self) -> None:
+        while sys.stdin not in select.select([sys.stdin, self._listener], [], [])[0]:
+            with self._listener.accept()[0] as connection:
+                self._hand_on(connection)
+        self._close()
+        self._children.wait()
+
+
+def serve(descriptor: int, invocation: Invocation, main: Main) -> NoReturn:
+    """Until standard input closes, as it does however Snakemake ends."""
+    _Server(socket.socket(fileno=descriptor), invocation, main).serve()
+    os._exit(0)

@@ -23,7 +23,7 @@ Inputs: TypeAlias = Callable[[Wildcards], list[str]]
 Result = TypeVar("Result")
 
 _NOWHERE = f"{RESULTS}/.not-ours"  # as a missing input, it leaves the file to another rule
-_ALL_CORES = 1 << 20  # Snakemake lowers a job's threads to its cores
+_ALL = 1 << 20  # Snakemake lowers a job's threads and slots to what it has
 
 
 def _refusing(method: Callable[[Any, Wildcards], Result]) -> Callable[[Any, Wildcards], Result]:
@@ -139,7 +139,7 @@ class CaseRule:
                 kernel = self.session.settings.kernel(target.case.family.name, target.kernel)
                 rank_mb = 0 if kernel.why_unsupported(target.case) else rank_memory_mb(kernel)
             if what == "threads" and self._is_exclusive(target):
-                return _ALL_CORES
+                return _ALL
             return int(getattr(case_needs(self._stage, target.case, rank_mb), what))
 
         return amount
@@ -154,6 +154,9 @@ class CaseRule:
     def priority(self, wildcards: Wildcards) -> int:
         """Exclusive runs go first, so that their checks gather and can run side by side."""
         return int(self._is_exclusive(self._own(wildcards)))
+
+    def slots(self, wildcards: Wildcards) -> int:
+        return _ALL if self._is_exclusive(self._own(wildcards)) else 1
 
     def npus(self, wildcards: Wildcards) -> str:
         """A Slurm GRES, such as `npu:4`. It is the same for all steps of a case, which share one job."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import os
 import sys
 import traceback
@@ -72,7 +73,7 @@ def _tell(error: BaseException) -> str:
     return f"{type(error).__name__}{where}" + f": {text[:300]}" * bool(text)
 
 
-def run_and_exit() -> NoReturn:
+def run_and_exit(is_fork: bool) -> NoReturn:
     call = Call.read(Path(os.environ[VARIABLE]))
     facts, status = Facts(call, Path(os.environ["KERNELGOLD_OUTPUT"])), 1
     try:
@@ -87,10 +88,11 @@ def run_and_exit() -> NoReturn:
         print(f"error: {refusal}", file=sys.stderr)
     except (Exception, SystemExit) as error:
         facts.save(error=_tell(error))
-    if not call.has_ranks:
+    if not (call.has_ranks or is_fork):
         sys.exit(status)
-    # Python's own way out frees the process group, which can hang.
+    # Python's own way out frees the process group, which can hang, and takes longer than a small case.
     atexit._run_exitfuncs()
     sys.stdout.flush()
     sys.stderr.flush()
+    ctypes.CDLL(None).fflush(None)
     os._exit(status)

@@ -19,6 +19,11 @@ if __name__ == "__main__":
     if sys.version_info < (3, 9) or not find_spec("numpy"):
         sys.exit(f"error: {sys.executable} must be Python 3.9 or later, with NumPy, to run a function kernel")
     _import_kernelgold()
+    from kernelgold.rank.call import SERVE
     from kernelgold.rank.main import run_and_exit
 
-    run_and_exit()
+    if descriptors := os.environ.pop(SERVE, ""):
+        from kernelgold.rank.server import serve
+
+        serve(*map(int, descriptors.split()))
+    run_and_exit(is_fork=bool(descriptors))

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,12 +18,13 @@ from kernelgold.machine.environment import environment_after, named_file, with_l
 from kernelgold.machine.health import cards_set_aside
 from kernelgold.machine.logs import SHMEM_LOGS
 from kernelgold.machine.ports import lease_ports
-from kernelgold.machine.processes import Command, Group, exit_status
+from kernelgold.machine.processes import Command, Group
 from kernelgold.operator.case import Case, Value
 from kernelgold.operator.family import Launch
 from kernelgold.rank.call import VARIABLE
 from kernelgold.running.calls import Calls, is_hosted
 from kernelgold.running.stage import Stage
+from kernelgold.running.torch_servers import TorchServers
 from kernelgold.system.links import plain_path
 from kernelgold.system.paths import PACKAGE
 
@@ -63,6 +64,7 @@ class Launcher:
     threads: int
     held: Sequence[int] = ()  # locks to keep while any of its processes lives
     by_hand: bool = False
+    servers: TorchServers | None = None
 
     def lease(self) -> AbstractContextManager[Lease]:
         if not (count := self.kernel.cards_for(self.case)):
@@ -101,10 +103,8 @@ class Launcher:
             launches = (
                 Launch(self.case, r, cards, port, stage.data, stage.output) for r in range(len(cards))
             )
-            yield (
-                group,
-                [self._command(launch, shared | calls[launch.rank], stage.cwd) for launch in launches],
-            )
+            commands = [self._command(launch, shared | calls[launch.rank], stage.cwd) for launch in launches]
+            yield group, self.servers.served(self.kernel, commands) if self.servers else commands
 
     def _command(self, launch: Launch, shared: Mapping[str, str], cwd: Path) -> Command:
         case, kernel, program = self.case, self.kernel, self.program
@@ -137,7 +137,11 @@ def _machine_load() -> tuple[float, int]:
 
 def _own_seconds(pids: Sequence[int]) -> float:
     """Ours and our ranks', which are still there to be asked since they have not been reaped."""
-    return sum(sum(psutil.Process(pid).cpu_times()[:4]) for pid in (os.getpid(), *pids))
+    seconds = 0.0
+    for pid in (os.getpid(), *pids):
+        with suppress(psutil.NoSuchProcess):  # a fork whose server was killed
+            seconds += sum(psutil.Process(pid).cpu_times()[:4])
+    return seconds
 
 
 def run_ranks(
@@ -155,7 +159,7 @@ def run_ranks(
     deadline, failed = start + timeout, False
     while True:
         statuses = [
-            exit_status(pid) if seen is None else seen for pid, seen in zip(pids, statuses, strict=True)
+            group.exit_status(pid) if seen is None else seen for pid, seen in zip(pids, statuses, strict=True)
         ]
         now = time.monotonic()
         if any(statuses) and not failed:

@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
@@ -15,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_THREADS = 8  # each thread holds a block, so this also bounds memory
+ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
@@ -31,9 +33,12 @@ def thread_count() -> int:
     return max(1, min(cores, int(asked))) if asked.isdecimal() else cores
 
 
-def one_blas_thread() -> threadpool_limits:
+def one_blas_thread() -> AbstractContextManager[object]:
     """BLAS threads spin when cores are shared, and their number changes the last bits of a product."""
-    return threadpool_limits(limits=1, user_api="blas")
+    if all(os.environ.get(name) == "1" for name in ("KERNELGOLD_THREADS", *ONE_THREAD)):
+        return nullcontext()  # as in a small job, which would spend more time on finding the libraries
+    limits: AbstractContextManager[object] = threadpool_limits(limits=1, user_api="blas")
+    return limits
 
 
 @cache

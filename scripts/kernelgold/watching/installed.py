@@ -9,6 +9,7 @@ from pathlib import Path
 from kernelgold.system.paths import PACKAGE
 
 _IN_PACKAGES = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)")
+_TOP = re.compile(rb"\n([^/,\n]+)[/,]")
 _IN_LIBRARY = re.compile(r".*/lib(?:64)?/python\d\.\d+t?(?=/|$)")
 
 
@@ -17,18 +18,14 @@ def is_packages_folder(path: str) -> bool:
 
 
 @cache
-def _records(packages: str) -> dict[str, bytes]:
-    records = {}
+def _records(packages: str) -> dict[str, tuple[str, ...]]:
+    """By each name in that folder, the lists that have it."""
+    records: dict[str, tuple[str, ...]] = {}
     for record in Path(packages).glob("*.dist-info/RECORD"):
         with suppress(OSError):
-            records[str(record)] = b"\n" + record.read_bytes()
+            for top in map(os.fsdecode, set(_TOP.findall(b"\n" + record.read_bytes()))):
+                records[top] = (*records.get(top, ()), str(record))
     return records
-
-
-@cache
-def _records_of(packages: str, top: str) -> tuple[str, ...]:
-    starts = [b"\n" + os.fsencode(top) + end for end in (b"/", b",")]
-    return tuple(path for path, text in _records(packages).items() if any(start in text for start in starts))
 
 
 @cache
@@ -50,6 +47,6 @@ def stand_ins(path: str) -> tuple[str, ...] | None:
         return (
             ()
             if found[2].endswith((".dist-info", ".egg-info", "__pycache__"))
-            else _records_of(*found.groups()) or None
+            else _records(found[1]).get(found[2])
         )
     return () if (found := _IN_LIBRARY.match(path)) and _is_standard_library(found[0]) else None

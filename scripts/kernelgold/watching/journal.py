@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -48,13 +47,19 @@ class Journal:
         fields = (record.split("\t", 2) for record in records)
         return [Event(who[0], int(who[1:]), there, path) for who, there, path in fields]
 
-    def carry_on_after_fork(self) -> None:
-        """In a journal of this process's own, which begins with what its parent had read."""
+    def sibling(self) -> Journal:
+        """An empty one, which begins now."""
         with unwatched():
-            inherited = re.sub(rb"(^.|\0.)\d+", rb"\g<1>%d" % os.getpid(), self.path.read_bytes())
-            Path(own := new_journal(str(self.path.parent))).write_bytes(inherited)
-        os.environ[JOURNAL] = own
-        ctypes.CDLL(None).kernelgold_use_journal(os.fsencode(own))
+            return Journal(Path(new_journal(str(self.path.parent))))
+
+    def take_over(self, events: Iterable[Event]) -> None:
+        """After a fork: make it this process's own, with these of its parent's events."""
+        renamed = {os.getppid(): os.getpid()}
+        records = (f"{kind}{renamed.get(pid, pid)}\t{there}\t{path}\0" for kind, pid, there, path in events)
+        with unwatched():
+            self.path.write_bytes(os.fsencode("".join(records)))
+        os.environ[JOURNAL] = str(self.path)
+        ctypes.CDLL(None).kernelgold_use_journal(os.fsencode(self.path))
 
     def discard(self) -> None:
         for path in (self.path, Path(f"{self.path}.start")):

@@ -1,6 +1,7 @@
 """From a step's journal to what it depends on: files, the links on the way, and the places tried before."""
 
 import os
+import re
 import shutil
 import sys
 from collections import defaultdict
@@ -21,7 +22,7 @@ from kernelgold.watching.ways import Ways
 ON_PATH = "$PATH/"  # before the name of a program that was found there
 REWRITTEN = "rewritten"  # in place of the signature of a file that the step both read and wrote
 
-_NEVER_INPUTS = ("/__pycache__/", "/.git/", "/.hg/", "/.svn/", "/.snakemake/")
+_NEVER_INPUTS = re.compile(r"/(__pycache__|\.git|\.hg|\.svn|\.snakemake)(/|$)")
 _VOLATILE = (
     "/proc",
     "/sys",
@@ -62,7 +63,7 @@ def _now(path: str) -> str:
 
 
 def _is_under(path: str, folders: Iterable[str]) -> bool:
-    return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
+    return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders))
 
 
 class _Observer:
@@ -70,14 +71,12 @@ class _Observer:
         self._scope, self._digests, self._ways = scope, digests, Ways()
         self._results = os.path.realpath(RESULTS)
         ours = (STATE, READS, BUILDS, Path(links_folder()), scope.own_folder or STATE)
-        self._unseen = [
-            *map(os.path.realpath, ours),
-            *(f for f in _VOLATILE if not _is_under(os.getcwd(), [f])),
-        ]
-        self._pythons = {event.pid for event in events if event.path.endswith(".py")}
+        volatile = (folder for folder in _VOLATILE if not _is_under(os.getcwd(), [folder]))
+        self._unseen = tuple(f"{folder}/" for folder in (*map(os.path.realpath, ours), *volatile))
+        self._pythons = {event.pid for event in events if event.path.endswith(".py")} | {os.getpid()}
         self._events: defaultdict[str, list[Event]] = defaultdict(list)  # by where their ways end
         # Of an operator's imports, this process has told the watcher each name that it looked for.
-        imported_from = {os.path.realpath(folder) for folder in sys.path_importer_cache}
+        imported_from = {self._ways.to(os.path.abspath(folder)).end for folder in sys.path_importer_cache}
         given = map(os.path.realpath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
         self._searched_by_name = imported_from.difference(given)
         self._links: dict[str, str] = {}
@@ -92,7 +91,7 @@ class _Observer:
         return f"{self._ways.to(folder).end}/{name}"
 
     def _is_unseen(self, path: str, kind: str) -> bool:
-        if _is_under(path, self._unseen) or any(part in f"{path}/" for part in _NEVER_INPUTS):
+        if f"{path}/".startswith(self._unseen) or _NEVER_INPUTS.search(path):
             return True
         if kind == LOOK and is_passed_over(os.path.basename(path)):
             return True

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Mapping
 
 JOURNAL = "KERNELGOLD_JOURNAL"
+WARM = "--warm"
+_WATCHED = ("golden", "build", "run", "check", WARM)
 _SOURCE = os.path.join(os.path.dirname(__file__), "watcher.c")
 _FLAGS = ("-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-builtin", "-xc", _SOURCE, "-ldl")
 _COMPILERS = ("cc", "gcc", "clang", "c++", "g++", "clang++")  # not $CC, which may be for another machine
@@ -63,6 +65,17 @@ def watch_this_process(folder: str) -> None:
         return
     preloaded = ":".join(filter(None, [users_preload(os.environ), library]))
     os.execve(sys.executable, sys.orig_argv, {**os.environ, "LD_PRELOAD": preloaded, JOURNAL: journal})
+
+
+def watch_if_a_job(words: list[str]) -> None:
+    """For `kernelgold step --invocation=ID STEP …`."""
+    if (
+        len(words) > 2
+        and words[0] == "step"
+        and words[1].startswith("--invocation=")
+        and words[2] in _WATCHED
+    ):
+        watch_this_process(f"results/.state/invocation-{words[1].partition('=')[2]}")
 
 
 def users_preload(env: Mapping[str, str]) -> str:

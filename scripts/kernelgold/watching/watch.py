@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernelgold.system.digests import Digests, Seen
 from kernelgold.system.paths import READS
+from kernelgold.watching.inheritance import inherited
 from kernelgold.watching.journal import Event, Journal, unwatched
 from kernelgold.watching.observation import ON_PATH, Observation, Scope, observe
 from kernelgold.watching.reads import load_reads, store_reads
@@ -32,11 +33,16 @@ class Watch:
     """`owner` names the kernel, family or project, whose steps may share files that they write."""
 
     def __init__(
-        self, owner: str, digests: Digests, path_variable: str, own_folder: Path | None = None
+        self,
+        owner: str,
+        digests: Digests,
+        path_variable: str,
+        own_folder: Path | None = None,
+        journal: Journal | None = None,
     ) -> None:
         self.owner, self.digests, self.path_variable = owner, digests, path_variable
-        self._own_folder, self._journal = own_folder, Journal.of_this_process()
-        self._adopted: dict[str, Seen] = {}
+        self._own_folder, self._journal = own_folder, journal or Journal.of_this_process()
+        self._inherited, self._adopted = {} if journal else inherited, dict[str, Seen]()
 
     def events(self) -> list[Event] | None:
         """None if this process is not being watched."""
@@ -65,7 +71,7 @@ class Watch:
         if not (events := self.events()):
             return UNWATCHED
         self.record_side_effects((seen := self.observe(events)).written)
-        read = seen.read | dict(more or {})
+        read = self._inherited | seen.read | dict(more or {})
         read |= {path: seen for path, seen in self._adopted.items() if read.get(path, [0, 0])[1] != UNSURE}
         with unwatched():
             return store_reads(

@@ -176,9 +176,11 @@ EXPORT int kernelgold_pause(int pause) {
   return before;
 }
 
-/* For a forked step, which has a journal of its own. */
+/* For a forked step or rank, which has a journal and a group of its own. */
 EXPORT void kernelgold_use_journal(const char* path) {
+  const char* group = entry_in(environ, GROUP);
   snprintf(journal_entry, sizeof journal_entry, JOURNAL "%s", path);
+  snprintf(group_entry, sizeof group_entry, "%s", group ? group : "");
 }
 
 __attribute__((constructor)) static void on_start(int argc, char** argv) {
