@@ -1,12 +1,15 @@
-"""`python -m benchmarks [goldens] [kernels] [pipeline]`: the tables of docs/performance.md."""
+"""`python -m benchmarks [SUITE...]`: the tables of docs/performance.md."""
 
 import argparse
 
-from benchmarks import goldens, kernels, pipeline
+from benchmarks import goldens, harness, kernels, pipeline, serving
 from kernelgold.machine.hardware import cpu_name
 from kernelgold.system.blocks import thread_count
 
-SUITES = {"goldens": goldens.measure, "kernels": kernels.measure, "pipeline": pipeline.measure}
+SUITES = {
+    suite.__name__.partition(".")[2]: suite.measure
+    for suite in (goldens, kernels, pipeline, harness, serving)
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; all by default")

@@ -45,7 +45,7 @@ def against_vendor(
 def dispatch(folder: Path, gflops: float) -> Iterator[Row]:
     made, output = folder / "golden", folder / "output"
     (cost,) = median_costs(lambda: golden("dispatch", DISPATCH, made))
-    yield against_vendor(f"golden `{DISPATCH}`", cost, 10.8, 5, 250, gflops)
+    yield against_vendor(f"golden `{DISPATCH}`", cost, 10.8, 10, 250, gflops)
     on_disk = sum(path.stat().st_blocks for path in made.rglob("*")) * 512 / 1e9
     yield "its size on disk", f"{on_disk:.2f} GB", "0.55 GB", on_disk <= 0.55
 

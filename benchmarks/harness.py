@@ -78,6 +78,12 @@ def many(root: Path, count: int, rounds: int) -> Row:
     return f"{count:,} tiny cases, cold", measured, "at most 3×", own.seconds <= 3 * bare.seconds
 
 
+def finished(root: Path, count: int) -> Row:
+    """After `many` of the same count."""
+    (cost,) = median_costs(lambda: cost_of("snakemake", "all", cwd=root / f"tiny{count}"))
+    return f"the same {count:,} with nothing stale", f"{cost.seconds:.1f} s", "15 s", cost.seconds <= 15
+
+
 def torch_functions(root: Path) -> Row:
     forked = tiny_workspace(root / "forked", 100, _TORCH)
     fresh = tiny_workspace(root / "fresh", 100, _TORCH | {"wrapper": ["env"]})
@@ -120,6 +126,7 @@ def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         yield many(Path(name), 150, 3)
         yield many(Path(name), 1500, 1)
+        yield finished(Path(name), 1500)
         if find_spec("torch"):
             yield torch_functions(Path(name))
         yield start(Path(name), 8000, 3)

@@ -25,12 +25,15 @@ def cold(workspace: Path, jobs: str) -> Cost:
     return snakemake(workspace, jobs, "all")
 
 
-def idle(workspace: Path) -> Row:
-    empty = workspace.with_name("empty")
-    empty.mkdir()
+def empty_snakefile(workspace: Path) -> Cost:
+    (empty := workspace.with_name("empty")).mkdir(exist_ok=True)
     (empty / "Snakefile").write_text("rule all:\n    input: []\n")
+    return snakemake(empty, "-j8")
+
+
+def idle(workspace: Path) -> Row:
     ours, bare = median_costs(
-        lambda: snakemake(workspace, "-j8", "all"), lambda: snakemake(empty, "-j8"), rounds=5
+        lambda: snakemake(workspace, "-j8", "all"), lambda: empty_snakefile(workspace), rounds=5
     )
     ratio = ours.seconds / bare.seconds
     measured = f"{ours.seconds:.2f} s, {ratio:.1f}× an empty Snakefile's {bare.seconds:.2f} s"
@@ -38,28 +41,41 @@ def idle(workspace: Path) -> Row:
 
 
 def edit(workspace: Path) -> Row:
-    source, edits = workspace / "kernels/tfa/attention.cpp", count()
+    source, edits, tree = workspace / "kernels/tfa/attention.cpp", count(), workspace.with_name("bare")
+    path = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
+    subprocess.run(
+        ["cmake", "-G", "Ninja", "-S", workspace / "kernels", "-B", tree],
+        env=os.environ | {"PATH": path, "KERNELGOLD_PYTHON": sys.executable},
+        capture_output=True,
+        check=True,
+    )
+    cost_of("ninja", "-C", tree, "tfa")
 
     def edit_and_ask() -> Cost:
         # A new symbol, so that the binary differs and the case has to run.
         source.write_text(f"{source.read_text()}int edit_{next(edits)} = 1;\n")
         return snakemake(workspace, REPORT)
 
-    (cost,) = median_costs(edit_and_ask)
-    return (
-        "edit the tfa kernel, then its 512 × 2048 report",
-        f"{cost.seconds:.1f} s",
-        "10 s",
-        cost.seconds <= 10,
+    ours, ninja, empty = median_costs(
+        edit_and_ask,
+        lambda: cost_of("ninja", "-C", tree, "tfa"),
+        lambda: empty_snakefile(workspace),
+        rounds=5,
     )
+    ratio = ours.seconds / (ninja.seconds + empty.seconds)
+    bare = f"Ninja's {ninja.seconds:.1f} s and an empty Snakefile's {empty.seconds:.1f} s"
+    work = "edit the tfa kernel, then its 512 × 2048 report"
+    return work, f"{ours.seconds:.1f} s; {ratio:.2f}× {bare}", "at most 1.3×", ratio <= 1.3
 
 
-def thousand(workspace: Path) -> Row:
-    sweep = {"head_size": 8, "s0": list(range(1, 41)), "s1": list(range(1, 26))}
-    (workspace / "many.yaml").write_text(json.dumps({"cases": {"tfa": [sweep]}}))
-    cost_of("benchmarks.finished_cases", workspace, "many.yaml")
-    (cost,) = median_costs(lambda: snakemake(workspace, "-j8", "all", "--configfile", "many.yaml"))
-    return "1,000 finished cases, nothing stale", f"{cost.seconds:.1f} s", "15 s", cost.seconds <= 15
+def long_attention(workspace: Path) -> Row:
+    whole = snakemake(workspace, f"results/tfa/{LONG}/report.txt")
+    golden = cost_of("kernelgold", "golden", "tfa", LONG, "--out", workspace.with_name("golden"))
+    verdict = json.loads((workspace / f"results/tfa/{LONG}/runs/cpu/verdict.json").read_text())
+    ratio = whole.seconds / (bare := golden.seconds + verdict["timing"]["wall_s"])
+    measured = f"{whole}; {ratio:.1f}× its golden and kernel ({bare:.1f} s)"
+    met = ratio <= 2.5 and whole.peak_mb <= 1000
+    return f"`{LONG}` from golden to PASS, one run", measured, "at most 2.5×, and 1 GB", met
 
 
 def measure() -> Iterator[Row]:
@@ -71,11 +87,4 @@ def measure() -> Iterator[Row]:
         yield "default config, cold, `snakemake -j8 all`", measured, "60 s, and 1.2× `-j2`", met
         yield idle(workspace)
         yield edit(workspace)
-        yield thousand(workspace)
-        cost = snakemake(workspace, f"results/tfa/{LONG}/report.txt")
-        yield (
-            f"`{LONG}` from golden to PASS, one run",
-            str(cost),
-            "no process above 1 GB",
-            cost.peak_mb <= 1000,
-        )
+        yield long_attention(workspace)

@@ -53,8 +53,10 @@ def ready_program(kernel: Kernel, env: Mapping[str, str], digests: Digests) -> P
     words = [portable_path(path) if path else word for word, path in zip(kernel.command, paths, strict=True)]
     files = [portable_path(path) for path in paths if path]
     content = digest([digests.of(file) for file in files])
+    script = kernel.function and named_file(kernel.function.rpartition(":")[0], kernel.source)
+    source = digest(content, digests.of(script)) if script else content
     return Program(
-        words=words, files=files, library_path=[], digest=content, compiler=None, source_digest=content
+        words=words, files=files, library_path=[], digest=content, compiler=None, source_digest=source
     )
 
 

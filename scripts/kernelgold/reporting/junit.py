@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from kernelgold.checking.verdict import PROGRAM
 from kernelgold.reporting.overview import device_with_chip, full_reason
 from kernelgold.reporting.rows import Row
-from kernelgold.reporting.text import device_name, verdict_lines
+from kernelgold.reporting.text import device_name, run_lines
 from kernelgold.system.text import printable
 
 # Any other status is an error.
@@ -49,7 +49,7 @@ def _test_name(row: Row) -> str:
 def _account(row: Row) -> Iterator[str]:
     if verdict := row.current:
         yield f"{row.status} on {device_name(verdict)}"
-        yield from verdict_lines(verdict, str(row.folder))
+        yield from run_lines(row, verdict)
     else:
         yield f"{row.status} on {row.device}: {full_reason(row)}"
     yield f"report    {row.report}"

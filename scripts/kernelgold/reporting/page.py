@@ -13,6 +13,7 @@ from kernelgold.checking.statistics import NOT_FINITE
 from kernelgold.checking.verdict import FAILURES, OF_OUTPUTS, PROGRAM, OutputVerdict, Verdict
 from kernelgold.operator.case import capture_of
 from kernelgold.operator.layout import Layout
+from kernelgold.reporting.advice import advice_on
 from kernelgold.reporting.closing_table import passes
 from kernelgold.reporting.fastest import rankings
 from kernelgold.reporting.overview import device_with_chip, full_reason, is_exact, rounded, run_score
@@ -142,6 +143,7 @@ def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dic
         "device": device_with_chip(row),
         "status": row.status,
         "reason": full_reason(row),
+        "advice": advice_on(row),
         "score": rounded(run_score(row)),
         "unscored": _unscored_failure(row),
         "commands": _commands(row, folder, options),

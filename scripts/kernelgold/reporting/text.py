@@ -1,11 +1,15 @@
 """report.txt, and the same text from `kernelgold check`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import ROUND_CEILING, Context
 
 from kernelgold.checking.verdict import OutputVerdict, Test, Timing, Verdict, resolution_of, score_of
+from kernelgold.reporting.advice import advice_on
 from kernelgold.reporting.rows import Row, worst_status
 from kernelgold.system.text import printable
+
+_LEADING_FILES = 2  # the next step must not be lost among those of a thousand ranks
 
 
 def device_name(verdict: Verdict) -> str:
@@ -70,27 +74,51 @@ def describe_own_judges(verdict: Verdict) -> list[str]:
     ]
 
 
-def _failing_output(output: OutputVerdict, folder: str) -> Iterator[str]:
+def _labelled(label: str, lines: Iterable[str]) -> Iterator[str]:
+    return (f"{'' if index else label:<9} {line}" for index, line in enumerate(lines))
+
+
+def _diagnosis(output: OutputVerdict, folder: str) -> Iterator[str]:
     yield f"{output['file']}: {output['problem']}"
     for pattern in output["patterns"]:
         yield f"  pattern   {pattern}"
     if output["state"] != "inconclusive" and (worst := output["worst"]):
         yield f"  worst     {worst['where']}"
         yield "            actual {actual}, expected {expected}, allowed ±{allowed}".format_map(worst)
-    for index, test in enumerate(test for test in output["tests"] if not test["passed"]):
-        yield f"  {'' if index else 'failed':<9} {describe_test(test)}"
     if output["heat_map"]:
         yield f"  heat map  {folder}/{output['heat_map']}"
 
 
-def verdict_lines(verdict: Verdict, folder: str) -> Iterator[str]:
-    """What stands under a verdict's status line. `folder` is where the verdict lies."""
+def _failed_tests(outputs: Sequence[OutputVerdict]) -> list[str]:
+    lines = [
+        f"{output['file']}: " * (len(outputs) > 1) + describe_test(test)
+        for output in outputs
+        for test in output["tests"]
+        if not test["passed"]
+    ]
+    uses_z = any(
+        re.search(r"\bz\b", test["name"]) for o in outputs for test in o["tests"] if not test["passed"]
+    )
+    return lines + ["(z is an element's error, in units of a right kernel's usual error there)"] * uses_z
+
+
+def verdict_lines(verdict: Verdict, folder: str, next_step: Iterable[str] = ()) -> Iterator[str]:
+    """What stands under a status line: the diagnosis, `next_step`, then the figures. It lies in `folder`."""
     bad = [output for output in verdict["outputs"] if output["state"] != "right"]
+    bad.sort(key=lambda output: output["state"] == "inconclusive")
+    log = list(_labelled("log", verdict.get("log", []) if verdict["status"] != "PASS" else ()))
+    tripped = verdict["guards"]["tripped"] if "guards" in verdict else []
+    log_explains = not (tripped or any(output["tests"] for output in bad))
     if verdict["reason"] and not (bad and verdict["reason"].startswith(bad[0]["file"])):
         yield verdict["reason"]
-    yield from verdict["guards"]["tripped"][1:9] if "guards" in verdict else ()
-    for output in bad:
-        yield from _failing_output(output, folder)
+    yield from tripped[1:9]
+    for output in bad[:_LEADING_FILES]:
+        yield from _diagnosis(output, folder)
+    yield from log if log_explains else ()
+    yield from next_step
+    for output in bad[_LEADING_FILES:]:
+        yield from _diagnosis(output, folder)
+    yield from _labelled("failed", _failed_tests(bad))
     if right := [output for output in verdict["outputs"] if output["state"] == "right"]:
         score = score_of(right)
         names = right[0]["file"] if len(right) == 1 else f"{len(right)} files"
@@ -115,9 +143,18 @@ def verdict_lines(verdict: Verdict, folder: str) -> Iterator[str]:
         yield f"note      {note}"
     if timing := verdict.get("timing"):
         yield f"time      {describe_timing(timing)}"
-    if verdict["status"] != "PASS":
-        for index, line in enumerate(verdict.get("log", [])):
-            yield f"{'' if index else 'log':<9} {line}"
+    yield from () if log_explains else log
+
+
+def _next_step(row: Row) -> Iterator[str]:
+    if advice := advice_on(row):
+        yield from _labelled("next", filter(None, (advice.meaning, advice.step)))
+        if (row.folder / "replay.sh").exists():
+            yield f"replay    {row.folder}/replay.sh"
+
+
+def run_lines(row: Row, verdict: Verdict) -> Iterator[str]:
+    return verdict_lines(verdict, str(row.folder), _next_step(row))
 
 
 def case_report(rows: Sequence[Row]) -> str:
@@ -126,9 +163,7 @@ def case_report(rows: Sequence[Row]) -> str:
     for row in rows:
         if verdict := row.current:
             lines += ["", f"{row.kernel}: {row.status} on {device_name(verdict)}"]
-            lines += [f"  {line}" for line in verdict_lines(verdict, str(row.folder))]
-            if row.status != "PASS" and (row.folder / "replay.sh").exists():
-                lines.append(f"  replay    {row.folder}/replay.sh")
+            lines += [f"  {line}" for line in run_lines(row, verdict)]
         else:
             lines += [
                 "",
