@@ -1,7 +1,11 @@
 """The pipeline as users run it."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from itertools import count
