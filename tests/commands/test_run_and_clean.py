@@ -52,6 +52,16 @@ def test_a_choice_of_nothing_is_refused(small, words, messages):
     assert all(message in output for message in messages), output
 
 
+def test_more_runs_than_an_invocation_takes_are_refused_and_a_part_of_them_works(small):
+    small.config["cases"]["tfa"] = [{"head_size": 2, "s0": list(range(1, 101)), "s1": list(range(1, 102))}]
+    small.save()
+    assert "one invocation takes at most 20,000" in small.snakemake(status=1).output
+    part = "tfa/case_float_H_2_S0_3_S1_4"
+    assert run(small, "tfa/*_S0_3_S1_4", "--kernel=built").steps == {f"golden {part}"} | steps_of(
+        part, "built"
+    )
+
+
 def test_clean_removes_what_the_config_no_longer_names_and_nothing_else(small):
     mine = [f"{DISPATCH}/plot.png", f"{TFA}/runs/built/notes.txt", "plots/a/report.txt", "build/notes/a"]
     for file in mine:

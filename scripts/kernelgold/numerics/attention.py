@@ -10,10 +10,13 @@ from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Estimate
 from kernelgold.numerics.formats import FORMATS, Array, accumulator, format_of
 from kernelgold.numerics.sums import dot_variance, truncation
 from kernelgold.numerics.uncertainty import Amount, Shift, Variance
+from kernelgold.system.blocks import row_blocks
 
 _SINGLE = FORMATS["float32"].unit
 _EXP_ERROR = 8 * _SINGLE  # four units in the last place
 _NEGLIGIBLE = 2.0**-40  # smaller p are raised to this in the variance, which keeps it out of subnormals
+_SLIGHT = 1e-3  # a variance below this share of that of rounding p is not worth a matrix product
+_TILE = 1 << 17  # scores that are worked on together, so that they stay in the cache
 _SMALLEST_TILE = 16
 _MOST_DRIFT = 0.07  # units times steps: a sum that drifts further one key at a time must be taken in tiles
 
@@ -28,7 +31,7 @@ class Attention:
         self.arithmetic, self.inputs_in = assumed(), format_of(dtype)
         self.k, self.v = k, v = k.astype(np.float64), v.astype(np.float64)
         self.k_squared, self.v_single, self.v_squared = (x.astype(np.float32) for x in (k * k, v, v * v))
-        gram = v.T @ v
+        self.k_largest, gram = self.k_squared.max(axis=0), v.T @ v
         self.v_rank = np.trace(gram) ** 2 / max(np.square(gram).sum(), 1e-300) or 1.0
         self.scores_in, self.p_in = format_of(rounding["scores"]), format_of(rounding["p"])
         self.sums_in, self.exp = accumulator(rounding["accumulate"]), accuracy_of("exp")
@@ -44,53 +47,78 @@ class Attention:
     def _subnormal_squares(self, x: Array) -> Array:
         return np.where(np.abs(x) < self.inputs_in.tiny, x * x, 0).astype(np.float32)
 
-    def _score_variance(self, q: Array, scores: Array, top: Array) -> Array:
+    def _score_variance(self, q: Array, scores: Array, top: Array, keys: slice) -> Array:
         """Of each scaled score less its row's maximum, in float32. That is p's relative variance."""
-        head, keys, squares = q.shape[1], scores.shape[1], np.square(scores)
+        head, squares = q.shape[1], np.square(scores)
         q_squared = np.square(q).astype(np.float32) / np.float32(head)
         # The dot product; then scaling it, subtracting the row's maximum, and exp.
         of_terms, of_score = (head / 2 + 2) / 3, (head / 3 + 4) / 3
         if self.arithmetic.truncates:
             of_terms, of_score = 4 * of_terms + head**2 / 192, 4 * of_score + head**2 / 64
-        variance = q_squared @ self.k_squared[:keys].T
-        variance *= _SINGLE**2 * of_terms
-        variance += squares * (_SINGLE**2 * of_score)
+        variance = squares * (_SINGLE**2 * of_score)
+        if (q_squared @ self.k_largest).max() * _SINGLE**2 * of_terms > _SLIGHT * self.p_in.unit**2 / 3:
+            variance += q_squared @ self.k_squared[keys].T * (_SINGLE**2 * of_terms)
         of_exp = _EXP_ERROR**2 / 3 + (self.exp.ulps * ULP) ** 2
         variance += (4 * np.square(_SINGLE * top) / 3 + of_exp).astype(np.float32)
         if (coarse := self.scores_in.unit) > _SINGLE:
             # A scaled q, the score before and after scaling, and its distance from the maximum, twice.
             distance = np.square(scores - top.astype(np.float32))
             floor = np.float32(self.scores_in.tiny**2)
-            variance += (q_squared @ self.k_spread[:keys].T + 2 * (squares + distance + floor)) * (
+            variance += (q_squared @ self.k_spread[keys].T + 2 * (squares + distance + floor)) * (
                 coarse**2 / 3
             )
         if self.arithmetic.flushes:
-            variance += q_squared @ self.k_lost[:keys].T
+            variance += q_squared @ self.k_lost[keys].T
             if (q_lost := self._subnormal_squares(q)).any():
-                variance += q_lost @ self.k_squared[:keys].T / np.float32(head)
+                variance += q_lost @ self.k_squared[keys].T / np.float32(head)
         return np.asarray(variance)
 
-    def _weights(self, q: Array, scores: Array, top: Array, p: Array, total: Array) -> Array:
-        """Each key's variance of p."""
-        weights = self._score_variance(q, scores, top) * np.square(p)
+    def _key_sums(
+        self, q: Array, scores: Array, p: Array, top: Array, total: Array, hidden: Array | None, keys: slice
+    ) -> dict[str, Array]:
+        """Over these keys, all that the variance needs. w is each key's variance of p."""
+        p = np.maximum(p, _NEGLIGIBLE, dtype=np.float32)
+        if hidden is not None:
+            np.copyto(scores, 0, where=hidden)
+            np.copyto(p, 0, where=hidden)
+        p_squared, w = np.square(p), self._score_variance(q, scores, top, keys)
+        w *= p_squared
         # A kernel may divide by the sum before it rounds p, which then turns subnormal that much sooner.
         rounded_at = np.maximum(p, np.maximum(self.p_in.tiny * total, _NEGLIGIBLE).astype(np.float32))
-        return np.asarray(weights + np.square(rounded_at) * (self.p_in.unit**2 / 3) + self.exp.absolute**2)
+        w += np.square(rounded_at, out=rounded_at) * (self.p_in.unit**2 / 3) + self.exp.absolute**2
+        if hidden is not None:
+            np.copyto(w, 0, where=hidden)
+        sums = {
+            "p²": p_squared.sum(axis=1, keepdims=True, dtype=np.float64),
+            "p²v²": p_squared @ self.v_squared[keys],
+        }
+        if self.arithmetic.flushes:
+            sums["p² lost v²"] = p_squared @ self.v_lost[keys]
+        if self.arithmetic.flushes and not self.p_in.quantised and self.p_in.tiny > _NEGLIGIBLE:
+            # Any of these may be lost, from the sum of p too or not: about half of them, and noise.
+            small = np.where(p < self.p_in.tiny, p, 0)
+            sums |= {"lost p": small.sum(axis=1, keepdims=True), "lost pv": small @ self.v_single[keys]}
+            w += np.square(small) / 4
+        sums |= {
+            "w": w.sum(axis=1, keepdims=True),
+            "wv": w @ self.v_single[keys],
+            "wv²": w @ self.v_squared[keys],
+        }
+        w /= np.maximum(sums["w"], 1e-37)  # or its squares would underflow
+        return sums | {"w²": np.einsum("ij,ij->i", w, w)[:, None] * np.square(sums["w"], dtype=np.float64)}
 
     def _of_sums(
-        self, o: Array, total: Array, p_squared: Array, seen: Array
+        self, o: Array, total: Array, sums: Mapping[str, Array], seen: Array
     ) -> tuple[Variance, Shift, Amount]:
         """What adding up p·v and p brings, before the division; and the variance of the sum of p."""
-        keys, sums_in, p_in = p_squared.shape[1], self.sums_in, self.p_in
+        sums_in, p_in, squares, p_squares = self.sums_in, self.p_in, sums["p²v²"], sums["p²"]
         steps = np.maximum(np.minimum(seen - 2, _MOST_DRIFT / sums_in.unit), seen // _SMALLEST_TILE)
-        squares = (p_squared @ self.v_squared[:keys]).astype(np.float64)
         variance, shift = dot_variance(o * total, squares, seen, sums_in, steps), Shift()
         if self.arithmetic.truncates:
             more, shift = truncation(o * total, squares, seen, self.v_signs[seen[:, 0]])
             variance += more
         if self.arithmetic.flushes:
-            variance += Variance((p_squared @ self.v_lost[:keys]).astype(np.float64))
-        p_squares = p_squared.sum(axis=1, keepdims=True, dtype=np.float64)
+            variance += Variance(sums["p² lost v²"])
         # These errors scale a whole row: the sum's, and that of p which are all equal and so round alike.
         factor = dot_variance(total, p_squares, seen, sums_in, steps)
         alike = (seen > 2) & (p_squares * seen < np.square(total) * (1 + max(4 * p_in.unit**2, 4 * _SINGLE)))
@@ -100,38 +128,36 @@ class Attention:
     def of(self, q: Array, seen: Array) -> tuple[Estimate, Estimate]:
         """The output, and the log-sum-exp as a column. Query i sees the first seen[i] keys."""
         q, seen, head, keys = q.astype(np.float64), seen[:, None], q.shape[1], max(1, seen.max())
-        hidden = np.arange(keys) >= seen
         scores = q / np.sqrt(head) @ self.k[:keys].T
-        np.copyto(scores, -np.inf, where=hidden)
+        np.copyto(scores[:, seen.min() :], -np.inf, where=np.arange(seen.min(), keys) >= seen)
         top = np.where(seen > 0, scores.max(axis=1, keepdims=True), 0)
-        p = scores - top
-        np.exp(p, out=p)
+        tiles = [
+            (tile, scores[:, tile].astype(np.float32))
+            for tile in row_blocks(keys, len(q), _TILE, multiple=256)
+        ]
+        p = np.exp(np.subtract(scores, top, out=scores), out=scores)
         total = np.maximum(p.sum(axis=1, keepdims=True), 1)
         o = p @ self.v[:keys] / total
 
-        scores, p = scores.astype(np.float32), np.maximum(p, _NEGLIGIBLE, dtype=np.float32)
-        np.copyto(scores, 0, where=hidden)
-        w, shift, lost_sum = self._weights(q, scores, top, p, total), Shift(), np.zeros(())
-        np.copyto(w, 0, where=hidden)
-        np.copyto(p, 0, where=hidden)
-        if self.arithmetic.flushes and not self.p_in.quantised and self.p_in.tiny > _NEGLIGIBLE:
-            # Any of these may be lost, from the sum of p too or not: about half of them, and noise.
-            small = np.where(p < self.p_in.tiny, p, 0)
-            lost, lost_sum = -(small @ self.v_single[:keys]), small.sum(axis=1, keepdims=True)
-            shift = Shift.up_to(lost, lost + o * lost_sum)
-            w += np.square(small) / 4
-        w_sum = w.sum(axis=1, keepdims=True, dtype=np.float64)
+        sums, largest = dict[str, Array](), np.zeros_like(top)
+        for tile, single in tiles:
+            hidden = np.arange(tile.start, tile.stop) >= seen if tile.stop > seen.min() else None
+            for name, part in self._key_sums(q, single, p[:, tile], top, total, hidden, tile).items():
+                sums[name] = sums.get(name, np.zeros(1)) + part
+            largest = np.maximum(largest, np.abs(single).max(axis=1, keepdims=True))
+        w_sum, shift, lost_sum = sums["w"], Shift(), sums.get("lost p", np.zeros(()))
+        if "lost p" in sums:
+            shift = Shift.up_to(-sums["lost pv"], o * lost_sum - sums["lost pv"])
         # A kernel's sum takes p before it is rounded or after, which gives Σw·v² or Σw·(v − o)².
-        from_p = w @ self.v_squared[:keys] + np.maximum(o * o * w_sum - 2 * o * (w @ self.v_single[:keys]), 0)
-        w /= np.maximum(w_sum, 1e-37)
-        shared = np.sqrt(np.minimum(1 / self.v_rank + np.einsum("ij,ij->i", w, w)[:, None], 1))
-        from_sums, more, of_total = self._of_sums(o, total, np.square(p, out=p), seen)
+        from_p = sums["wv²"] + np.maximum(o * o * w_sum - 2 * o * sums["wv"], 0)
+        shared = np.sqrt(np.minimum(1 / self.v_rank + sums["w²"] / np.square(np.maximum(w_sum, 1e-37)), 1))
+        from_sums, more, of_total = self._of_sums(o, total, sums, seen)
         variance = (Variance(from_p, by_row=from_p * shared) + from_sums).map((1 / np.square(total)).__mul__)
         shift = (shift + more).map((1 / total).__mul__)
         if self.reciprocal.ulps or self.reciprocal.absolute:
             shift += Shift(by_row=o * (self.reciprocal.ulps * ULP + self.reciprocal.absolute * total))
 
-        too_large = np.abs(scores).max(axis=1, keepdims=True) * np.sqrt(head) > 0.99 * self.scores_in.largest
+        too_large = largest * np.sqrt(head) > 0.99 * self.scores_in.largest
         too_large |= total * max(1.0, np.abs(o).max()) > self.sums_in.largest / 2
         overflow = too_large * np.uint8(UPWARD | DOWNWARD)
         lse = self._log_sum_exp(top, total, (w_sum + of_total) / np.square(total), lost_sum / total, head)

@@ -12,6 +12,8 @@ from kernelgold.pipeline.targets import Run, runs_of
 from kernelgold.reporting.rows import ACCEPTED
 from kernelgold.system.errors import Refusal, say, unknown
 
+MOST_RUNS = 20_000  # Snakemake keeps about 70 kB for each
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -46,11 +48,15 @@ class Selection:
             for run in runs
             if not self.kernels or {run.kernel, swept_from(run.kernel)} & set(self.kernels)
         ]
-        if self.failed:
-            if failed := [run for run in runs if _has_failed(ledger, run)]:
-                return failed
+        failed = [run for run in runs if self.failed and _has_failed(ledger, run)]
+        if len(failed or runs) > MOST_RUNS:
+            raise Refusal(
+                f"these are {len(failed or runs):,} runs, and one invocation takes at most {MOST_RUNS:,}; "
+                "take them in parts, with `kernelgold run PATTERN` or `--kernel NAME`"
+            )
+        if self.failed and not failed:
             say("kernelgold: none of these runs failed last time, so all of them are taken")
-        return runs
+        return failed or runs
 
 
 def _matching(config: Config, pattern: str) -> list[Case]:

@@ -3,9 +3,13 @@
 Snakemake schedules, and the ledger decides what is stale. docs/architecture.md says how the two meet.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import cached_property
+from inspect import signature
+from types import MethodType
 from typing import Any, TypeAlias, TypeVar
 
 from snakemake.io import ancient
@@ -26,13 +30,19 @@ _NOWHERE = f"{RESULTS}/.not-ours"  # as a missing input, it leaves the file to a
 _ALL = 1 << 20  # Snakemake lowers a job's threads and slots to what it has
 
 
-def _refusing(method: Callable[[Any, Wildcards], Result]) -> Callable[[Any, Wildcards], Result]:
-    @wraps(method)
-    def guarded(self: Any, wildcards: Wildcards) -> Result:
-        with self.session.refusing():
-            return method(self, wildcards)
+def _refusing(session: Session, function: Callable[..., Result]) -> Callable[..., Result]:
+    """With its signature at hand, which Snakemake would work out twice for every call."""
 
+    def guarded(*arguments: Any, **keywords: Any) -> Result:
+        with session.refusing():
+            return function(*arguments, **keywords)
+
+    guarded.__dict__["__signature__"] = signature(function)
     return guarded
+
+
+def _for_snakemake(method: Callable[..., Result]) -> cached_property[Callable[..., Result]]:
+    return cached_property(lambda self: _refusing(self.session, MethodType(method, self)))
 
 
 class CaseRule:
@@ -82,17 +92,14 @@ class CaseRule:
         """The outputs of that step, for this job's case and kernels."""
 
         def inputs(wildcards: Wildcards) -> list[str]:
-            with self.session.refusing():
-                if not (target := self.target(wildcards)):
-                    return []
-                kernels = (
-                    [""] if stage == "golden" else [r.kernel for r in target.runs(self.session.settings)]
-                )
-                return self._edges(target, [Target(stage, target.case, kernel) for kernel in kernels])
+            if not (target := self.target(wildcards)):
+                return []
+            kernels = [""] if stage == "golden" else [r.kernel for r in target.runs(self.session.settings)]
+            return self._edges(target, [Target(stage, target.case, kernel) for kernel in kernels])
 
-        return inputs
+        return _refusing(self.session, inputs)
 
-    @_refusing
+    @_for_snakemake
     def build(self, wildcards: Wildcards) -> list[str]:
         """Snakemake calls a job's input functions again when a checkpoint that it depends on has ended.
 
@@ -111,7 +118,7 @@ class CaseRule:
             self.session.internals.forget_inputs(target.path)
         return list(map(ancient, paths))
 
-    @_refusing
+    @_for_snakemake
     def builds_on_a_cluster(self, wildcards: Wildcards) -> list[str]:
         """Snakemake loses track of a group job if a checkpoint has only some of its steps decided again."""
         if not ((target := self.target(wildcards)) and self.session.is_main):
@@ -120,7 +127,7 @@ class CaseRule:
         waits = request.mode == "run" and not request.runs_here and self._is_stale(target)
         return [str(programs_file(tree)) for tree in plan.awaited_trees(target.case) if waits]
 
-    @_refusing
+    @_for_snakemake
     def when_stale(self, wildcards: Wildcards) -> list[str]:
         if not (target := self.target(wildcards)):
             return [_NOWHERE]
@@ -128,6 +135,7 @@ class CaseRule:
             return []
         return [self.session.schedule.triggers.for_job(target.path, self._is_stale(target))]
 
+    @_for_snakemake
     def reason(self, wildcards: Wildcards, input: object) -> str:
         """Like all our params it takes `input`, so that Snakemake does not rerun a job when it changes."""
         return self.session.why(self._own(wildcards)) or "Snakemake's own records ask for it"
@@ -142,7 +150,7 @@ class CaseRule:
                 return _ALL
             return int(getattr(case_needs(self._stage, target.case, rank_mb), what))
 
-        return amount
+        return _refusing(self.session, amount)
 
     def _is_exclusive(self, target: Target) -> bool:
         """On a cluster, its scheduler decides who shares a node."""
@@ -151,13 +159,16 @@ class CaseRule:
         kernel = self.session.settings.kernel(target.case.family.name, target.kernel)
         return kernel.exclusive and not kernel.why_unsupported(target.case)
 
+    @_for_snakemake
     def priority(self, wildcards: Wildcards) -> int:
         """Exclusive runs go first, so that their checks gather and can run side by side."""
         return int(self._is_exclusive(self._own(wildcards)))
 
+    @_for_snakemake
     def slots(self, wildcards: Wildcards) -> int:
         return _ALL if self._is_exclusive(self._own(wildcards)) else 1
 
+    @_for_snakemake
     def npus(self, wildcards: Wildcards) -> str:
         """A Slurm GRES, such as `npu:4`. It is the same for all steps of a case, which share one job."""
         case = self._own(wildcards).case
@@ -170,6 +181,7 @@ class CaseRule:
         )
         return f"{os.environ.get('KERNELGOLD_NPU_GRES', 'npu')}:{count}" if count else ""
 
+    @_for_snakemake
     def gpus(self, wildcards: Wildcards) -> int:
         (run,) = self._own(wildcards).runs(settings := self.session.settings)
         return self._cards(run) if settings.kernel(run.case.family.name, run.kernel).device == "cuda" else 0
@@ -182,11 +194,12 @@ class BuildRule:
     def __init__(self, session: Session) -> None:
         self.session = session
 
-    @_refusing
+    @_for_snakemake
     def when_stale(self, wildcards: Wildcards) -> list[str]:
         self.session.schedule.want_tree(wildcards.tree)
         return [self.session.schedule.triggers.for_tree(wildcards.tree)]
 
+    @_for_snakemake
     def reason(self, wildcards: Wildcards, input: object) -> str:
         return self.session.schedule.plan.trees[wildcards.tree].reason or "Snakemake's own records ask for it"
 
@@ -195,7 +208,7 @@ class BuildRule:
             trees = self.session.schedule.plan.trees.values()
             return int(getattr(build_needs(sum(bool(tree.reason) for tree in trees)), what))
 
-        return amount
+        return _refusing(self.session, amount)
 
 
 class Pipeline:
@@ -212,11 +225,12 @@ class Pipeline:
         self.check = CaseRule(self.session, "check", f"{self.RUN}/verdict.json")
         self.report = CaseRule(self.session, "report", f"{self.CASE}/report.txt")
 
+    @_for_snakemake
     def step(self, wildcards: Wildcards, input: object) -> str:
         """How each rule's command begins."""
         return self.session.step_command
 
-    @_refusing
+    @_for_snakemake
     def verdicts(self, wildcards: Wildcards) -> list[str]:
         """A run with nothing to do is left out, unless the graph is only to be shown: each job costs time."""
         if not self.session.is_main:
@@ -234,23 +248,25 @@ class Pipeline:
             schedule.triggers.for_job(RESULTS / SUMMARIES[0], stale),
         ]
 
-    @_refusing
+    @_for_snakemake
     def unless_settled(self, wildcards: Wildcards) -> list[str]:
         if not self.session.is_main:
             return []
         schedule = self.session.schedule
         return [schedule.triggers.for_job(PASSED, stale=not schedule.all_is_settled())]
 
-    @_refusing
+    @_for_snakemake
     def folder_of(self, wildcards: Wildcards) -> list[str]:
         """For a file in a golden or an output folder."""
         target = self.golden.target(wildcards, f"{self.CASE}/{{folder}}/{{file}}")
         return [str(target.path) if target else _NOWHERE]
 
+    @_for_snakemake
     def summary_beside(self, wildcards: Wildcards) -> list[str]:
         """For fastest.csv."""
         return [_NOWHERE if self.session.leaves_fastest_to_user() else str(RESULTS / SUMMARIES[0])]
 
+    @_for_snakemake
     def relative_path(self, wildcards: Wildcards) -> list[str]:
         path = from_workspace(f"{wildcards.root}/{RESULTS}/{wildcards.file}")
         return [path if is_ours(path) else _NOWHERE]

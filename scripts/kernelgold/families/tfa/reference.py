@@ -8,5 +8,5 @@ from kernelgold.families.tfa.golden import visible_keys
 
 def reference(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Iterator[dict[str, Estimate]]:
     q, attention = golden["q.bin"], Attention(golden["kt.bin"][:], golden["v.bin"][:], "float16", rounding)
-    blocks = row_blocks(case.s0, case.s1, block_size=1 << 19, multiple=64)
+    blocks = row_blocks(case.s0, case.s1, block_size=1 << 19, multiple=128)
     return in_parallel(lambda rows: {"o": attention.of(q[rows], visible_keys(case, rows))[0]}, blocks)
