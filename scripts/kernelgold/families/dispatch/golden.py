@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
-from kernelgold import Array, Case, Refusal, Tensor, numpy_dtype, row_blocks, zero_rows
+from kernelgold import Array, Case, Refusal, Tensor, in_parallel, numpy_dtype, row_blocks, zero_rows
 
 RESULTS = ("expand_x", "assist_info", "ep_recv_count", "expert_token_nums", "expand_scales")
 
@@ -68,15 +69,28 @@ def sent(case: Case, ids: Array) -> Array:
     return np.where((np.arange(case.bs) < token_counts(case)[:, None])[..., None], ids, -1)
 
 
+def _fill_uniform(x: Array, random: np.random.Generator) -> None:
+    """Each number takes one step of the generator, so a block can begin at its own place in the stream."""
+    stream = random.bit_generator
+    assert isinstance(stream, np.random.PCG64)
+
+    def fill(rows: slice) -> None:
+        own = np.random.Generator(copy(stream).advance(rows.start * x.shape[1]))
+        for part in row_blocks(len(x[rows]), x.shape[1], block_size=1 << 16):
+            x[rows][part] = own.uniform(-1, 1, x[rows][part].shape)
+
+    list(in_parallel(fill, row_blocks(*x.shape)))
+    stream.advance(x.size)
+
+
 def draw(case: Case, random: np.random.Generator) -> tuple[Array, Array]:
     """The tokens [pes, bs, h] and their experts [pes, bs, topk], in the vendor's order of draws."""
     x = np.empty((case.pes * case.bs, case.h), numpy_dtype(case.dtype))
-    for rows in row_blocks(len(x), case.h, block_size=1 << 17):
-        shape = x[rows].shape
-        whole = {"int32": (-5, 6), "int8": (-128, 128)}.get(case.dtype)
-        x[rows] = (
-            random.integers(whole[0], whole[1], shape, np.int32) if whole else random.uniform(-1, 1, shape)
-        )
+    if whole := {"int32": (-5, 6), "int8": (-128, 128)}.get(case.dtype):
+        for rows in row_blocks(len(x), case.h, block_size=1 << 17):
+            x[rows] = random.integers(whole[0], whole[1], x[rows].shape, np.int32)
+    else:
+        _fill_uniform(x, random)
     ids = _route(case, random, case.pes * case.bs).astype(np.int32)
     return x.reshape(case.pes, case.bs, case.h), ids.reshape(case.pes, case.bs, case.topk)
 
@@ -111,8 +125,9 @@ def received(
         )
         mine = order[starts[rank] : starts[rank + 1]]
         origin = np.stack(np.unravel_index(mine, ids.shape), axis=1)
-        for rows in row_blocks(len(mine), case.h):
-            yield {expand: rows_of(mine[rows]), assist: origin[rows]}
+        blocks = [mine[rows] for rows in row_blocks(len(mine), case.h)]
+        yield from ({expand: rows} for rows in in_parallel(rows_of, blocks))
+        yield {assist: origin}
         padding = slots - len(mine)
         if scales is not None:
             yield {scaled[0]: np.pad(scales.ravel()[mine // case.topk], (0, padding))}
