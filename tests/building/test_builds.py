@@ -7,6 +7,8 @@ import pytest
 
 from workspaces import TFA, Workspace, cases
 
+pytestmark = pytest.mark.slow
+
 MAIN = """#include <stdlib.h>
 int ok(void);
 int main(void) { return ok() ? system("cd \\"$KERNELGOLD_DATA\\" && cp o.bin o_out.bin") != 0 : 0; }

@@ -6,6 +6,8 @@ from kernelgold.system.files import files_under
 from small import DEVICE, STATUSES, steps_of
 from workspaces import COPY_TFA, DISPATCH, TFA, cases
 
+pytestmark = pytest.mark.slow
+
 ELSE = "tfa/case_float_H_2_S0_3_S1_4+lean"
 
 

@@ -18,6 +18,8 @@ HOLDER = """
 import time
 from kernelgold.machine.cards import Card
 from kernelgold.machine.cards import lease_cards
+
+pytestmark = pytest.mark.slow
 with lease_cards("npu", [Card(0, 0)], 1):
     print("held", flush=True)
     time.sleep(600)
@@ -178,6 +180,6 @@ def test_two_workspaces_never_share_a_card_or_a_port(tmp_path):
 
 
 def test_a_leased_port_is_not_given_out_again(monkeypatch):
-    monkeypatch.setattr(ports.random, "sample", lambda population, count: list(population)[:count])
-    with ports.lease_ports(2) as first, ports.lease_ports(2) as second:
-        assert len(first | second) == 4
+    monkeypatch.setattr(ports, "_PORTS", range(19000, 19008))
+    with ports.lease_ports(4) as first, ports.lease_ports(4) as second:
+        assert len(first | second) == 8

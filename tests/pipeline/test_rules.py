@@ -9,6 +9,8 @@ import pytest
 from small import DEVICE, STATUSES, steps_of
 from workspaces import DISPATCH, TFA, Workspace, cases
 
+pytestmark = pytest.mark.slow
+
 ELSE = "tfa/case_float_H_2_S0_3_S1_4+lean"
 VERDICT = f"results/{TFA}/runs/built/verdict.json"
 
