@@ -7,19 +7,32 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 from PIL import Image
 
 from helpers import ROOT
 from kernelgold.config.load import ConfigSources, load_config
+from kernelgold.machine.hardware import cpu_name
+from torch_support import require_torch
 from workspaces import BIN, TFA, Snapshot, Workspace, cases
 
 pytestmark = pytest.mark.slow
 
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {
+    page.name: page for page in (*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md")))
+}
+
+TUTORIALS = ("tutorial.md", "README.zh-CN.md")
+SAVED = r"Save this as `([^`]+)`(?:(?!```).)*?"
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
+
+
+def steps(page):
+    """Each block in turn: the file that the text saves it as, if any, its language and its text."""
+    return re.findall(rf"(?:{SAVED})?^```(\w+)\n(.*?)^```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +52,7 @@ def snapshot(tmp_path_factory):
         "config/ops.json", json.dumps([{"input_desc": [{"shape": [4, 8], "type": 1}, {"shape": [8, 2]}]}])
     )
     workspace.write("set_env.sh", "")
+    workspace.write("my_kernel.py", "")
     for program in ("bin/dispatch", "bin/attention"):
         workspace.script(program, "")
     kernels = {family: {"cpu": {"source": "kernels", "target": family}} for family in ("tfa", "dispatch")}
@@ -56,21 +70,80 @@ def workspace(snapshot):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")])
 def test_configs_load(workspace, monkeypatch, page):
     monkeypatch.chdir(workspace.path)
-    for block in blocks(page, "yaml"):
-        assert load_config(ConfigSources([Path(workspace.write("shown.yaml", block))])).cases
+    for file, language, block in steps(page):
+        if language == "yaml" and not file:
+            assert load_config(ConfigSources([Path(workspace.write("shown.yaml", block))])).cases
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh") and "vendor" not in page])
+@pytest.mark.parametrize(
+    "page", sorted({p for p in PAGES if blocks(p, "sh")} - {"vendor-examples.md", *TUTORIALS})
+)
 def test_commands_work(workspace, page):
     """Those that install, test or measure kernelgold are CI's to run; here their make targets must exist."""
-    for block in blocks(page, "sh"):
-        if "kernelgold-torch" in block and not os.environ.get("CI"):
-            pytest.importorskip("torch")
-        for line in block.splitlines():
+    for file, language, block in steps(page):
+        if re.search("kernelgold-torch|import (torch|triton)", block):
+            require_torch()
+        if file:
+            workspace.write(file, block)
+        for line in block.splitlines() if language == "sh" else ():
             if line.startswith("make "):
                 workspace.call("make", "-n", "-C", ROOT, line.split()[1], status=0)
             elif not re.match(r"pip |\S*python -m benchmarks", line):
                 workspace.call("bash", "-c", line, status=0)
+
+
+@pytest.mark.parametrize("page", TUTORIALS)
+def test_the_tutorial_prints_what_it_shows(tmp_path, page):
+    """From `kernelgold init` on: `make test-install` installs."""
+    (tmp_path / "clone").mkdir()
+    shell, output = Workspace(tmp_path / "clone", create=False), ""
+    shell.env["PATH"] = f"{BIN}:{os.environ['PATH']}"
+    for _, language, block in steps(page):
+        if language == "sh" and not re.search("^(make|pip) ", block, re.MULTILINE):
+            fails = re.search(r"# .* 1$", block, re.MULTILINE)
+            output = shell.call("bash", "-ec", block, status=int(bool(fails))).output
+            shell.path = tmp_path / "my-tests"
+        elif language == "yaml":
+            assert block == (shell / "config/config.yaml").read_text()
+        elif language == "text":
+            assert block.replace("AMD EPYC", cpu_name()) in output
+    assert set(shell.statuses().values()) == {"PASS"}
+
+
+def test_both_glossaries_have_the_same_words():
+    english, chinese = (
+        re.findall(r"^\| ([a-zσ][^|]*) \|", text, re.MULTILINE)
+        for text in (
+            PAGES["glossary.md"].read_text(),
+            PAGES["README.zh-CN.md"].read_text().split("## 术语表")[1],
+        )
+    )
+    assert english[1:] == chinese
+
+
+def test_an_operator_and_its_triton_kernel_s_config_take_under_35_lines():
+    operator, kernel, config = (block for file, _, block in steps("functions.md") if file)
+    assert (operator + kernel[kernel.index("def run") :] + config).count("\n") < 35
+
+
+def test_every_kernel_key_is_in_the_reference():
+    schema = yaml.safe_load((ROOT / "workflow/schemas/config.schema.yaml").read_text())
+    keys = schema["$defs"]["kernel"]["properties"]
+    assert [key for key in keys if not re.search(f"`{key}[`:]", PAGES["kernel-keys.md"].read_text())] == []
+
+
+def test_the_pull_request_recipe_reports_a_kernel_that_broke(workspace):
+    recipe = yaml.safe_load(blocks("ci.md", "yml")[0])["jobs"]["kernels"]["steps"]
+    workspace.env["GITHUB_STEP_SUMMARY"] = str(workspace / "comment.md")
+    workspace.edit("kernels/tfa/attention.cpp", "std::sqrt(", "2 * std::sqrt(")
+    for step, status in zip((step for step in recipe if "run" in step), (0, 1, 1), strict=True):
+        workspace.call("bash", "-ec", step["run"], status=status)
+    assert re.search(r"PASS \| FAIL \| .*NEW FAILURE", (workspace / "comment.md").read_text())
+
+
+def test_the_readme_leads_to_every_page():
+    text = PAGES["README.md"].read_text()
+    assert [page for page in PAGES if f"{page})" not in text] == ["README.md"]
 
 
 def test_the_first_kernel_of_one_s_own_passes_beside_the_built_in_one(workspace):

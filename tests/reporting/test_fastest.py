@@ -75,7 +75,7 @@ def test_the_manual_has_the_promised_columns(swept):
         "family,case,device,chip,kernel,judge,kernel_us,kernel_spread_us,runs,rate,rate_unit,shared,"
         "runner_up,runner_up_us,ranked,unranked,others_shared"
     )
-    manual = (ROOT / "docs/page.md").read_text()
+    manual = (ROOT / "docs/results.md").read_text()
     assert [column for column in header.split(",") if f"`{column}`" not in manual] == []
 
 

@@ -98,7 +98,10 @@ def read_guarded(case: Case, folder: Path) -> Guarded | None:
     is_cached = all(any(f["kind"] == "cached" for f in facts["findings"]) for facts in found.values())
     for rank, facts in found.items():
         own = {tensor.argument: tensor for whose, tensor in tensors if whose in (None, rank)}
+        written = {(f["tensor"], f["side"]) for f in facts["findings"] if f["kind"] == "write"}
         for finding in facts["findings"]:
+            if finding["kind"] == "read" and (finding["tensor"], finding["side"]) in written:
+                continue  # a write of the poison's own value looks like a read
             if finding["kind"] == "cached" and not is_cached:
                 continue
             template = _EXPLANATIONS.get(finding["kind"])

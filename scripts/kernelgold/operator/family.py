@@ -135,7 +135,7 @@ def lazy(module: str, name: str) -> Callable[..., Any]:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Family:
-    """An operator. docs/adding-an-operator.md describes each member."""
+    """An operator. docs/operator-api.md describes each member."""
 
     name: str
     pattern: str
