@@ -128,7 +128,7 @@ def test_an_operator_and_its_triton_kernel_s_config_take_under_35_lines():
 
 def test_every_kernel_key_is_in_the_reference():
     schema = yaml.safe_load((ROOT / "workflow/schemas/config.schema.yaml").read_text())
-    keys = schema["$defs"]["kernel"]["properties"]
+    keys = schema["properties"]["kernels"]["additionalProperties"]["additionalProperties"]["properties"]
     assert [key for key in keys if not re.search(f"`{key}[`:]", PAGES["kernel-keys.md"].read_text())] == []
 
 
@@ -154,7 +154,8 @@ def test_the_first_kernel_of_one_s_own_passes_beside_the_built_in_one(workspace)
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text())
+    prose = re.sub(r"^```.*?^```", "", PAGES[page].read_text(), flags=re.MULTILINE | re.DOTALL)
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose)
     for file, anchor in links:
         target = PAGES[page].parent / file if file else PAGES[page]
         assert target.exists(), file

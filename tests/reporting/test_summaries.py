@@ -49,6 +49,27 @@ def test_the_table_has_every_run_under_the_promised_columns(workspace):
     assert [column for column in header.split(",") if f"`{column}`" not in manual] == []
 
 
+@pytest.mark.parametrize(
+    ("kernel", "lines"),
+    [
+        (
+            "wrong",
+            ["pattern ", "worst ", "next      Mend the kernel", "replay ", "failed ", "(z is", "judge "],
+        ),
+        ("crashes", ["rank 0 died of signal 11", "log ", "next      Run it by hand", "replay "]),
+        ("hangs", ["next      Run it by hand, with no time limit", "replay "]),
+        ("unbuilt", ["log ", "next      Mend the build"]),
+        ("narrow", ["next      It counts neither as a pass nor as a failure"]),
+    ],
+)
+def test_a_report_gives_the_cause_then_the_next_step_then_the_figures(workspace, kernel, lines):
+    section = workspace.report(TFA).split(f"\n\n{kernel}: ")[1].split("\n\n")[0]
+    for text in (section, read_tests(workspace / "results")[f"tfa.{kernel}"][0].text):
+        assert re.search(
+            ".*".join(rf"^ *{re.escape(line)}" for line in lines), text, re.MULTILINE | re.DOTALL
+        )
+
+
 def test_the_table_says_who_judged_and_on_what(workspace):
     table = read_table(workspace / "results")
     right, wrong, own, narrow = (table[TFA, kernel] for kernel in ("right", "wrong", "own", "narrow"))
