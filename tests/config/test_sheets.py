@@ -37,6 +37,7 @@ def names(tmp_path, monkeypatch):
         (TUNER.format("bf16:row,bf16:column,bf16:row"), "+dtype-bfloat16+trans_b"),
         (TUNER.format("fp16:column,fp16:row,fp16:row"), "+trans_a"),
         ("m,n,k,A\n16,48,32,a remark\n", ""),
+        ("Layer,m,n,k\nqkv,16,48,32\nTotal:,160,480,320\n合计,1,1,1\n", ""),
     ],
 )
 def test_the_vendors_lists_give_the_case_that_they_mean(names, sheet, options):
@@ -66,6 +67,12 @@ def test_the_vendors_lists_give_the_case_that_they_mean(names, sheet, options):
             "",
         ),
         ("s.json", NESTED, BY_PATH, ""),
+        (
+            "s.json",
+            [NESTED[0] | {"op": "MatMul"}],
+            BY_PATH | {"op": {"values": {"MatMul": "matmul_allreduce"}}},
+            "",
+        ),
         (
             "s.json",
             {"op": "MatMul", "cases": NESTED},

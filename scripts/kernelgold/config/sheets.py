@@ -26,6 +26,7 @@ _VENDOR_HEADERS = {
 # The tuner's columns, whose cells are such as `bf16:column`, with the flag that each sets.
 _OPERANDS = {"a": "trans_a", "b": "trans_b", "c": None}
 _ORDERS = {"row": "false", "column": "true"}
+_TOTALS = ("total", "合计", "总计")
 
 
 @dataclass
@@ -100,6 +101,9 @@ class _Reader:
         cells = list(
             zip(record.headers, self.fields_of(record.headers), map(as_text, record.cells), strict=False)
         )
+        if any(folded(cell) in _TOTALS and not self.meaning(header) for header, _, cell in cells[:1]):
+            self.sheet.notices.append(f"{record.place}: a row of totals is no case, and is passed over")
+            return {}
         row = {name: cell for _, name, cell in cells if name and cell}
         for header, _, cell in cells:
             for name, value in self._operand(header, cell) if cell and self._is_operand(header) else ():
