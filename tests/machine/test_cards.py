@@ -14,12 +14,11 @@ from kernelgold.machine.npu_smi import read_chips
 from kernelgold.system.errors import Refusal
 from workspaces import COPY_DISPATCH, COPY_TFA, Workspace, cases, wait_for
 
+pytestmark = pytest.mark.slow
+
 HOLDER = """
 import time
-from kernelgold.machine.cards import Card
-from kernelgold.machine.cards import lease_cards
-
-pytestmark = pytest.mark.slow
+from kernelgold.machine.cards import Card, lease_cards
 with lease_cards("npu", [Card(0, 0)], 1):
     print("held", flush=True)
     time.sleep(600)
