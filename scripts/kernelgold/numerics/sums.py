@@ -91,7 +91,7 @@ def in_range(x: Estimate, squares: Array, count: Amount, format: Format) -> Esti
         shift += clamped(highest, lowest, format)
     if assumed().flushes and format is FORMATS["float16"]:
         # So many terms and partial sums are expected to be subnormal, and each loses less than `tiny`.
-        small = np.minimum(count * format.tiny * np.sqrt(count / squares), count)
+        small = np.minimum(count * format.tiny * np.sqrt(count / np.where(squares > 0, squares, 1)), count)
         lost = np.where(squares > 0, format.tiny**2 * (small / 3 + 1 / 16), 0)
         variance += Variance(lost, heavy=lost)
     return replace(x, variance=variance, shift=shift, overflow=x.overflow | bits)
