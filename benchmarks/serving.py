@@ -31,7 +31,8 @@ def attention(workspace: Path, case: str) -> Row:
 
 def softmax(x: Array) -> Array:
     p = np.exp(x - x.max(axis=1, keepdims=True))
-    return np.asarray(p / p.sum(axis=1, keepdims=True))
+    shares: Array = p / p.sum(axis=1, keepdims=True)
+    return shares
 
 
 def one_call() -> Row:
