@@ -44,7 +44,7 @@ def against_vendor(
 
 def dispatch(folder: Path, gflops: float) -> Iterator[Row]:
     made, output = folder / "golden", folder / "output"
-    (cost,) = median_costs(lambda: golden("dispatch", DISPATCH, made))
+    (cost,) = median_costs(lambda: golden("dispatch", DISPATCH, made), rounds=9)
     yield against_vendor(f"golden `{DISPATCH}`", cost, 10.8, 10, 250, gflops)
     on_disk = sum(path.stat().st_blocks for path in made.rglob("*")) * 512 / 1e9
     yield "its size on disk", f"{on_disk:.2f} GB", "0.55 GB", on_disk <= 0.55
@@ -55,7 +55,7 @@ def dispatch(folder: Path, gflops: float) -> Iterator[Row]:
         with (made / str(file.golden)).open("rb") as source, (output / file.tensor.file).open("wb") as dense:
             shutil.copyfileobj(source, dense)
     words = ("check", "dispatch", DISPATCH, "--golden", made, "--output", output)
-    (cost,) = median_costs(lambda: cost_of("kernelgold", *words))
+    (cost,) = median_costs(lambda: cost_of("kernelgold", *words), rounds=9)
     yield against_vendor("its check, against dense files", cost, 27, 10, 250, gflops)
     shutil.rmtree(output)
 
