@@ -1,4 +1,4 @@
-"""`python -m benchmarks [SUITE...]`: the tables of docs/performance.md."""
+"""`python -m benchmarks [SUITE...]`: the figures of docs/performance.md."""
 
 import argparse
 
