@@ -12,7 +12,7 @@ from kernelgold.pipeline.targets import Run, runs_of
 from kernelgold.reporting.rows import ACCEPTED
 from kernelgold.system.errors import Refusal, say, unknown
 
-MOST_RUNS = 20_000  # Snakemake keeps about 70 kB for each
+MOST_RUNS = 20_000  # Snakemake keeps each in memory; see docs/performance.md
 
 
 @dataclass(frozen=True)
