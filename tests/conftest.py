@@ -1,6 +1,14 @@
+import os
+
 import pytest
 
 from small import small_workspace
+
+
+def pytest_configure():
+    """Idle OpenMP and OpenBLAS threads sleep at once. Spinning, they take the cores of the other workers."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ import pytest
 from kernelgold.machine.processes import Command, status_of
 from workspaces import COPY_TFA, TFA, Workspace, cases, is_running, wait_for
 
+pytestmark = pytest.mark.slow
+
 FLOOD = "yes noise | head -c 40000000"
 
 

@@ -7,6 +7,8 @@ import pytest
 from scaling import CASE, OPERATOR, SCRIPT
 from workspaces import Snapshot, Workspace
 
+pytestmark = pytest.mark.slow
+
 OTHER = "other/scale_N_4"
 
 

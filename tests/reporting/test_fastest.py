@@ -12,6 +12,8 @@ from outcomes import every_outcome, row_from
 from sweeps import TALL, TIMES_US, WIDE, swept_workspace
 from workspaces import TFA
 
+pytestmark = pytest.mark.slow
+
 FASTEST = "results/fastest.csv"
 COPYING_RULE = f'\nrule copy:\n input: "{FASTEST}"\n output: "copy.csv"\n shell: "cp {{input}} {{output}}"\n'
 THEIR_RULE = f"""

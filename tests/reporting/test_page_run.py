@@ -15,6 +15,8 @@ from pages import beyond_the_window, details_of, fact, opened, press, with_keys
 from small import ZEROS
 from workspaces import BIN, COPY_TFA, TFA, Workspace, cases
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def faults(tmp_path_factory):

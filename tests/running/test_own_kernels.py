@@ -9,6 +9,8 @@ from helpers import ROOT
 from kernelgold.checking.verdict import TRIED_AGAIN
 from workspaces import BIN, COPY_DISPATCH, COPY_TFA, DISPATCH, TFA, Snapshot, Workspace, cases, is_running
 
+pytestmark = pytest.mark.slow
+
 MATMUL = "matmul/matmul_allreduce_M_4_N_6_K_8_PE_2"
 W4A8 = "w4a8/w4a8_M_2_N_4_K_8_G_4"
 WRONG = 'head -c 640 "$KERNELGOLD_DATA/v.bin" > "$KERNELGOLD_DATA/o_out.bin"\n'

@@ -10,6 +10,8 @@ import pytest
 
 from workspaces import COPY_TFA, TFA, Workspace, cases
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """#include <stdlib.h>
 int answer(void);
 int main(void) {

@@ -11,6 +11,8 @@ from kernelgold import Refusal
 from kernelgold.config.load import ConfigSources, load_config
 from workspaces import COPY_DISPATCH, COPY_TFA, DISPATCH, TFA, Workspace, cases
 
+pytestmark = pytest.mark.slow
+
 LOGGED = {"pattern": r"took ([\d.]+) ms", "unit": "ms"}
 COUNTING = """
 import os, time
