@@ -6,6 +6,7 @@ import re
 import openpyxl
 import pytest
 
+from kernelgold.config.encoding import read_text
 from kernelgold.config.load import ConfigSources, load_config
 from kernelgold.system.errors import Refusal
 
@@ -169,3 +170,48 @@ def test_a_choice_of_worksheet(names):
     ):
         with pytest.raises(Refusal, match=re.escape(message)):
             names("s.xlsx", **entry)
+
+
+@pytest.mark.parametrize(
+    ("rows", "merged", "sizes"),
+    [
+        ([["m", "n", "k"], [16, 48, 32], [8]], "A3:C3", ["16_N_48_K_32", "8_N_8_K_8"]),
+        ([["m", "n", "k"], [16, 48], [8]], "B2:C3", ["16_N_48_K_48", "8_N_48_K_48"]),
+        ([["m", None, "n", "k"], [16, None, 48, 32]], "A1:B1 A2:B2", ["16_N_48_K_32"]),
+    ],
+    ids=["across", "across and down", "a wide column"],
+)
+def test_a_merged_cell_counts_for_each_column_that_it_spans(names, rows, merged, sizes):
+    book = workbook(shapes=rows)
+    for cells in merged.split():
+        book["shapes"].merge_cells(cells)
+    book.save("s.xlsx")
+    assert names("s.xlsx", n=5, k=7) == [f"matmul_allreduce_M_{one}_PE_2" for one in sizes]
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("9" * 5000, "a number has 5,000 digits"),
+        ('{"a": ' * 600 + "1" + "}" * 600, "nested more than 50 deep"),
+        ("[" * 100_000 + "]" * 100_000, "nested more than 50 deep"),
+        ('1, "m": 2', "the key 'm' stands twice"),
+        ('1, "shape": {"k": 1, "k": 2}', "the key 'k' stands twice"),
+        ("NaN", "must be a whole number"),
+        ("[1, 2]", "must be a whole number"),
+        ("1,", "not valid JSON"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_malformed_json_is_refused_with_the_file_s_name(names, value, message):
+    with pytest.raises(Refusal, match=rf"s\.json.*{message}"):
+        names("s.json", f'[{{"n": 1, "k": 1, "m": {value}}}]')
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gbk"]
+)
+@pytest.mark.parametrize("header", ["行数", "列", "×"])
+def test_a_short_sheet_is_read_in_each_encoding(tmp_path, encoding, header):
+    (tmp_path / "s.csv").write_bytes(f"{header}\n16\n".encode(encoding))
+    assert read_text(tmp_path / "s.csv") == f"{header}\n16\n"

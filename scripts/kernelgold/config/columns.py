@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelgold.config.tables import Pairs, Record
+from kernelgold.config.tables import Record
 from kernelgold.system.errors import Refusal, unknown
 
 
@@ -50,8 +50,8 @@ class Column:
         try:
             if isinstance(value, str):  # a cell such as ((16, 32), (32, 48))
                 value = ast.literal_eval(value.strip())
-            if isinstance(value, Pairs | dict):
-                return dict(value)[step]
+            if isinstance(value, dict):
+                return value[step]
             if isinstance(value, list | tuple):
                 return value[int(step)]
         except (ValueError, SyntaxError, LookupError, TypeError, RecursionError, MemoryError):
@@ -60,7 +60,7 @@ class Column:
 
 
 def as_text(cell: object) -> str:
-    return "" if cell is None else str(dict(cell) if isinstance(cell, Pairs) else cell).strip()
+    return "" if cell is None else str(cell).strip()
 
 
 def _column(name: str, written: Any) -> Column:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 import unicodedata
 import warnings
@@ -16,6 +15,7 @@ from typing import Any, TypeAlias
 
 from kernelgold.config.encoding import read_bytes, read_text
 from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.users_json import parse_json
 
 WORKBOOKS = (".xlsx", ".xlsm")
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", *WORKBOOKS)
@@ -27,15 +27,11 @@ _MOST_UNPACKED, _MOST_CELLS = 128 << 20, 5_000_000
 _Lines: TypeAlias = Callable[[], Iterator[tuple[int, list[str]]]]
 
 
-class Pairs(tuple[tuple[str, Any], ...]):
-    """A JSON object, in which a key may stand twice."""
-
-
 @dataclass(frozen=True)
 class Record:
     place: str
     headers: tuple[str, ...]
-    cells: Sequence[Any]  # text; from JSON also lists and Pairs
+    cells: Sequence[Any]  # text; from JSON also numbers, lists and mappings
 
 
 @dataclass(frozen=True)
@@ -118,9 +114,13 @@ class Table:
                 raise Refusal(
                     f"{name}: the formula in {cell.coordinate} has no saved value; save it in a spreadsheet"
                 )
-        for merged in sheet.merged_cells.ranges:  # one that spans rows speaks for each
-            for row in rows[merged.min_row : merged.max_row]:
-                row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+        for (
+            merged
+        ) in sheet.merged_cells.ranges:  # a value speaks for all its cells, and a header for its first
+            value = rows[merged.min_row - 1][merged.min_col - 1]
+            width = 1 if self.meaning(_plain(str(value))) else merged.size["columns"]
+            for row in rows[merged.min_row - 1 : merged.max_row]:
+                row[merged.min_col - 1 : merged.min_col - 1 + width] = [value] * width
         lines = [
             (line, ["" if cell is None else _plain(str(cell)) for cell in row])
             for line, row in enumerate(rows, 1)
@@ -128,31 +128,20 @@ class Table:
         return self._under_header(name, {"": lambda: iter(lines)})
 
     def _from_json(self, text: str) -> Iterator[Record]:
-        try:
-            content = json.loads(text, object_pairs_hook=Pairs, parse_float=str)
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise Refusal(
-                f"{self.path}:{getattr(error, 'lineno', 1)}: not valid JSON: {getattr(error, 'msg', error)}"
-            ) from None
-        lists = (
-            [key for key, value in content if _is_cases(value) and value]
-            if isinstance(content, Pairs)
-            else []
-        )
-        if lists:
-            content = dict(content)[self._choose("list", dict(content), lists)]
+        content = parse_json(text, self.path, parse_float=str)
+        parts = content if isinstance(content, dict) else {}
+        if lists := [key for key, value in parts.items() if _is_cases(value) and value]:
+            content = parts[self._choose("list", parts, lists)]
         elif self.part is not None:
             raise Refusal(f"{self.path} is no object with a list '{self.part}'")
         if not _is_cases(content):
             raise Refusal(f"{self.path} must hold a list of objects, one for each case")
-        for index, pairs in enumerate(content):
-            yield Record(
-                f"{self.path}[{index}]", tuple(key for key, _ in pairs), [value for _, value in pairs]
-            )
+        for index, entry in enumerate(content):
+            yield Record(f"{self.path}[{index}]", tuple(entry), list(entry.values()))
 
 
 def _is_cases(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, Pairs) for item in value)
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _plain(text: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgold.system.errors import Refusal
+from kernelgold.system.users_json import parse_json
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,9 @@ class Model:
     def read(path: Path) -> "Model":
         path = path / "config.json" if path.is_dir() else path
         try:
-            config = json.loads(path.read_bytes())
+            config = parse_json(path.read_bytes(), path)
         except OSError as error:
             raise Refusal(f"{path}: {error.strerror}") from None
-        except ValueError as error:
-            raise Refusal(f"{path} is not JSON: {error}") from None
         if not isinstance(config, dict):
             raise Refusal(f"{path} is no model's config, which is a JSON object")
         text = config.get("text_config")  # of a model that also sees or hears

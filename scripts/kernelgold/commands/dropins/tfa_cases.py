@@ -1,6 +1,5 @@
 """Attention cases as the vendor writes them: comma tuples, and the objects of generated_cases.json."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from kernelgold.config.encoding import read_text
 from kernelgold.families.tfa import FAMILY
 from kernelgold.operator.case import Case, Field, make_case
 from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.users_json import parse_json
 
 _TUPLE = ("head_size", "s0", "s1", "cube_s0", "tile_s1")
 _KEYS = ("name", *_TUPLE, "cube_s1", "qk_preload", "causal_mask")
@@ -46,10 +46,7 @@ def from_tuple(option: str, text: str) -> Listed:
 
 def from_json(path: Path) -> tuple[list[Listed], list[str]]:
     """The cases, and a warning for each key that means nothing."""
-    try:
-        entries = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise Refusal(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    entries = parse_json(read_text(path), path)
     if not isinstance(entries, list) or not entries or not all(isinstance(entry, dict) for entry in entries):
         raise Refusal(f"{path} must hold a list of objects, one for each case")
     strange = dict.fromkeys(key for entry in entries for key in entry if key not in _KEYS)
