@@ -502,6 +502,8 @@ class Host {
       if (words[0] == "setting") settings_[words[1]] = detail::unquoted(words[2]);
     }
     for (auto& [name, buffer] : buffers_) {
+      for (std::string* path : {&buffer.file, &buffer.other, &buffer.result})
+        if (!path->empty()) *path = folder_ / *path;
       const size_t zone = std::clamp<size_t>(128 * buffer.row_stride * buffer.width, 1 << 16, 1 << 24);
       buffer.memory = backend.allocate((zone + 511) / 512 * 512, buffer.content_bytes());
     }
@@ -621,19 +623,20 @@ class Host {
                static_cast<std::streamsize>(content.size()));
     if (!file.flush()) fail("cannot write " + path);
   }
-  static void report(std::vector<double> times) {
+  void report(std::vector<double> times) {
     std::sort(times.begin(), times.end());
     const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
     const size_t quarter = times.size() / 4;  // the spread is that of the middle half
     const std::string spread =
         times.size() > 1 ? std::to_string(times[times.size() - 1 - quarter] - times[quarter]) : "";
-    write("report.csv", "duration_us,spread_us\n" + std::to_string(median) + "," + spread + "\n");
+    write(folder_ / "report.csv", "duration_us,spread_us\n" + std::to_string(median) + "," + spread + "\n");
   }
 
   static constexpr const char* kSides[] = {"before", "after", "between"};
   std::map<std::string, detail::Buffer> buffers_;
   std::map<std::string, std::string> values_, settings_;
   detail::Meeting meeting_;
+  std::filesystem::path folder_ = std::filesystem::current_path();  // the kernel may change it
   std::string findings_;
   size_t calls_ = 0;
   double duration_us_ = 0;

@@ -19,6 +19,7 @@ USUAL = {
     "kernel_us": 100,
     "kernel_spread_us": "",
     "shared": "false",
+    "runs": 1,
 }
 
 
@@ -50,6 +51,10 @@ def compare(tmp_path, capsys):
         ({}, {"kernel_us": 10}, [], 0, "0.10"),
         ({}, {"kernel_us": 999, "chip": "6502"}, [], 0, "different chips: cpu (Z80) and cpu (6502)"),
         ({"shared": "true"}, {"kernel_us": 999}, [], 0, "not judged: other jobs shared the device"),
+        ({"shared": "true"}, {"kernel_us": 150, "runs": 3}, [], 3, "INCONCLUSIVE: no time of a kernel with"),
+        ({"runs": 3}, {"kernel_us": 150, "runs": 6, "shared": "true"}, [], 3, "a slowdown would not show"),
+        ({"runs": 3}, {"kernel_us": 150, "runs": 6}, [], 1, "SLOWER"),
+        ({"runs": 3}, {"kernel_us": "", "runs": 3}, [], 0, "No time was judged"),
         ({}, {"kernel_us": ""}, [], 0, "No time was judged"),
         ({"status": "FAIL"}, {"kernel_us": 999}, [], 0, "FAIL PASS"),
         ({"status": "FAIL"}, {"status": "CRASH"}, [], 0, "0 new failures"),
@@ -63,6 +68,13 @@ def compare(tmp_path, capsys):
 def test_one_run(compare, old, new, flags, status, phrase):
     returned, text = compare([old], [new], *flags)
     assert (returned, phrase in text) == (status, True), text
+
+
+def test_only_a_judged_time_of_a_repeated_kernel_stands_for_the_others(compare):
+    old = [{"runs": 3}, {"case": "b"}]
+    assert compare(old, [{"runs": 3, "shared": "true"}, {"case": "b"}])[0] == 3
+    assert compare(old, [{"runs": 3, "shared": "true"}, {"case": "b", "runs": 3}])[0] == 0
+    assert compare(old, [{"runs": 3, "shared": "true"}, {"case": "b", "status": "FAIL"}])[0] == 1
 
 
 def test_the_mean_is_geometric_and_takes_only_judged_times(compare):

@@ -1,11 +1,13 @@
 """summary.csv and junit.xml after real runs, and when the summaries are written."""
 
 import csv
+import json
 import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from statistics import median
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -84,8 +86,14 @@ def test_the_table_says_who_judged_and_on_what(workspace):
 def test_the_kernels_time_is_apart_from_the_wall_time(workspace):
     table = read_table(workspace / "results")
     timed, untimed = table[TFA, "right"], table[TFA, "own"]
-    assert (float(timed["kernel_us"]), float(timed["kernel_spread_us"]), timed["runs"]) == (40, 80, "3")
-    assert float(timed["rate"]) == pytest.approx(4 * 8 * 20 * 130 / 40e-6 / 1e12)
+    repeats = json.loads((workspace / f"results/{TFA}/runs/right/run.receipt").read_text())["facts"][
+        "repeats"
+    ]
+    times = [10 * (index + 1) ** 2 for index in range(len(repeats))]
+    times = [time for time, repeat in zip(times, repeats, strict=True) if not repeat["shared"]] or times
+    assert (float(timed["kernel_us"]), int(timed["runs"])) == (median(times), len(repeats))
+    assert float(timed["kernel_spread_us"] or 0) == times[-1] - times[0]
+    assert float(timed["rate"]) == pytest.approx(4 * 8 * 20 * 130 / median(times) / 1e6)
     assert timed["rate_unit"] == "TFLOP/s"
     assert (untimed["kernel_us"], untimed["rate"]) == ("", "")
     assert float(untimed["wall_s"]) > 0
@@ -99,7 +107,7 @@ def test_pandas_reads_numbers_and_flags_as_such(workspace, tmp_path):
     )
     table = pd.read_csv(tmp_path / "summary.csv")
     assert table["shared"].tolist() == [True, False]
-    assert table["kernel_us"].tolist() == [40, 40]
+    assert table["kernel_us"].tolist() == [timing["kernel_us"]] * 2
 
 
 def test_a_file_that_fails_without_a_score_hides_the_others_scores(workspace, tmp_path):

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import pytest
 
-from helpers import ROOT
+from helpers import ROOT, case_of
 from kernelgold import Refusal
 from kernelgold.config.load import ConfigSources, load_config
+from kernelgold.pipeline.timing import timing_of
 from workspaces import COPY_DISPATCH, COPY_TFA, DISPATCH, TFA, Workspace, cases
 
 pytestmark = pytest.mark.slow
@@ -91,3 +92,38 @@ def test_a_wrong_entry_is_refused(tmp_path, monkeypatch, keys, phrase):
     monkeypatch.chdir(Workspace(tmp_path, {"cases": cases(TFA), "kernels": kernels}).path)
     with pytest.raises(Refusal, match=re.escape(phrase)):
         load_config(ConfigSources())
+
+
+@pytest.mark.parametrize(
+    ("shared", "time", "spread", "is_shared"),
+    [
+        ([0, 0, 0], 20, 20, False),
+        ([1, 0, 1, 0, 0], 40, 30, False),
+        ([1, 1, 0], 30, None, False),
+        ([1, 1], 15, 10, True),
+    ],
+)
+def test_the_time_comes_from_the_repeats_that_were_not_shared(tmp_path, shared, time, spread, is_shared):
+    repeats = [
+        {"kernel_us": 10 * (index + 1), "spread_us": None, "wall_s": 1, "shared": bool(own)}
+        for index, own in enumerate(shared)
+    ]
+    timing = timing_of(case_of(TFA), repeats, tmp_path, None)
+    assert (timing["kernel_us"], timing["kernel_spread_us"], timing["shared"]) == (time, spread, is_shared)
+
+
+def test_on_a_busy_machine_a_timed_kernel_tries_as_many_repeats_again_and_compare_cannot_tell(tmp_path):
+    workspace = Workspace(tmp_path / "workspace")
+    timed = workspace.script("timed", f"sleep 0.2; printf 'duration_us\\n50\\n' > report.csv\n{COPY_TFA}")
+    kernels = {"thrice": {"command": timed, "repeat": 3}, "once": {"command": timed}}
+    kernels["untimed"] = {"command": workspace.script("untimed", COPY_TFA), "repeat": 3}
+    workspace.config = {"cases": cases(TFA), "kernels": {"tfa": kernels}}
+    workspace.save()
+    with workspace.start("sh", "-c", "while :; do :; done") as busy:
+        try:
+            workspace.snakemake()
+        finally:
+            busy.kill()
+    runs = {kernel: row["runs"] for (_, kernel), row in workspace.table().items()}
+    assert runs == {"thrice": "6", "once": "1", "untimed": "3"}
+    workspace.call("kernelgold", "compare", *["results/summary.csv"] * 2, status=3)

@@ -39,7 +39,7 @@ def _kernels(workspace):
     def script(name, lines):
         return workspace.script(f"bin/{name}", _UNRULY + lines)
 
-    # Its three runs report 10, 40 and 90 µs.
+    # Its runs report 10, 40, 90 µs and so on.
     counter = shlex.quote(str(workspace / "runs.txt"))
     timed = f"echo >> {counter}; n=$(wc -l < {counter})\n"
     timed += "printf 'duration_us\\n%d\\n' $((10 * n * n)) > report.csv\n"

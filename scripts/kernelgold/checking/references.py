@@ -54,7 +54,7 @@ def reference_blocks(
         raise Refusal(f"an output of {case.family.name} names a reference, but the family has none")
     repeats: dict[str, Repeats] = {}
     with one_blas_thread(), np.errstate(all="ignore"), assuming(arithmetic) as functions:
-        for block in stream(case.family.reference(case, golden, rounding)):
+        for block in stream(case.family.reference, case, golden, rounding):
             for name, estimate in block.items():
                 if not isinstance(estimate, Estimate):
                     raise Refusal(

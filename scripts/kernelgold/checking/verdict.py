@@ -72,7 +72,8 @@ class Timing(TypedDict):
     kernel_spread_us: float | None  # the longest less the shortest, or the spread within one if that is wider
     wall_s: float
     runs: int
-    shared: bool
+    shared: bool  # in every repeat
+    counted: NotRequired[int]  # the repeats that the figures come from
     rate: float | None
     rate_unit: str
 

@@ -199,7 +199,9 @@ def _parser() -> argparse.ArgumentParser:
         _add_configfile(sub)
 
     compare = command(
-        _compare, "compare two summaries; exits 1 on a new failure or a slowdown", on_case=False
+        _compare,
+        "compare two summaries; exits 1 on a new failure or a slowdown, 3 if it cannot tell",
+        on_case=False,
     )
     compare.add_argument("old", metavar="OLD.csv", type=Path)
     compare.add_argument("new", metavar="NEW.csv", type=Path)

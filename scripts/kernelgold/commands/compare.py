@@ -65,6 +65,8 @@ def _outcome(comparison: Comparison) -> Iterator[str]:
     for reason, count in reasons.items():
         hint = "; `exclusive: true` gives a kernel's runs the machine" * ("shared" in str(reason))
         yield f"{counted(count, 'time')} not judged: {reason}{hint}."
+    if comparison.lacks_times:
+        yield "INCONCLUSIVE: no time of a kernel with `repeat` could be judged, so a slowdown would not show."
 
 
 def _as_markdown(table: _Table) -> list[str]:
@@ -88,4 +90,4 @@ def run_compare(old: Path, new: Path, percent: float, markdown: bool) -> int:
     ]
     outcome = ("\n\n" if markdown else "\n").join(_outcome(comparison))
     print(printable("\n\n".join([outcome, *parts] if markdown else [*parts, outcome])))
-    return int(bool(comparison.new_failures or comparison.slowdowns))
+    return 1 if comparison.new_failures or comparison.slowdowns else 3 if comparison.lacks_times else 0

@@ -4,13 +4,13 @@ import os
 import sys
 import types
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import chdir, suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 
 from kernelgold.operator.family import Family
-from kernelgold.system.errors import OPERATOR_MODULE, Refusal, explain
+from kernelgold.system.errors import ERRORS, OPERATOR_MODULE, Refusal, explain
 from kernelgold.watching.installed import stand_ins
 
 
@@ -73,10 +73,11 @@ def load_operator(file: Path) -> list[Family]:
     if not file.is_file():
         raise Refusal(f"the operator file {file} does not exist")
     try:
-        found = _execute(file.resolve(), file.read_bytes())
+        with chdir("."):  # the file may change it
+            found = _execute(file.resolve(), file.read_bytes())
     except Refusal as refusal:
         raise Refusal(*(f"{file}: {problem}" for problem in refusal.problems)) from None
-    except Exception as error:
+    except ERRORS as error:
         problem = explain(error) or f"{file}: {type(error).__name__}: {error}"
         raise Refusal(problem.removeprefix("kernelgold: ")) from None
     if not found:

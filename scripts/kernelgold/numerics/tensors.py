@@ -135,16 +135,16 @@ class Folder(Mapping[str, TensorFile]):
     """The tensors in a folder, by file name."""
 
     def __init__(self, path: Path, tensors: Iterable[Tensor]) -> None:
-        self.path = path
+        self.path, self._absolute = path, path.absolute()  # a reference may change the working folder
         self._tensors = {tensor.file: tensor for tensor in tensors}
 
     def __getitem__(self, file: str) -> TensorFile:
-        tensor, path = self._tensors[file], self.path / file
+        tensor, path = self._tensors[file], self._absolute / file
         if not path.is_file():
-            raise Refusal(f"{path} is missing; is this the golden folder of this case?")
+            raise Refusal(f"{self.path / file} is missing; is this the golden folder of this case?")
         if (size := path.stat().st_size) != tensor.nbytes:
             raise Refusal(
-                f"{path} has {size:,} bytes, but {tensor.dtype} {list(tensor.shape)} takes "
+                f"{self.path / file} has {size:,} bytes, but {tensor.dtype} {list(tensor.shape)} takes "
                 f"{tensor.nbytes:,}; is this the golden folder of this case?"
             )
         return tensor.at(path)

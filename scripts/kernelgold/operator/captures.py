@@ -166,7 +166,7 @@ def _write_plainly(case: Case, arrays: Mapping[str, Array], writer: Writer, fold
     golden, results = Folder(folder, case.family.tensors(case)), dict[str, list[Array]]()
     with np.errstate(all="ignore"):
         for block in (
-            stream(case.family.reference(case, golden, case.family.rounding_for(case, {})))
+            stream(case.family.reference, case, golden, case.family.rounding_for(case, {}))
             if outputs and case.family.reference
             else ()
         ):
@@ -190,7 +190,7 @@ def write_from_capture(case: Case, captures: Mapping[str, str], writer: Writer, 
     }
     if not case.family.capture:
         return _write_plainly(case, arrays, writer, folder)
-    for block in stream(case.family.capture.generate(case, arrays)):
+    for block in stream(case.family.capture.generate, case, arrays):
         for file, rows in block.items():
             writer.append(file, rows)
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import chdir
 from dataclasses import KW_ONLY, dataclass
 from dataclasses import field as default
 from importlib import import_module
@@ -31,8 +32,15 @@ VARIABLE_NAMES = (*PER_RANK_NAMES, "output", "port", "threads", "dumps", "python
 _RESERVED_FIELDS = {*VARIABLE_NAMES, "family", "values", "name", "stem", "ranks", "replace", "sheet"}
 
 
-def stream(blocks: Blocks[Part]) -> Iterator[Mapping[str, Part]]:
-    return iter([blocks] if isinstance(blocks, Mapping) else blocks)
+def stream(make: Callable[..., Blocks[Part]], *arguments: Any) -> Iterator[Mapping[str, Part]]:
+    """The blocks that an operator's function gives. It may change the working folder, which our paths need."""
+    with chdir("."):
+        blocks = iter([made] if isinstance(made := make(*arguments), Mapping) else made)
+    while True:
+        with chdir("."):
+            if (block := next(blocks, None)) is None:
+                return
+        yield block
 
 
 @dataclass(frozen=True)

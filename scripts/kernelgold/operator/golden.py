@@ -26,7 +26,7 @@ def write_golden(
 
             write_from_capture(case, captures or {}, writer, folder)
         else:
-            for block in stream(on_card(case, cards) if on_card else case.family.generate(case)):
+            for block in stream(on_card, case, cards) if on_card else stream(case.family.generate, case):
                 for file, rows in block.items():
                     writer.append(file, rows)
     writer.finish()

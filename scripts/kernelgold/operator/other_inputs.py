@@ -29,7 +29,7 @@ def _generate(case: Case, tensors: Sequence[Tensor], folder: Path) -> None:
     """The generator is left as soon as it has given the inputs."""
     writer, lacking = Writer(folder, tensors), {tensor.file: tensor.shape[0] for tensor in tensors}
     with one_blas_thread():
-        for block in stream(case.family.generate(case)):
+        for block in stream(case.family.generate, case):
             for file in block.keys() & lacking.keys():
                 writer.append(file, block[file])
                 lacking[file] -= len(block[file])

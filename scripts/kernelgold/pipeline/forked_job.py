@@ -3,7 +3,6 @@
 import marshal
 import os
 import socket
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from contextlib import suppress
 from typing import NoReturn, TypeAlias
 
 from kernelgold.pipeline.warm_client import TAKEN
+from kernelgold.system.exits import flush_files
 from kernelgold.watching.start import JOURNAL
 
 Main: TypeAlias = Callable[[list[str]], int]
@@ -45,8 +45,7 @@ def take_job(connection: socket.socket, main: Main) -> NoReturn:
     except BaseException:
         traceback.print_exc()
     finally:
-        with suppress(OSError):
-            sys.stdout.flush()
+        flush_files()
         with suppress(OSError):
             connection.send(bytes([status]))
         os._exit(status)

@@ -2,8 +2,8 @@
 
 import os
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +12,9 @@ from kernelgold.config.settings import Settings
 from kernelgold.operator.case import Case, parse_case
 from kernelgold.pipeline import steps
 from kernelgold.pipeline.invocation import Invocation
-from kernelgold.pipeline.ledger import Ledger
+from kernelgold.pipeline.ledger import Ledger, error_file
 from kernelgold.pipeline.targets import Run
-from kernelgold.system.errors import Refusal, explain, say
+from kernelgold.system.errors import ERRORS, Refusal, explain, say
 from kernelgold.system.files import remove, write_whole
 from kernelgold.system.paths import PASSED
 from kernelgold.system.text import printable
@@ -49,18 +49,25 @@ class Job:
         return self.invocation.folder / f"work-{os.getpid()}-{os.urandom(4).hex()}"
 
 
-def _golden(job: Job, family: str, name: str) -> bool:
-    """There is no verdict without a golden, so the reports learn from a file why it could not be made."""
-    case, scratch = job.case(family, name), job.scratch()
-    remove(job.ledger.golden_error(case))
+@contextmanager
+def _reporting_errors(receipt: Path) -> Iterator[None]:
+    """A step that breaks down leaves no verdict, so the reports learn the cause from a file."""
+    remove(file := error_file(receipt))
     try:
-        steps.golden_step(job.ledger, case, scratch)
-    except Exception as error:
-        remove(scratch)
-        write_whole(
-            job.ledger.golden_error(case), (explain(error) or repr(error)).removeprefix("kernelgold: ")
-        )
+        yield
+    except ERRORS as error:
+        text = explain(error) or f"{type(error).__name__}: {error}; see {file.with_suffix('.log')}"
+        write_whole(file, text.removeprefix("kernelgold: "))
         raise
+
+
+def _golden(job: Job, family: str, name: str) -> bool:
+    case, scratch = job.case(family, name), job.scratch()
+    with _reporting_errors(job.ledger.golden_receipt(case)):
+        try:
+            steps.golden_step(job.ledger, case, scratch)
+        finally:
+            remove(scratch)
     job.note(f"wrote {job.ledger.layout.golden(case)}")
     return True
 
@@ -77,10 +84,11 @@ def _build(job: Job, tree: str) -> bool:
 
 def _run(job: Job, family: str, name: str, kernel_name: str) -> bool:
     case, kernel, scratch = job.case(family, name), job.settings.kernel(family, kernel_name), job.scratch()
-    try:
-        facts = steps.run_step(job.ledger, case, kernel, scratch, job.held, job.invocation)
-    finally:
-        remove(scratch)
+    with _reporting_errors(job.ledger.run_receipt(case, kernel)):
+        try:
+            facts = steps.run_step(job.ledger, case, kernel, scratch, job.held, job.invocation)
+        finally:
+            remove(scratch)
     if facts["not_started"]:
         job.note(f"{facts['not_started']} {facts['reason']}")
     for repeat in facts["repeats"]:
@@ -89,8 +97,9 @@ def _run(job: Job, family: str, name: str, kernel_name: str) -> bool:
 
 
 def _check(job: Job, family: str, name: str, kernel_name: str) -> bool:
-    case = job.case(family, name)
-    verdict = steps.check_step(job.ledger, case, job.settings.kernel(family, kernel_name))
+    case, kernel = job.case(family, name), job.settings.kernel(family, kernel_name)
+    with _reporting_errors(job.ledger.check_receipt(case, kernel)):
+        verdict = steps.check_step(job.ledger, case, kernel)
     from kernelgold.pipeline.reports import refresh_report
 
     refresh_report(job.ledger, case, kernel_name)
@@ -147,7 +156,7 @@ def run_job(job: Job, step: str, names: Sequence[str]) -> int:
         raise Refusal(f"usage: kernelgold step {' '.join([step, *expected])}")
     try:
         return int(not work(job, *names))
-    except Exception as error:
+    except ERRORS as error:
         message = explain(error)
         text = (
             f"{message} [{' '.join([step, '/'.join(names)]).strip()}]" if message else traceback.format_exc()

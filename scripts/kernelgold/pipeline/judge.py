@@ -170,7 +170,7 @@ def judge_run(references: References, kernel: Kernel, folder: Path, facts: RunFa
         if verdict["status"] != "PASS":
             if kernel.repeat > 1:
                 verdict["notes"].append(
-                    f"this was run {index + 1} of {kernel.repeat}, in {numbered('output', index)}/"
+                    f"this was run {index + 1} of {max(kernel.repeat, len(repeats))}, in {numbered('output', index)}/"
                 )
             break
     if verdict["status"] == "PASS":

@@ -56,6 +56,11 @@ def _environment(setup: Path | None) -> dict[str, str]:
         return {}
 
 
+def error_file(receipt: Path) -> Path:
+    """It stands in the receipt's place if the step broke down, and says why."""
+    return receipt.with_suffix(".error")
+
+
 class Ledger:
     def __init__(
         self,
@@ -87,9 +92,6 @@ class Ledger:
 
     def golden_receipt(self, case: Case) -> Path:
         return self.layout.case(case) / "golden.receipt"
-
-    def golden_error(self, case: Case) -> Path:
-        return self.layout.case(case) / "golden.error"
 
     def build_receipt(self, build: Build) -> Path:
         return BUILDS / build.tree.name / f"{build.file_stem}.receipt"
@@ -231,13 +233,13 @@ class Ledger:
 
     def _why(self, path: Path, key: Key, path_variable: str | None = None) -> str | None:
         programs = self.path_variable() if path_variable is None else path_variable
-        return why_stale(self._receipt(path), path, key, self.lookout, programs, self.begun_ns)
+        reason = why_stale(self._receipt(path), path, key, self.lookout, programs, self.begun_ns)
+        if reason and error_file(path).is_file():
+            return f"could not be made: {error_file(path).read_text('utf-8')}"
+        return reason
 
     def _why_golden(self, case: Case) -> str | None:
-        reason = self._why(self.golden_receipt(case), self.golden_key(case))
-        if reason and self.golden_error(case).is_file():
-            return f"could not be made: {self.golden_error(case).read_text('utf-8')}"
-        return reason
+        return self._why(self.golden_receipt(case), self.golden_key(case))
 
     def _why_build(self, build: Build) -> str | None:
         """Any file of the source folder may matter, so any change there leads to a build. Right after one,

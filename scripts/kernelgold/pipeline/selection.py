@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from kernelgold.config.load import Config
 from kernelgold.config.variants import swept_from
 from kernelgold.operator.case import Case, parse_case
-from kernelgold.pipeline.ledger import Ledger
+from kernelgold.pipeline.ledger import Ledger, error_file
 from kernelgold.pipeline.targets import Run, runs_of
 from kernelgold.reporting.rows import ACCEPTED
 from kernelgold.system.errors import Refusal, say, unknown
@@ -78,4 +78,4 @@ def _has_failed(ledger: Ledger, run: Run) -> bool:
     """A run that was begun and has no verdict counts too."""
     if verdict := ledger.verdict(run.case, ledger.settings.kernel(run.case.family.name, run.kernel)):
         return verdict["status"] not in ACCEPTED
-    return ledger.layout.run(*run).exists() or ledger.golden_error(run.case).exists()
+    return ledger.layout.run(*run).exists() or error_file(ledger.golden_receipt(run.case)).exists()

@@ -22,7 +22,7 @@ from kernelgold.pipeline.snakefile_config import config_sources
 from kernelgold.pipeline.snakemake_internals import Internals
 from kernelgold.pipeline.targets import Target
 from kernelgold.reporting.summaries import give_up_fastest, take_back_fastest
-from kernelgold.system.errors import Refusal, explain, say
+from kernelgold.system.errors import ERRORS, Refusal, explain, say
 from kernelgold.system.paths import FASTEST, PASSED, RESULTS, SUMMARIES
 
 
@@ -42,7 +42,7 @@ class Session:
         """Snakemake would wrap any other exception in a traceback."""
         try:
             yield
-        except Exception as error:
+        except ERRORS as error:
             if (message := explain(error)) is None:
                 raise
             say(message)

@@ -17,6 +17,7 @@ from kernelgold.pipeline.forked_job import Main, take_job
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.system.children import Children
+from kernelgold.system.errors import ERRORS
 from kernelgold.watching.inheritance import Inheritance
 from kernelgold.watching.journal import Journal
 
@@ -47,7 +48,7 @@ def _load(speciality: Speciality, invocation: Invocation) -> Ledger | None:
         settings.kernels(settings.families.named(speciality.family).name)
         for module in _FOR_CHECKS if speciality.checks else ("numpy.random",):
             importlib.import_module(module)
-    except Exception:
+    except ERRORS:
         return None
     return Ledger(settings) if _threads_and_files() == before else None
 

@@ -1,4 +1,4 @@
-"""A run's time, from those of its repeats."""
+"""A run's time, from those of its repeats that had the device to themselves, if any did."""
 
 import statistics
 from collections.abc import Sequence
@@ -22,7 +22,9 @@ def timing_of(case: Case, repeats: Sequence[Repeat], folder: Path, logged: Logge
         logs = (folder / numbered("logs", index) / log_name(rank) for rank in range(case.ranks))
         return Reported(logged_time_us(logs, logged))
 
-    reports = list(map(reported, range(len(repeats))))
+    alone = [index for index, repeat in enumerate(repeats) if not repeat["shared"]]
+    counted = alone or range(len(repeats))
+    reports = list(map(reported, counted))
     times = [report.kernel_us for report in reports if report.kernel_us is not None]
     spreads = [report.spread_us for report in reports if report.spread_us is not None]
     spreads += [max(times) - min(times)] if len(times) > 1 else []
@@ -32,9 +34,10 @@ def timing_of(case: Case, repeats: Sequence[Repeat], folder: Path, logged: Logge
     return Timing(
         kernel_us=median,
         kernel_spread_us=max(spreads, default=None),
-        wall_s=statistics.median(repeat["wall_s"] for repeat in repeats),
+        wall_s=statistics.median(repeats[index]["wall_s"] for index in counted),
         runs=len(repeats),
-        shared=any(repeat["shared"] for repeat in repeats),
+        shared=not alone,
+        counted=len(counted),
         rate=work.amount / median / per_unit if work and median else None,
         rate_unit=unit,
     )

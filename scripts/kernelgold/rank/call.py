@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelgold.system.errors import Refusal
@@ -76,6 +77,18 @@ class Call:
     @property
     def ranks(self) -> int:
         return int(str(self.values["ranks"]))
+
+    def anchored(self) -> Call:
+        """With absolute paths, since the kernel may change the working folder."""
+
+        def absolute(path: str) -> str:
+            return path and os.path.abspath(path)
+
+        arguments = [
+            replace(own, file=absolute(own.file), other=absolute(own.other), result=absolute(own.result))
+            for own in self.arguments
+        ]
+        return replace(self, arguments=arguments, meeting=absolute(self.meeting))
 
     def write(self, path: Path) -> None:
         settings = {name: value for name, value in vars(self).items() if name not in ("arguments", "values")}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import ctypes
 import os
 import sys
 import traceback
@@ -19,6 +18,7 @@ from kernelgold.rank.call import VARIABLE, Call
 from kernelgold.rank.function import load_function
 from kernelgold.rank.guards import Facts, Host
 from kernelgold.system.errors import Refusal
+from kernelgold.system.exits import flush_files, skip_earlier_destructors
 
 
 def device_kind() -> str:
@@ -28,6 +28,7 @@ def device_kind() -> str:
 
 def run_rank(call: Call, facts: Facts) -> None:
     arrays, kind = NumpyArrays(), device_kind()
+    call, report = call.anchored(), os.path.abspath("report.csv")
     with ExitStack() as stack:
         if call.arrays == "torch" or (call.has_ranks and find_spec("torch")):
             runtime = load_torch(kind, f"a function on torch tensors on {kind}")
@@ -45,14 +46,14 @@ def run_rank(call: Call, facts: Facts) -> None:
                 stack.enter_context(joined(kind, call.rank, call.ranks, int(os.environ["KERNELGOLD_PORT"])))
         durations = Host(call, load_function(call.function, call.folders), arrays, facts).run()
     if call.rank == 0:
-        _report(sorted(durations))
+        _report(sorted(durations), report)
 
 
-def _report(times: list[float]) -> None:
+def _report(times: list[float], file: str) -> None:
     """The spread is that of the middle half, since among many calls some always meet an interruption."""
     quarter = len(times) // 4
     spread = f"{times[-1 - quarter] - times[quarter]:.3f}" if len(times) > 1 else ""
-    with open("report.csv", "a") as report:
+    with open(file, "a") as report:
         report.write("duration_us,spread_us\n" * (report.tell() == 0) + f"{median(times):.3f},{spread}\n")
 
 
@@ -76,6 +77,8 @@ def _tell(error: BaseException) -> str:
 def run_and_exit(is_fork: bool) -> NoReturn:
     call = Call.read(Path(os.environ[VARIABLE]))
     facts, status = Facts(call, Path(os.environ["KERNELGOLD_OUTPUT"])), 1
+    if is_fork:
+        skip_earlier_destructors()
     try:
         run_rank(call, facts)
         status = 0
@@ -88,11 +91,9 @@ def run_and_exit(is_fork: bool) -> NoReturn:
         print(f"error: {refusal}", file=sys.stderr)
     except (Exception, SystemExit) as error:
         facts.save(error=_tell(error))
-    if not (call.has_ranks or is_fork):
+    if not call.has_ranks:
         sys.exit(status)
-    # Python's own way out frees the process group, which can hang, and takes longer than a small case.
+    # Python's own way out frees the process group, which can hang.
     atexit._run_exitfuncs()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    ctypes.CDLL(None).fflush(None)
+    flush_files()
     os._exit(status)

@@ -25,6 +25,7 @@ class Result:
     kernel_us: float | None
     spread_us: float | None
     shared: bool
+    is_repeated: bool
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,16 @@ class Comparison:
     @property
     def slowdowns(self) -> list[Pair]:
         return [pair for pair in self.pairs if pair.is_slower(self.percent)]
+
+    @property
+    def lacks_times(self) -> bool:
+        """A kernel with `repeat` is meant to be timed. Whether some have times, and none could be judged."""
+        timed = [
+            pair
+            for pair in self.pairs
+            if pair.ratio and pair.statuses == ("PASS", "PASS") and pair.new and pair.new.is_repeated
+        ]
+        return bool(timed) and all(pair.why_not_judged for pair in timed)
 
     def means(self) -> dict[tuple[str, str], tuple[int, float]]:
         """By family and kernel: how many times were judged, and the geometric mean of their ratios."""

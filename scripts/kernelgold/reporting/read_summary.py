@@ -15,7 +15,7 @@ _NEEDED = (*RunName._fields, "device", "status", "chip", "kernel_us", "kernel_sp
 _TRUTH = {"": False, "false": False, "true": True}
 
 
-def _time(row: Mapping[str, str], column: str, delimiter: str) -> float | None:
+def _number(row: Mapping[str, str], column: str, delimiter: str) -> float | None:
     if not (text := row[column]):
         return None
     try:
@@ -23,7 +23,7 @@ def _time(row: Mapping[str, str], column: str, delimiter: str) -> float | None:
     except ValueError:
         time = math.nan
     if not 0 <= time < math.inf:
-        raise Refusal(f"{column} is '{text}', which is no time")
+        raise Refusal(f"{column} is '{text}', which is no {'count' if column == 'runs' else 'time'}")
     return time
 
 
@@ -32,10 +32,10 @@ def _result(row: Mapping[str, str], delimiter: str) -> Result:
         raise Refusal(unknown("status", row["status"], STATUSES))
     if row["shared"].lower() not in _TRUTH:
         raise Refusal(f"shared is '{row['shared']}', not true or false")
-    time, spread = (_time(row, column, delimiter) for column in ("kernel_us", "kernel_spread_us"))
-    return Result(
-        row["status"], f"{row['device']} ({row['chip']})", time, spread, _TRUTH[row["shared"].lower()]
-    )
+    time, spread = (_number(row, column, delimiter) for column in ("kernel_us", "kernel_spread_us"))
+    device, shared = f"{row['device']} ({row['chip']})", _TRUTH[row["shared"].lower()]
+    is_repeated = "runs" in row and (_number(row, "runs", delimiter) or 0) > 1
+    return Result(row["status"], device, time, spread, shared, is_repeated)
 
 
 def read_summary(path: Path) -> dict[RunName, Result]:

@@ -30,7 +30,8 @@ def describe_timing(timing: Timing) -> str:
     if timing["kernel_us"] is not None:
         parts.append(f"kernel {timing['kernel_us']:,.0f} µs")
     if timing["kernel_spread_us"] is not None:
-        median = f"median of {timing['runs']}, " * (timing["runs"] > 1)
+        counted = timing.get("counted", timing["runs"])
+        median = f"median of {counted}, " if counted > 1 else ""
         parts[-1] += f" ({median}spread {timing['kernel_spread_us']:,.0f} µs)"
     if timing["rate"] is not None:
         parts.append(f"{timing['rate']:.3g} {timing['rate_unit']}")

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -20,6 +20,7 @@ from kernelgold.system.paths import numbered
 from kernelgold.system.progress import progress
 
 _NEARLY_FULL = 1 << 20
+_MOST_TRIES = 2  # for each repeat, where other jobs share the device
 
 
 class Hardware(TypedDict):
@@ -83,12 +84,25 @@ def _stop_if_full(stage: Stage, needed: int = 0) -> None:
         raise disk_full()
 
 
+def _lacks_times(launcher: Launcher, repeats: Sequence[Repeat], scratch: Path) -> bool:
+    """Whether one more repeat is to make up for one whose time was shared, and there is room for it."""
+    kernel = launcher.kernel
+    is_timed = kernel.criteria.time_from_log or repeats[-1]["kernel_us"] is not None
+    return (
+        bool(is_timed and kernel.repeat > 1)
+        and sum(not repeat["shared"] for repeat in repeats) < kernel.repeat
+        and free_bytes(scratch) > 2 * output_bytes(launcher.case) + _NEARLY_FULL
+    )
+
+
 def run_repeats(launcher: Launcher, golden: Path, folder: Path, scratch: Path, facts: RunFacts) -> None:
     """Each in a fresh private folder, up to the first that does not end well. They go into `facts`."""
     case, kernel = launcher.case, launcher.kernel
     with launcher.lease() as lease, progress(f"run {case} on {kernel.name}"):
         facts["cards"] = [card.id for card in lease.cards]
-        for index in range(kernel.repeat):
+        for index in range(_MOST_TRIES * kernel.repeat):
+            if index >= kernel.repeat and not _lacks_times(launcher, facts["repeats"], scratch):
+                break
             stage = Stage(case, golden, scratch, kernel)
             logs, output = folder / numbered("logs", index), folder / numbered("output", index)
             _stop_if_full(stage, output_bytes(case))

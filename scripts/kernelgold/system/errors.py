@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterable
 
 OPERATOR_MODULE = "kernelgold_operator_"  # how the module names of users' operator files begin
+ERRORS = (Exception, SystemExit)  # to catch around users' code, whose exit(0) must not become ours
 
 
 class Refusal(Exception):
@@ -34,19 +35,32 @@ def say(line: str) -> None:
     sys.stderr.write(f"{over_progress_bar}{line}\n")
 
 
-def explain(error: Exception) -> str | None:
-    """The text for an error that is the user's or the machine's; None for a fault of ours."""
-    frames = traceback.walk_tb(error.__traceback__)
-    theirs = [entry for entry in frames if entry[0].f_globals.get("__name__", "").startswith(OPERATOR_MODULE)]
+def explain(error: BaseException) -> str | None:
+    """The text for an error that is the user's or the machine's; None for a fault or an exit of ours."""
+    frames = [
+        (f.f_globals.get("__name__", ""), f, line) for f, line in traceback.walk_tb(error.__traceback__)
+    ]
+    theirs = [
+        f"{frame.f_code.co_filename}:{line}"
+        for module, frame, line in frames
+        if module.startswith(OPERATOR_MODULE)
+    ]
     if isinstance(error, Refusal):
         lines = list(error.problems)
+    elif isinstance(error, SystemExit):
+        if not theirs and frames[-1][0].partition(".")[0] in ("kernelgold", "argparse"):
+            return None
+        where = theirs[-1] if theirs else f"{frames[-1][1].f_code.co_filename}:{frames[-1][2]}"
+        lines = [
+            f"{where}: the operator's code called exit({error.code!r}), which would leave no verdict; "
+            'put a script\'s own lines under `if __name__ == "__main__":`'
+        ]
     elif isinstance(error, MemoryError):
         lines = [f"out of memory: {error}"]
     elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         lines = [f"the disk is full ({error.strerror}); free some space and run the same command again"]
     elif theirs:
-        frame, line = theirs[-1]
-        lines = [f"{frame.f_code.co_filename}:{line}: {type(error).__name__}: {error}"]
+        lines = [f"{theirs[-1]}: {type(error).__name__}: {error}"]
     elif isinstance(error, OSError):
         lines = [f"{error.filename}: {error.strerror}" if error.filename else str(error)]
     else:
@@ -60,7 +74,7 @@ def exit_status_of(run: Callable[[], int], refused: int) -> int:
         return run()
     except KeyboardInterrupt:
         return 130
-    except Exception as error:
+    except ERRORS as error:
         if (message := explain(error)) is None:
             raise
         say(message)

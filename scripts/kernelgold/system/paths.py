@@ -20,7 +20,7 @@ TIMESTAMP = ".snakemake_timestamp"  # Snakemake puts one into each folder that i
 # What our steps write in a case's folder and in a run's. Anything else there is the user's.
 CASE_FILES = re.compile(r"golden(\.receipt|\.log|\.error)?|reference|report\.(txt|log)|\.report\..*")
 RUN_FILES = re.compile(
-    r"(output|logs)(\.\d+)?|heat|replay(\.sh|\.json)?|(run|check)\.(receipt|log)|verdict\.json|\..*\.partial"
+    r"(output|logs)(\.\d+)?|heat|replay(\.sh|\.json)?|(run|check)\.(receipt|log|error)|verdict\.json|\..*\.partial"
 )
 
 
