@@ -1,4 +1,4 @@
-"""Operators and kernels that exit, raise, change folder or leave files open. Nothing is lost, and nothing passes."""
+"""Operators and kernels that exit, raise, change folder or leave files open."""
 
 import gzip
 import shutil
@@ -27,7 +27,8 @@ def generate(case):
 def constraints(case):
     "constraints"
     return []
-FAMILY = kg.family_of(twice, {"x": "rows width"}, {"y": "rows width"}, generate=generate, constraints=constraints)
+AXES = "rows width"
+FAMILY = kg.family_of(twice, {"x": AXES}, {"y": AXES}, generate=generate, constraints=constraints)
 """
 LINES = {"top": 5, "reference": 7, "generate": 10, "constraints": 13}
 

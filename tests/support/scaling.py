@@ -38,11 +38,12 @@ open(sys.argv[3] + "/y.bin", "wb").write(array.array("f", [gain * value for valu
 PROGRAM = """#include <stdio.h>
 #include <sdk.h>
 #include "own.h"
+extern const int fetched;
 int main(int argc, char** argv) {
   char x[4096], y[4096];
   sprintf(x, "%s/x.bin", argv[2]), sprintf(y, "%s/y.bin", argv[3]);
   FILE *in = fopen(x, "rb"), *out = fopen(y, "wb");
   for (float value; fread(&value, 4, 1, in); fwrite(&value, 4, 1, out))
-    value *= SDK * OWN * CONFIGURED * GIVEN;
+    value *= SDK * OWN * fetched * CONFIGURED * GIVEN;
 }
 """

@@ -57,6 +57,57 @@ PROGRAMS = {
         f"env PYTHONPATH=@/site-packages {PYTHON} @/host.py",
         "rm -r site-packages/w-1.dist-info; install bad 2",
     ),
+    "installed_package_edited_by_hand": (
+        "put host.py 'import w; print(w.W)'; install good 1",
+        f"env PYTHONPATH=@/site-packages {PYTHON} @/host.py",
+        "put site-packages/w.py 'W = \"bad\"'",
+    ),
+    "installed_package_gains_a_module": (
+        "put host.py 'try: import p.fast\nexcept ImportError: print(\"good\")';"
+        "put site-packages/p/__init__.py ''; put site-packages/p-1.dist-info/RECORD p/__init__.py,,",
+        f"env PYTHONPATH=@/site-packages {PYTHON} @/host.py",
+        "put site-packages/p/fast.py 'print(\"bad\")'",
+    ),
+    "namespace_package": (
+        "put host.py 'try: import fast.w\nexcept ImportError: print(\"good\")'",
+        f"{PYTHON} @/host.py",
+        "put fast/w.py 'print(\"bad\")'",
+    ),
+    **{
+        f"first_glob_of_{name.strip('.').replace('.', '_')}": (
+            f'put host.py \'import glob; print("bad" if glob.glob("@/{name}*") else "good")\'',
+            f"{PYTHON} @/host.py",
+            f"put {name} ''",
+        )
+        for name in ("a.cfg", "tuning.log", "results", ".cache")
+    },
+    "log_that_was_absent": ("true", "sh -c 'test -e @/t.log && echo bad || echo good'", "put t.log ''"),
+    "file_that_it_wrote_and_read": ("true", "sh -c 'cd @; test -e w || echo good > w; cat w'", "put w bad"),
+    "file_that_it_only_wrote": (
+        "true",
+        "sh -c 'cd @; if test -e w; then cat w; else echo good | tee w; fi'",
+        "put w bad",
+    ),
+    "file_in_a_folder_that_it_moved": (
+        "true",
+        "sh -c 'cd @; test -e c || { mkdir t; echo good > t/w; mv t c; }; cat c/w'",
+        "put c/w bad",
+    ),
+    "file_added_to_a_folder_that_it_made": (
+        "true",
+        "sh -c 'cd @; mkdir c && echo good > c/1; cat c/$(ls c | tail -n 1)'",
+        "put c/2 bad",
+    ),
+    "link_that_it_made": (
+        "put 1/w good; put 2/w bad",
+        "sh -c 'cd @; test -e latest || ln -s 1 latest; cat latest/w'",
+        "ln -sfn 2 latest",
+    ),
+    "link_that_it_tried_to_make_a_folder": (
+        "put 1/w good; put 2/w bad; ln -s 1 latest",
+        "sh -c 'cd @; mkdir -p latest; cat latest/w'",
+        "ln -sfn 2 latest",
+    ),
     "globbed_data": (
         "put 1.txt good; put host.py 'import glob; print(open(max(glob.glob(\"@/*.txt\"))).read())'",
         f"{PYTHON} @/host.py",
@@ -120,6 +171,10 @@ PROGRAMS = {
 }
 
 PROGRAM = "add_executable(k says.c w.c)\n"
+FETCHED = """include(FetchContent)
+FetchContent_Declare(common URL @/common)
+FetchContent_MakeAvailable(common)
+"""
 INCLUDES = "put p/w.c '#include <w.h>'; "
 # The same for CMake projects in `@/p`: the lines that make it, its CMakeLists.txt, and the edit.
 PROJECTS = {
@@ -153,6 +208,28 @@ PROJECTS = {
         " extern char w[]; const char* word(void) { return w; }'",
         PROGRAM,
         "put p/w.txt bad",
+    ),
+    "fetched_from_a_sibling": (
+        "word good common/w.c",
+        FETCHED + "add_executable(k says.c ${common_SOURCE_DIR}/w.c)",
+        "word bad common/w.c",
+    ),
+    "added_to_a_fetched_sibling": (
+        "word good common/1.c",
+        FETCHED
+        + "file(GLOB ALL ${common_SOURCE_DIR}/*.c)\nlist(GET ALL -1 W)\nadd_executable(k says.c ${W})",
+        "word bad common/2.c",
+    ),
+    "copied_only_once": (
+        "word good p/w.txt",
+        "if(NOT EXISTS ${CMAKE_BINARY_DIR}/w.c)\nfile(COPY_FILE @/p/w.txt ${CMAKE_BINARY_DIR}/w.c)\nendif()\n"
+        + PROGRAM,
+        "word bad p/w.txt",
+    ),
+    "written_outside_only_once": (
+        "word good first.c",
+        "if(NOT EXISTS @/w.c)\nfile(COPY_FILE @/first.c @/w.c)\nendif()\nadd_executable(k says.c @/w.c)",
+        "word bad w.c",
     ),
     "undeclared_tool_outside": (
         "put tool 'cat @/w.c'; word good w.c",

@@ -9,7 +9,7 @@ from kernelgold.building.build_files import replaced_file
 from kernelgold.building.commands import Builder
 from kernelgold.building.fileapi import Project, Target
 from kernelgold.building.generators import all_headers
-from kernelgold.building.history import History
+from kernelgold.building.history import History, passed_over
 from kernelgold.building.program import Built, Failure, Program, content_digest
 from kernelgold.building.sources import Sources, Writes, changed_since
 from kernelgold.building.state import FORMAT, State, file_time_now, put_state, repairs_for, take_state
@@ -20,8 +20,8 @@ from kernelgold.system.files import remove
 from kernelgold.system.paths import portable_path
 from kernelgold.watching.journal import Event
 from kernelgold.watching.observation import Observation, reported
-from kernelgold.watching.reads import Lookout, store_reads
-from kernelgold.watching.states import UNSURE
+from kernelgold.watching.reads import Change, Lookout, store_reads
+from kernelgold.watching.states import UNSURE, kind_of
 from kernelgold.watching.watch import UNWATCHED, Watch
 
 
@@ -51,7 +51,7 @@ class _Update:
     def __init__(self, builder: Builder, sources: Sources, setting: dict[str, str], watch: Watch) -> None:
         self.builder, self.sources, self.setting, self.watch = builder, sources, setting, watch
         self.digests = digests = watch.digests
-        self.history = History()
+        self.history, self.taken_in = History(), list[Change]()  # the edits that a kept tree is to take in
         self.generator, self.binary = builder.generator, builder.binary
         self.started_ns = file_time_now(builder.folder)
         self.own = sources.without_products(sources.all_files(digests))
@@ -59,10 +59,20 @@ class _Update:
 
     def run(self, names: Sequence[str], be_alone: Callable[[], None]) -> Built:
         files = self.builder.tree.files
-        if not self._prepare() and (failure := self.builder.configure() or replaced_file(files, self.binary)):
-            return Built(self.sources.digest(self.own), failures=dict.fromkeys(names, failure))
-        configured, configurers = changed_since(self.own, self.started_ns), {e.pid for e in self._events()}
-        targets, failures = self._compile(names, be_alone)
+        is_configured, configured, configurers = self._prepare(), set[str](), set[int]()
+        while True:
+            earlier = {event.pid for event in self._events()}
+            if not is_configured and (
+                failure := self.builder.configure() or replaced_file(files, self.binary)
+            ):
+                return Built(self.sources.digest(self.own), failures=dict.fromkeys(names, failure))
+            configured |= changed_since(self.own, self.started_ns)
+            configurers |= {event.pid for event in self._events()} - earlier
+            targets, failures = self._compile(names, be_alone)
+            if not self._has_passed_over_an_edit(configurers):
+                break
+            remove(self.binary)
+            is_configured, self.history, self.taken_in = False, History(), []
         project, made, events = Project(self.binary), self.generator.outputs(), self._events()
         declared = made | project.artifacts()
         seen = self._observe(events, targets, project, declared)
@@ -94,10 +104,20 @@ class _Update:
             repairs = repairs_for(state, self.setting, self.own, changes, self.digests)
             if repairs and (not repairs.repeat_custom_commands or self.generator.repeat_custom_commands()):
                 self.history.carry_over(state, changes, self.digests)
+                self.taken_in = changes
                 # Products among the sources may be another tree's.
                 return not repairs.configure and not self.sources.products() and self.builder.is_configured()
         remove(self.binary)
         return False
+
+    def _has_passed_over_an_edit(self, configurers: set[int]) -> bool:
+        """A step that runs only once, as FetchContent's copy does, keeps the old content in the tree."""
+        events, configured_from = self._events(), self.history.configured_from
+        for_cmake = [change for change in self.taken_in if os.path.abspath(change.path) in configured_from]
+        listings = [change for change in self.taken_in if kind_of(change.then) == "names"]
+        return passed_over(listings, events) or passed_over(
+            for_cmake, (e for e in events if e.pid in configurers)
+        )
 
     def _compile(
         self, names: Sequence[str], be_alone: Callable[[], None]

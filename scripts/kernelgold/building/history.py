@@ -6,10 +6,17 @@ from dataclasses import dataclass, field
 
 from kernelgold.building.state import State
 from kernelgold.system.digests import Digests, Seen
-from kernelgold.watching.journal import WRITE, Event
-from kernelgold.watching.observation import REWRITTEN, Observation
+from kernelgold.watching.installed import is_packages_folder
+from kernelgold.watching.journal import IMPORT, LIST, READ, RUN, WRITE, Event
+from kernelgold.watching.observation import Observation
 from kernelgold.watching.reads import Change
 from kernelgold.watching.states import PRESENT, UNSURE, kind_of, listing_like, state_at
+
+
+def passed_over(changes: Iterable[Change], events: Iterable[Event]) -> bool:
+    """Whether a build has left one of these files or folders unopened, and so kept what came of it before."""
+    opened = {os.path.realpath(event.path) for event in events if event.kind in (READ, RUN, LIST, IMPORT)}
+    return any(os.path.exists(c.path) and os.path.realpath(c.path) not in opened for c in changes)
 
 
 @dataclass
@@ -41,8 +48,8 @@ class History:
         """`edited` are the sources that changed meanwhile, whoever wrote them."""
         read = {path: then for path, then in self.read.items() if path not in seen.written}
         for path, now in seen.read.items():
-            is_cache = now[0] == REWRITTEN and os.path.abspath(path) not in self.noticed
-            if not is_cache and not (now[1] == PRESENT and path in read):
+            # An installer lists all packages, and must not run again for each that another build adds.
+            if not (is_packages_folder(path.rstrip("/")) or (now[1] == PRESENT and path in read)):
                 read[path] = now
         unsure, made = set(map(os.path.realpath, edited)), {*products, *map(os.path.realpath, products)}
         read |= {

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from kernelgold.building.history import History
+from kernelgold.building.history import History, passed_over
 from kernelgold.building.program import Built, Failure, Program
 from kernelgold.building.sources import Sources, Writes
 from kernelgold.building.state import FORMAT, State, file_time_now, put_state, take_state
@@ -18,7 +18,8 @@ from kernelgold.system.digests import changed_paths, signature
 from kernelgold.system.errors import Refusal
 from kernelgold.system.paths import portable_path
 from kernelgold.system.progress import progress
-from kernelgold.watching.journal import READ, RUN, Event, unwatched
+from kernelgold.watching.installed import is_installed
+from kernelgold.watching.journal import Event, unwatched
 from kernelgold.watching.reads import Change, Lookout, store_reads
 from kernelgold.watching.states import UNSURE, kind_of, state_at
 from kernelgold.watching.watch import UNWATCHED, Watch
@@ -52,8 +53,7 @@ class _Script:
         started_ns = file_time_now(self.folder)
         own = self._own_files()
         failure = self._call()
-        opened = {os.path.realpath(event.path) for event in self._events() if event.kind in (READ, RUN)}
-        if not failure and not edited <= opened:  # it does not know that it depends on these
+        if not failure and passed_over(edited, self._events()):  # it does not know that it depends on these
             self._age_products()
             failure = self._call()
         seen = self.watch.observe(self._events(), started_ns)
@@ -61,10 +61,12 @@ class _Script:
         own = self.sources.settle(own, Writes(started_ns, written, set(), written, set()), self.digests)
         products, source_digest = self.sources.products(), self.sources.digest(own)
         self.watch.record_side_effects(seen.written)
-        self.history.add_reads(seen, {*products, *written}, [path for path in own if own[path] == UNSURE])
+        self.history.add_reads(seen, products, [path for path in own if own[path] == UNSURE])
         # Another kernel's script, or the user, may build over these.
         programs = sorted(
-            filter(_is_program, {*written, *(state["fixed"] if state else ())} & products.keys())
+            path
+            for path in filter(os.path.isfile, {*written, *(state["fixed"] if state else ())})
+            if is_installed(path) or (path in products and _is_program(path))
         )
         if failure:  # with no state, since it may have stopped before it took an edit in
             return Built(source_digest, failures={SCRIPT: failure})
@@ -88,11 +90,13 @@ class _Script:
     def _events(self) -> list[Event]:
         return [event for event in self.watch.events() or () if event.pid != os.getpid()]
 
-    def _prepare(self, state: State | None, setting: Mapping[str, str], own: Mapping[str, str]) -> set[str]:
+    def _prepare(
+        self, state: State | None, setting: Mapping[str, str], own: Mapping[str, str]
+    ) -> list[Change]:
         """Returns the edited files that an earlier build has read, and so this one must."""
-        if state is None:
+        if state is None or state["setting"] != setting:
             self._age_products()
-            return set()
+            return []
         changes = list(
             Lookout(self.digests).changes(state["read"], self.watch.owner, self.watch.path_variable)
         )
@@ -105,10 +109,10 @@ class _Script:
                 if os.stat(path).st_mtime_ns <= state["finished_ns"] and os.access(path, os.W_OK):
                     os.utime(path)
         overwritten = any(self.digests.of(path) != content for path, content in state["fixed"].items())
-        if state["setting"] != setting or overwritten or len(compiled) < len(changes):
+        if overwritten or len(compiled) < len(changes):
             self._age_products()
-            return set()
-        return _existing(compiled)
+            return []
+        return compiled
 
     @unwatched()
     def _age_products(self) -> None:
@@ -146,9 +150,5 @@ class _Script:
         )
 
 
-def _existing(changes: Sequence[Change]) -> set[str]:
-    return {os.path.realpath(change.path) for change in changes if os.path.isfile(change.path)}
-
-
 def _is_program(path: str) -> bool:
-    return os.path.isfile(path) and (os.access(path, os.X_OK) or ".so" in os.path.basename(path))
+    return os.access(path, os.X_OK) or ".so" in os.path.basename(path)

@@ -46,7 +46,11 @@ class Sources:
 
     def products(self) -> dict[str, str]:
         """Each with the digest that the last build left it with. Once that differs, it counts as a source."""
-        return dict((read_json(self._record, _FORMAT) or {"files": {}})["files"])
+        stored = (read_json(self._record, _FORMAT) or {"files": {}})["files"]
+        paths = {os.path.join(self.root, path): content for path, content in stored.items()}
+        return {
+            path: content for path, content in paths.items() if path.startswith(os.path.join(self.root, ""))
+        }
 
     def settle(self, own: Mapping[str, str], writes: Writes, digests: Digests) -> dict[str, str]:
         """A file that changed during a build is the user's edit, unless the build was seen to write it.
@@ -63,7 +67,10 @@ class Sources:
         written = writes.declared | (likely & ours)
         changed -= {path for path in ours if own.get(path) == after[path]}
         products = {path: now for path, now in after.items() if path in written or earlier.get(path) == now}
-        write_json(self._record, {"format": _FORMAT, "files": products})
+        relative = {
+            os.path.relpath(path, self.root): now for path, now in products.items()
+        }  # it may be copied
+        write_json(self._record, {"format": _FORMAT, "files": relative})
         return {path: UNSURE if path in changed else own[path] for path in own.keys() - products.keys()}
 
     @contextmanager

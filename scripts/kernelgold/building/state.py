@@ -11,7 +11,7 @@ from kernelgold.system.files import read_json, write_json
 from kernelgold.watching.reads import Change
 from kernelgold.watching.states import kind_of
 
-FORMAT = 2  # a tree with the state of another format starts anew
+FORMAT = 3  # a tree with the state of another format starts anew
 
 
 class State(TypedDict):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernelgold.operator.family import Family
 from kernelgold.system.errors import ERRORS, OPERATOR_MODULE, Refusal, explain
-from kernelgold.watching.installed import stand_ins
+from kernelgold.watching.installed import is_installed
 
 
 class _FromSource(SourceFileLoader):
@@ -47,10 +47,10 @@ class _Finder:
         if name.startswith("kernelgold."):
             return spec
         # Python searches listings that it has cached. These looks tell the watcher where it searched.
-        for folder in (folder for folder in searched if stand_ins(folder) is None):
+        for folder in (folder for folder in searched if not is_installed(folder)):
             for ending in ("/__init__.py", ".py"):
                 os.path.exists(os.path.join(folder, name.rpartition(".")[2] + ending))
-        if spec and spec.origin and type(spec.loader) is SourceFileLoader and stand_ins(spec.origin) is None:
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader and not is_installed(spec.origin):
             _pass_over_old_bytecode(spec, spec.origin)
         return spec
 

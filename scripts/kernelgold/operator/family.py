@@ -33,7 +33,7 @@ _RESERVED_FIELDS = {*VARIABLE_NAMES, "family", "values", "name", "stem", "ranks"
 
 
 def stream(make: Callable[..., Blocks[Part]], *arguments: Any) -> Iterator[Mapping[str, Part]]:
-    """The blocks that an operator's function gives. It may change the working folder, which our paths need."""
+    """The blocks that an operator's function gives. The working folder is put back if it changes that."""
     with chdir("."):
         blocks = iter([made] if isinstance(made := make(*arguments), Mapping) else made)
     while True:

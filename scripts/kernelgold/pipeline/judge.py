@@ -169,8 +169,9 @@ def judge_run(references: References, kernel: Kernel, folder: Path, facts: RunFa
         verdict = judge_repeat(references, kernel.criteria, folder, index, repeat["statuses"], timeout)
         if verdict["status"] != "PASS":
             if kernel.repeat > 1:
+                runs = max(kernel.repeat, len(repeats))
                 verdict["notes"].append(
-                    f"this was run {index + 1} of {max(kernel.repeat, len(repeats))}, in {numbered('output', index)}/"
+                    f"this was run {index + 1} of {runs}, in {numbered('output', index)}/"
                 )
             break
     if verdict["status"] == "PASS":

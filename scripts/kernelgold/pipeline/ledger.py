@@ -127,7 +127,7 @@ class Ledger:
         """For the run of that kernel, or else for a step that only the operator's code takes part in."""
         owner = f"{case.family.name}/{kernel.name}" if kernel else case.family.name
         path_variable = self.run_path(case, kernel) if kernel else self.path_variable()
-        return Watch(owner, self.digests, path_variable, self.layout.case(case))
+        return Watch(owner, self.digests, path_variable, self.layout.case(case)).announce(self.begun_ns)
 
     def _key_of_operator(self, family: str) -> Key:
         """Where its code comes from. Which files that code then reads is seen when it runs."""

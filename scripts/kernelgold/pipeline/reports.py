@@ -94,6 +94,7 @@ def retire(ledger: Ledger) -> None:
             stale |= own
     if stale and (not (RESULTS / SUMMARIES[0]).exists() or stale & vouched_for(RESULTS)):
         withdraw_summaries()
+    ledger.lookout.note_edits()
     ledger.digests.save()
 
 

@@ -19,8 +19,7 @@ from kernelgold.pipeline.specialist import Speciality, serve_speciality
 from kernelgold.pipeline.warm_client import ADDRESS_BYTES, SOCKET
 from kernelgold.system.blocks import ONE_THREAD
 from kernelgold.system.children import Children
-from kernelgold.watching.installed import stand_ins
-from kernelgold.watching.journal import Event, Journal, unwatched
+from kernelgold.watching.journal import Event, Journal
 from kernelgold.watching.start import WARM
 
 
@@ -51,8 +50,6 @@ class _Server:
         self._listener, self._invocation, self._main = listener, invocation, main
         self._journal, self._children = Journal.of_this_process(), Children()
         self._specialists: dict[Speciality, socket.socket] = {}
-        with unwatched():  # found once here, and inherited by every job
-            list(map(stand_ins, (event.path for event in self._events())))
         gc.freeze()  # or each fork would copy every page that the collector walks
 
     def _events(self) -> list[Event]:

@@ -19,8 +19,8 @@ _FORMAT = 1
 _BLOCK = 1 << 18
 _COSTLY = 1 << 23
 _ZEROS = bytes(_BLOCK)
-_NOT_SOURCES = {".git", ".hg", ".svn", ".snakemake", ".cache", ".idea", ".vscode", "__pycache__"}
-_SCRATCH_ENDINGS = ("~", ".swp", ".swo", ".swx", ".DS_Store", ".log", "nohup.out")
+_TOOLS_FOLDERS = {".git", ".hg", ".svn", ".snakemake", ".idea", ".vscode", "__pycache__"}
+_EDITORS_ENDINGS = ("~", ".swp", ".swo", ".swx", ".DS_Store")
 
 
 def digest(*values: object) -> str:
@@ -101,8 +101,12 @@ class Digests:
 
 
 def is_passed_over(name: str) -> bool:
-    """Version control, caches, logs and editors' files."""
-    return name in _NOT_SOURCES or name.endswith(_SCRATCH_ENDINGS) or name.startswith(".#")
+    """The files of version control and of editors."""
+    return name in _TOOLS_FOLDERS or name.endswith(_EDITORS_ENDINGS) or name.startswith(".#")
+
+
+def is_log(name: str) -> bool:
+    return name.endswith((".log", "nohup.out"))
 
 
 def _sources(folder: str, visited: set[str]) -> Iterator[str]:
@@ -113,7 +117,7 @@ def _sources(folder: str, visited: set[str]) -> Iterator[str]:
     except (PermissionError, FileNotFoundError):
         return
     for entry in entries:
-        if is_passed_over(entry.name):
+        if is_passed_over(entry.name) or is_log(entry.name) or entry.name == ".cache":
             continue
         if not entry.is_dir():
             yield os.path.normpath(entry.path)

@@ -21,7 +21,7 @@ def flush_files() -> None:
 
 
 def skip_earlier_destructors() -> None:
-    """C's `exit` then cleans up only what is loaded from now on. torch's part takes longer than a small case."""
+    """C's `exit` then cleans up only what is loaded from now on. torch's part outlasts a small case."""
     library = ctypes.CDLL(None)
     library.on_exit(library._exit, None)
     library["__cxa_atexit"](library.fflush, None, None)

@@ -2,7 +2,7 @@
 
 from kernelgold.system.digests import Digests, Seen
 from kernelgold.system.paths import PACKAGE
-from kernelgold.watching.installed import stand_ins
+from kernelgold.watching.installed import is_installed
 from kernelgold.watching.journal import LOADED, LOOK, SOUGHT, WRITE, Event, Journal, unwatched
 from kernelgold.watching.observation import Scope, observe
 from kernelgold.watching.reads import Lookout
@@ -12,7 +12,7 @@ inherited: dict[str, Seen] = {}  # by this process, beside the events in its jou
 
 def _is_settled(event: Event) -> bool:
     """Whether the way it counts is the same, whatever a step goes on to read and write."""
-    is_library = event.path.startswith(f"{PACKAGE}/") or stand_ins(event.path) is not None
+    is_library = event.path.startswith(f"{PACKAGE}/") or is_installed(event.path)
     return event.kind in (LOOK, LOADED, SOUGHT) or (is_library and event.kind != WRITE)
 
 

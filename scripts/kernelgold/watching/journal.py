@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from kernelgold.watching.start import JOURNAL, new_journal
 
 READ, LOOK, WRITE, LIST, RUN = "r", "s", "w", "l", "x"
+IMPORT = "m"  # a listing in which Python looks for modules
 LOADED, SOUGHT, SEARCHED = "L", "n", "P"  # a library, a library's bare name, and a folder to find them in
 
 
@@ -61,9 +62,21 @@ class Journal:
         os.environ[JOURNAL] = str(self.path)
         ctypes.CDLL(None).kernelgold_use_journal(os.fsencode(self.path))
 
+    def label(self, owner: str) -> None:
+        """For the steps that run beside this one."""
+        with unwatched():
+            Path(f"{self.path}.owner").write_bytes(os.fsencode(owner))
+
+    def others(self) -> Iterator[tuple[str, Journal]]:
+        """Those of the invocation's other steps that are labelled and still running, with their owners."""
+        for label in self.path.parent.glob("*.owner"):
+            with suppress(FileNotFoundError):
+                if label.with_suffix("") != self.path:
+                    yield os.fsdecode(label.read_bytes()), Journal(label.with_suffix(""))
+
     def discard(self) -> None:
-        for path in (self.path, Path(f"{self.path}.start")):
-            path.unlink(missing_ok=True)
+        for ending in (".owner", "", ".start"):
+            Path(f"{self.path}{ending}").unlink(missing_ok=True)
 
 
 @cache

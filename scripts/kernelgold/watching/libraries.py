@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from kernelgold.system.paths import BUILDS
-from kernelgold.watching.installed import stand_ins
+from kernelgold.watching.installed import is_installed
 from kernelgold.watching.journal import LOADED, LOOK, READ, SEARCHED, SOUGHT, Event
 
 
@@ -21,7 +21,7 @@ def with_library_searches(events: Sequence[Event], started_ns: int) -> Iterator[
     for event in events:
         if event.kind == SEARCHED:
             folders[event.pid].add(event.path)
-        elif event.kind == SOUGHT or (event.kind == LOADED and stand_ins(event.path) is None):
+        elif event.kind == SOUGHT or (event.kind == LOADED and not is_installed(event.path)):
             names[event.pid].add(os.path.basename(event.path))
             loaded |= {event.path} if event.kind == LOADED else set()
         if event.kind not in (SEARCHED, SOUGHT):
@@ -30,7 +30,7 @@ def with_library_searches(events: Sequence[Event], started_ns: int) -> Iterator[
     # Our copy comes first. The project's own is written again by each of its trees.
     copied = {os.path.basename(path) for path in loaded if os.path.realpath(path).startswith(builds)}
     for searched, sought in {(frozenset(folders[pid]), frozenset(names[pid])) for pid in folders}:
-        for folder in (folder for folder in searched if stand_ins(folder) is None):
+        for folder in (folder for folder in searched if not is_installed(folder)):
             for name in (*sought, "glibc-hwcaps"):
                 path = f"{folder}/{name}"
                 if not (

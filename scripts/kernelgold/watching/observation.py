@@ -9,20 +9,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelgold.system.digests import ABSENT, Digests, Seen, is_passed_over, signature
+from kernelgold.system.digests import ABSENT, Digests, Seen, is_log, is_passed_over, signature
 from kernelgold.system.links import links_folder
 from kernelgold.system.paths import BUILDS, READS, RESULTS, STATE, portable_path
 from kernelgold.watching import states
-from kernelgold.watching.installed import is_packages_folder, stand_ins
-from kernelgold.watching.journal import LIST, LOOK, READ, RUN, WRITE, Event
+from kernelgold.watching.installed import is_installed, is_python_s_own
+from kernelgold.watching.journal import IMPORT, LIST, LOOK, READ, RUN, WRITE, Event
 from kernelgold.watching.libraries import with_library_searches
-from kernelgold.watching.states import FOLDER, PRESENT, UNSURE
+from kernelgold.watching.states import FOLDER, MADE, MODULES, NAMES, PRESENT, REWRITTEN, UNSURE
 from kernelgold.watching.ways import Ways
 
 ON_PATH = "$PATH/"  # before the name of a program that was found there
-REWRITTEN = "rewritten"  # in place of the signature of a file that the step both read and wrote
 
-_NEVER_INPUTS = re.compile(r"/(__pycache__|\.git|\.hg|\.svn|\.snakemake)(/|$)")
+_NEVER_INPUTS = re.compile(r"/(__pycache__|\.git|\.hg|\.svn|\.snakemake|\.ccache|\.cache/ccache)(/|$)")
 _VOLATILE = (
     "/proc",
     "/sys",
@@ -51,6 +50,8 @@ class Observation:
     read: dict[str, Seen] = field(default_factory=dict)
     readers: dict[str, set[int]] = field(default_factory=dict)  # the processes that opened each file
     written: dict[str, str] = field(default_factory=dict)  # each with the state it was left in
+    # What it met and is gone, such as a lock, with whether it wrote that.
+    passing: dict[str, bool] = field(default_factory=dict)
 
 
 def reported(paths: Iterable[str], pid: int = 0) -> list[Event]:
@@ -73,10 +74,10 @@ class _Observer:
         ours = (STATE, READS, BUILDS, Path(links_folder()), scope.own_folder or STATE)
         volatile = (folder for folder in _VOLATILE if not _is_under(os.getcwd(), [folder]))
         self._unseen = tuple(f"{folder}/" for folder in (*map(os.path.realpath, ours), *volatile))
-        self._pythons = {event.pid for event in events if event.path.endswith(".py")} | {os.getpid()}
         self._events: defaultdict[str, list[Event]] = defaultdict(list)  # by where their ways end
         # Of an operator's imports, this process has told the watcher each name that it looked for.
-        imported_from = {self._ways.to(os.path.abspath(folder)).end for folder in sys.path_importer_cache}
+        folders = (os.path.abspath(folder) for folder in sys.path_importer_cache)
+        imported_from = {self._ways.to(folder).end for folder in folders if not is_installed(folder)}
         given = map(os.path.realpath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
         self._searched_by_name = imported_from.difference(given)
         self._links: dict[str, str] = {}
@@ -98,17 +99,13 @@ class _Observer:
         return kind not in (READ, RUN, WRITE) and _is_under(path, [self._results])
 
     def _add(self, event: Event) -> None:
-        if (others := stand_ins(event.path)) is None:
+        if not is_python_s_own(event.path):
             way = self._ways.to(event.path)
             self._links.update(way.links)
-            if (others := stand_ins(way.end)) is None and not self._is_unseen(way.end, event.kind):
+            if not (is_python_s_own(way.end) or self._is_unseen(way.end, event.kind)):
                 self._events[way.end or "/"].append(
                     event if way.arrives else event._replace(kind=self._miss(event, way.end))
                 )
-        for path in others or ():
-            if path not in self._events:
-                self._links.update(self._ways.to(path).links)
-                self._events[path].append(Event(READ, 0, "", path))
 
     def _miss(self, event: Event, end: str) -> str:
         """Writing below a folder that is gone says nothing about that folder."""
@@ -131,37 +128,53 @@ class _Observer:
     def _is_new(self, path: str) -> bool:
         return os.path.lexists(path) and os.lstat(path).st_ctime_ns > self._scope.started_ns
 
+    def _content_counts(self, path: str, kinds: set[str]) -> bool:
+        """Python only looks at a module whose bytecode it has. Whoever looks at a log finds it growing."""
+        return (
+            bool(kinds & {READ, RUN})
+            or path.endswith(".py")
+            or (self._scope.looks_count and not is_log(path))
+        )
+
     def _file(self, path: str, events: Sequence[Event]) -> Seen | None:
         kinds, now = {event.kind for event in events}, _now(path)
-        if self._is_ours(path):
-            was_input = events[0].kind == READ and events[0].there not in (ABSENT, FOLDER) and now != ABSENT
-            return [REWRITTEN, states.state_at(path, self._digests)] if was_input else None
-        if kinds == {WRITE} or _is_under(os.getcwd(), [path]):  # the workspace may be moved
-            return None
-        met = {event.there for event in events}
         is_file = now not in (ABSENT, FOLDER)
-        if is_file and not (kinds & {READ, RUN} or self._scope.looks_count):
+        if kinds == {WRITE} or _is_under(os.getcwd(), [path.rstrip("/")]):  # the workspace may be moved
+            return None
+        if self._is_ours(path):
+            if not (is_file and self._content_counts(path, kinds)):
+                return None
+            was_there = events[0].kind != WRITE and events[0].there not in (ABSENT, FOLDER)
+            return [REWRITTEN if was_there else MADE, states.state_at(path, self._digests)]
+        met = {event.there for event in events}
+        if is_file and not self._content_counts(path, kinds):
             return [UNSURE, UNSURE if ABSENT in met or (met == {""} and self._is_new(path)) else PRESENT]
         state = states.state_at(path, self._digests)
-        if met - {"", now} or _now(path) != now or (is_file and "" in met and self._is_new(path)):
+        if met - {"", now} or _now(path) != now or (is_file and not events[0].there and self._is_new(path)):
             return [UNSURE, UNSURE]
         return [now if is_file else UNSURE, state]
 
-    def _names(self, folder: str, listers: set[int], suffixes: set[str]) -> Seen | None:
-        """Python lists the folders that it imports from. There, modules count and files like those read."""
-        if listers == {os.getpid()} and folder in self._searched_by_name:
-            if not (suffixes := suffixes.difference(states.MODULES)) or is_packages_folder(folder):
-                return None
-        elif listers <= self._pythons and states.names_in(folder, states.MODULES):
-            suffixes = suffixes.union(states.MODULES)
+    def _names(self, folder: str, events: Sequence[Event]) -> Seen | None:
+        listers = {event.pid for event in events if event.kind == IMPORT}
+        if any(event.kind == LIST for event in events):
+            kind = NAMES
+        elif listers - ({os.getpid()} if folder in self._searched_by_name else set()):
+            kind = MODULES
         else:
-            suffixes = set()
-        names = states.names_in(folder, suffixes)
+            return None
+        signature, names = states.folder_signature(folder), states.names_in(folder, kind)
         if self._is_new(folder):  # what the user added meanwhile may have come too late
-            names = [
-                n for n in names if self._is_ours(f"{folder}/{n}") or not self._was_added(f"{folder}/{n}")
-            ]
-        return [UNSURE, states.listing(suffixes, names)]
+            paths = {name: f"{folder}/{name}" for name in names}
+            names = [name for name, path in paths.items() if self._is_ours(path) or not self._was_added(path)]
+            signature = MADE if self._is_ours(folder) else UNSURE
+        return [signature, states.listing(kind, names)] if os.path.isdir(folder) else None
+
+    def _link(self, path: str, text: str) -> Seen:
+        if not self._is_new(path):
+            return [UNSURE, states.LINK + text]
+        return (
+            [MADE, states.LINK + text] if path in self._touched or self._is_ours(path) else [UNSURE, UNSURE]
+        )
 
     def _was_added(self, path: str) -> bool:
         met = any(event.there not in ("", ABSENT) for event in self._events.get(path, ()))
@@ -175,24 +188,20 @@ class _Observer:
                 yield f"{ON_PATH}{name}", [UNSURE, portable_path(path)]
 
     def observation(self, events: Sequence[Event]) -> Observation:
-        found, suffixes = Observation(dict(self._programs(events))), defaultdict[str, set[str]](set)
+        found = Observation(dict(self._programs(events)))
         for path, own in self._events.items():
+            name = portable_path(path)
             if seen := self._file(path, own):
-                found.read[name := portable_path(path)] = seen
+                found.read[name] = seen
                 if readers := {event.pid for event in own if event.kind in (READ, RUN)}:
                     found.readers[name] = readers
-                    suffixes[os.path.dirname(path)].add(os.path.splitext(path)[1])
-        for path, own in self._events.items():
-            listers = {event.pid for event in own if event.kind == LIST}
-            is_listed = listers and os.path.isdir(path) and not self._is_ours(path)
-            if is_listed and (seen := self._names(path, listers, suffixes[path])):
-                found.read[f"{portable_path(path)}/"] = seen
+            if seen := self._names(path, own):
+                found.read[f"{name}/"] = seen
+            if any(event.there not in ("", ABSENT) for event in own) and not os.path.lexists(path):
+                found.passing[name] = any(event.kind == WRITE for event in own)
         for path, text in self._links.items():
-            if path not in self._touched and not self._is_ours(path) and not self._is_unseen(path, READ):
-                found.read[portable_path(path)] = [
-                    UNSURE,
-                    UNSURE if self._is_new(path) else states.LINK + text,
-                ]
+            if not self._is_unseen(path, READ):
+                found.read[portable_path(path)] = self._link(path, text)
         left = {
             path
             for path in self._events.keys() | self._written

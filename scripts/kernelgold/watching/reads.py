@@ -2,25 +2,28 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from kernelgold.system.digests import ABSENT, Digests, Seen, digest, signature
+from kernelgold.system.digests import ABSENT, Digests, Seen, digest, is_log, signature
 from kernelgold.system.files import read_json, write_json
-from kernelgold.system.paths import portable_path
+from kernelgold.system.paths import RESULTS, portable_path
 from kernelgold.watching import states
-from kernelgold.watching.observation import ON_PATH, REWRITTEN
+from kernelgold.watching.observation import ON_PATH
 from kernelgold.watching.side_effects import SideEffect, side_effects
+from kernelgold.watching.states import MADE, MODULES, REWRITTEN
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Reads(TypedDict):
     format: int
     owner: str
+    workspace: str  # where it lay
     read: dict[str, Seen]
+    edited: list[str]  # those of them that an invocation found changed as it began
 
 
 class Change(NamedTuple):
@@ -31,7 +34,9 @@ class Change(NamedTuple):
 
 def store_reads(read: Mapping[str, Seen], owner: str, folder: Path) -> str:
     """Under a name made from the content, since most steps read just what many others do."""
-    reads = Reads(format=_FORMAT, owner=owner, read=dict(sorted(read.items())))
+    reads = Reads(
+        format=_FORMAT, owner=owner, workspace=os.getcwd(), read=dict(sorted(read.items())), edited=[]
+    )
     if load_reads(path := str(folder / f"reads-{digest(reads)[:20]}.json")) != reads:
         write_json(Path(path), reads, indent=0)
     return path
@@ -42,11 +47,19 @@ def load_reads(path: str) -> Reads | None:
     return reads
 
 
+def _twin(path: str, workspace: str) -> str | None:
+    """What now lies beside the workspace as `path`, or a folder above it, did beside its old place."""
+    steps = os.path.relpath(path, workspace).split("/")
+    way = os.path.join(*steps[: steps.count("..") + 1])
+    twin = os.path.abspath(way)
+    return twin if twin != os.path.normpath(f"{workspace}/{way}") and os.path.lexists(twin) else None
+
+
 class Lookout:
     """Holds reads against the disk. It remembers what it has seen."""
 
     def __init__(self, digests: Digests) -> None:
-        self.digests = digests
+        self.digests, self._outdated = digests, dict[str, str]()
         self.first_change = cache(self._first_change)
 
     @cached_property
@@ -55,23 +68,51 @@ class Lookout:
 
     def _first_change(self, reads_file: str, path_variable: str) -> str | None:
         if not (reads := load_reads(reads_file)):
-            return "the record of what it read is gone"
-        return next(
-            (change.words for change in self.changes(reads["read"], reads["owner"], path_variable)), None
-        )
+            return "the record of what it read is gone, or is an earlier release's"
+        for change in self.changes(reads["read"], reads["owner"], path_variable, reads["edited"]):
+            self._outdated[reads_file] = path_variable
+            return change.words
+        return self._change_by_a_move(reads) if reads["workspace"] != os.getcwd() else None
 
-    def changes(self, read: Mapping[str, Seen], owner: str, path_variable: str) -> Iterator[Change]:
+    def _change_by_a_move(self, reads: Reads) -> str | None:
+        """The watcher cannot tell whether a file was named from the workspace, or by its absolute path."""
+        old, inside = reads["workspace"], {}
+        for path, seen in reads["read"].items():
+            if os.path.isabs(path) and (twin := _twin(path, old)):
+                return f"the workspace has moved, and {twin} with it"
+            if not (os.path.isabs(path) or path.startswith(ON_PATH)):
+                inside[f"{old}/{path}"] = seen
+        changes = self.changes(inside, reads["owner"], "") if os.path.isdir(old) else iter(())
+        return next((change.words for change in changes), None)
+
+    def note_edits(self) -> None:
+        """Before any step. What has changed so far stays a change, even if a step then writes that file."""
+        for file, path_variable in self._outdated.items():
+            if reads := load_reads(file):
+                changes = self.changes(reads["read"], reads["owner"], path_variable, reads["edited"])
+                if (edited := [change.path for change in changes]) != reads["edited"]:
+                    write_json(Path(file), reads | {"edited": edited})
+
+    def changes(
+        self, read: Mapping[str, Seen], owner: str, path_variable: str, edited: Collection[str] = ()
+    ) -> Iterator[Change]:
+        """Not the side effects of its owner's steps, nor any step's on a file that this one wrote too."""
         for path, (then_signature, then) in read.items():
             if path.startswith(ON_PATH):
                 found = shutil.which(name := path.removeprefix(ON_PATH), path=path_variable)
                 if not (found and os.path.exists(then) and os.path.samefile(found, then)):
                     yield Change(path, then, f"PATH leads to {f'another {name}' if found else f'no {name}'}")
             elif states.kind_of(then) == "names":
-                yield from self._changed_names(path, then, owner)
+                if then_signature != states.folder_signature(path):
+                    yield from self._changed_names(path, then_signature, then, owner, path in edited)
             elif then_signature != signature(path) and (now := self._state_like(path, then)) != then:
-                effect = self._side_effects.get(path)
-                is_ours = effect and (effect.owner == owner or then_signature == REWRITTEN)
-                if not (effect and is_ours and effect.state in (now, states.link_at(path))):
+                effect = None if path in edited else self._side_effects.get(path)
+                is_ours = effect and (effect.owner == owner or then_signature in (MADE, REWRITTEN))
+                is_left_so = effect and effect.state in (
+                    now,
+                    states.link_at(path) if os.path.islink(path) else now,
+                )
+                if not ((is_ours and is_left_so) or (then_signature == MADE and now == ABSENT)):
                     yield Change(path, then, f"{path} {'was added' if then == ABSENT else 'changed'}")
 
     def _state_like(self, path: str, then: str) -> str:
@@ -85,10 +126,18 @@ class Lookout:
             then if then == states.PRESENT and os.path.isfile(path) else states.state_at(path, self.digests)
         )
 
-    def _changed_names(self, folder: str, then: str, owner: str) -> Iterator[Change]:
-        suffixes, names = states.read_listing(then)
-        for name in sorted(names.symmetric_difference(states.names_in(folder, suffixes))):
-            effect = self._side_effects.get(path := portable_path(f"{folder}{name}"))
-            if not (effect and effect.owner == owner):
+    def _changed_names(
+        self, folder: str, then_signature: str, then: str, owner: str, is_edited: bool
+    ) -> Iterator[Change]:
+        """A module that is gone shows by itself, if it was used."""
+        kind, names = states.read_listing(then)
+        now = set(states.names_in(folder, kind))
+        removed = set() if kind == MODULES or then_signature == MADE else names - now
+        for name in sorted(removed | (now - names)):
+            path = portable_path(f"{folder}{name}")
+            effect = None if is_edited else self._side_effects.get(path)
+            if effect and (effect.owner == owner or is_log(name)):
+                continue
+            if path != str(RESULTS) and (kind != MODULES or states.is_importable(path)):
                 yield Change(folder, then, f"{path} was {'removed' if name in names else 'added'}")
                 return

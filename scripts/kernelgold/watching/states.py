@@ -5,18 +5,22 @@ from collections.abc import Collection
 from typing import Literal, TypeAlias
 
 from kernelgold.system.digests import ABSENT, Digests, is_passed_over
-from kernelgold.system.paths import RESULTS
 
 UNSURE = ""  # it changed while the step ran, which may have met either state
 FOLDER, PRESENT = "folder", "present"
-LINK, NAMES, CONTENT = "link to ", "names ", "content "
-MODULES = (".py", ".pyc", ".so")
+LINK, CONTENT = "link to ", "content "
+NAMES, MODULES = "names ", "modules "  # all that a folder holds, or only what Python could import from it
+# In place of a signature, for what the step itself wrote: it was not there before, or it was.
+MADE, REWRITTEN = "made", "rewritten"
+_MODULE_ENDINGS = (".py", ".pyc", ".so", ".pth")
 
 Kind: TypeAlias = Literal["content", "names", "other"]
 
 
 def kind_of(state: str) -> Kind:
-    return "content" if state.startswith(CONTENT) else "names" if state.startswith(NAMES) else "other"
+    return (
+        "content" if state.startswith(CONTENT) else "names" if state.startswith((NAMES, MODULES)) else "other"
+    )
 
 
 def state_at(path: str, digests: Digests) -> str:
@@ -32,30 +36,47 @@ def link_at(path: str) -> str:
         return ABSENT
 
 
-def names_in(folder: str, suffixes: Collection[str]) -> list[str]:
-    """With `suffixes`, only such files and Python's packages."""
+def folder_signature(folder: str) -> str:
+    """It changes with the names in the folder."""
     try:
-        names = [name for name in os.listdir(folder) if not is_passed_over(name) and name != RESULTS.name]
+        stat = os.stat(folder)
+    except OSError:
+        return ABSENT
+    return f"{stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
+
+
+def names_in(folder: str, kind: str) -> list[str]:
+    """`kind` is NAMES or MODULES."""
+    try:
+        entries = list(os.scandir(folder))
     except OSError:
         return []
-    if suffixes:
-        names = [
-            n
-            for n in names
-            if os.path.splitext(n)[1] in suffixes or os.path.isfile(f"{folder}/{n}/__init__.py")
-        ]
-    return sorted(names)
+    return sorted(
+        entry.name
+        for entry in entries
+        if not is_passed_over(entry.name)
+        and (
+            kind == NAMES
+            or entry.name.endswith(_MODULE_ENDINGS)
+            or ("." not in entry.name and entry.is_dir())
+        )
+    )
 
 
-def listing(suffixes: Collection[str], names: Collection[str]) -> str:
-    return f"{NAMES}{'/'.join(sorted(suffixes))}\0{'/'.join(names)}"
+def is_importable(path: str) -> bool:
+    """Of one of a folder's MODULES. A folder is so if it holds a module."""
+    return not os.path.isdir(path) or any("." in name for name in names_in(path, MODULES))
 
 
-def read_listing(state: str) -> tuple[list[str], set[str]]:
-    suffixes, names = state.removeprefix(NAMES).split("\0")
-    return suffixes.split("/") if suffixes else [], set(filter(None, names.split("/")))
+def listing(kind: str, names: Collection[str]) -> str:
+    return kind + "/".join(names)
+
+
+def read_listing(state: str) -> tuple[str, set[str]]:
+    kind = NAMES if state.startswith(NAMES) else MODULES
+    return kind, set(filter(None, state.removeprefix(kind).split("/")))
 
 
 def listing_like(folder: str, then: str) -> str:
-    suffixes, _ = read_listing(then)
-    return listing(suffixes, names_in(folder, suffixes))
+    kind, _ = read_listing(then)
+    return listing(kind, names_in(folder, kind))

@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
-from kernelgold.system.digests import Digests, Seen
+from kernelgold.system.digests import ABSENT, Digests, Seen
 from kernelgold.system.paths import READS
 from kernelgold.watching.inheritance import inherited
 from kernelgold.watching.journal import Event, Journal, unwatched
 from kernelgold.watching.observation import ON_PATH, Observation, Scope, observe
+from kernelgold.watching.products import Sources, looks_at_sources
 from kernelgold.watching.reads import load_reads, store_reads
-from kernelgold.watching.side_effects import add_side_effects
+from kernelgold.watching.side_effects import add_side_effects, side_effects
 from kernelgold.watching.states import UNSURE
 
 UNWATCHED = ""  # in a receipt, in place of the file with what the step read
@@ -43,6 +45,14 @@ class Watch:
         self.owner, self.digests, self.path_variable = owner, digests, path_variable
         self._own_folder, self._journal = own_folder, journal or Journal.of_this_process()
         self._inherited, self._adopted = {} if journal else inherited, dict[str, Seen]()
+        self._begun_ns = 0
+
+    def announce(self, begun_ns: int | None) -> Self:
+        """For a step of a case, which may share products with others of the invocation that began then."""
+        if self._journal:
+            self._journal.label(self.owner)
+        self._begun_ns = begun_ns or 0
+        return self
 
     def events(self) -> list[Event] | None:
         """None if this process is not being watched."""
@@ -68,10 +78,14 @@ class Watch:
 
     def record(self, more: Mapping[str, Seen] | None = None) -> str:
         """Store all that this process and its children have read so far. Returns the file, for a receipt."""
-        if not (events := self.events()):
+        if not (self._journal and (events := self.events())):
             return UNWATCHED
-        self.record_side_effects((seen := self.observe(events)).written)
-        read = self._inherited | seen.read | dict(more or {})
+        seen = self.observe(events)
+        with unwatched():
+            looks = looks_at_sources(seen, self.owner, self._journal, self.digests, self._begun_ns)
+            if effects := {path: ABSENT for path, wrote in seen.passing.items() if wrote} | seen.written:
+                add_side_effects(effects, self.owner, Sources.of(seen, events).store(self.owner))
+        read = (self.observe(looks).read if looks else {}) | self._inherited | seen.read | dict(more or {})
         read |= {path: seen for path, seen in self._adopted.items() if read.get(path, [0, 0])[1] != UNSURE}
         with unwatched():
             return store_reads(
@@ -80,5 +94,6 @@ class Watch:
 
 
 def prune_reads(folder: Path, in_use: Iterable[str]) -> None:
-    for path in set(folder.glob("reads-*.json")) - set(map(Path, in_use)):
+    sources = (file for effect in side_effects().values() for file in effect.sources)
+    for path in set(folder.glob("reads-*.json")) - set(map(Path, (*in_use, *sources))):
         path.unlink(missing_ok=True)

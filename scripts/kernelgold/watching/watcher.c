@@ -28,7 +28,8 @@ extern char** environ;
 #define EXPORT __attribute__((visibility("default")))
 #define APART __attribute__((noinline))
 
-enum { READ = 'r', LOOK = 's', WRITE = 'w', LIST = 'l', RUN = 'x', LOADED = 'L', SOUGHT = 'n', SEARCHED = 'P' };
+enum { READ = 'r', LOOK = 's', WRITE = 'w', LIST = 'l', IMPORT = 'm', RUN = 'x' };
+enum { LOADED = 'L', SOUGHT = 'n', SEARCHED = 'P' };
 enum { TYPE = 0170000, REGULAR = 0100000, FOLDER = 0040000, X_OK = 1, SLOTS = 1 << 15 };
 
 #define JOURNAL "KERNELGOLD_JOURNAL="
@@ -280,6 +281,32 @@ OPENS(64)
 STATS()
 STATS(64)
 
+/* Python's, where it is loaded. */
+#define WEAK __attribute__((weak))
+WEAK void *PyGILState_GetThisThreadState(void), *PyEval_GetGlobals(void), *PyDict_GetItemString(void*, const char*);
+WEAK int PyGILState_Check(void), PyGILState_Ensure(void);
+WEAK void PyGILState_Release(int), PyErr_Clear(void);
+WEAK const char* PyUnicode_AsUTF8(void*);
+
+/* Whether a listing is Python's search for modules, to which other files do not matter. The interpreter is
+ * asked only if the call is its own: it has then just let go of its lock, and takes it again right after. */
+APART static int is_for_an_import(void* caller) {
+  Dl_info calling, python;
+  if (!is_watching() || !PyGILState_Check || !dladdr(caller, &calling) || !dladdr(PyGILState_Check, &python) ||
+      calling.dli_fbase != python.dli_fbase || !PyGILState_GetThisThreadState() || PyGILState_Check())
+    return 0;
+  int error = errno, state = PyGILState_Ensure();
+  void *globals = PyEval_GetGlobals(), *name = globals ? PyDict_GetItemString(globals, "__name__") : 0;
+  const char* module = name ? PyUnicode_AsUTF8(name) : "";
+  if (!module) module = "", PyErr_Clear();
+  int is_import = begins(module, "_frozen_importlib") || begins(module, "importlib._bootstrap") ||
+                  begins(module, "importlib.metadata") || begins(module, "importlib_metadata") ||
+                  strcmp(module, "site") == 0;
+  PyGILState_Release(state);
+  errno = error;
+  return is_import;
+}
+
 #define HERE(kind, path) note(kind, AT_FDCWD, path)
 WATCH(int, statx, (int at, const char* path, int a, unsigned b, void* c), (at, path, a, b, c), note(LOOK, at, path))
 WATCH(int, access, (const char* path, int mode), (path, mode), HERE(LOOK, path))
@@ -294,7 +321,8 @@ WATCH(char*, canonicalize_file_name, (const char* path), (path), HERE(LOOK, path
 WATCH(char*, realpath, (const char* path, char* into), (path, into), if (!into) return canonicalize_file_name(path);
       HERE(LOOK, path))
 WATCH(int, chdir, (const char* path), (path), HERE(LOOK, path))
-WATCH(void*, opendir, (const char* path), (path), HERE(LIST, path))
+WATCH(void*, opendir, (const char* path), (path),
+      HERE(is_for_an_import(__builtin_return_address(0)) ? IMPORT : LIST, path))
 WATCH(void*, fdopendir, (int folder), (folder), note(LIST, folder, "."))
 
 WATCH(int, mkdir, (const char* path, int mode), (path, mode), HERE(WRITE, path))
