@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.findings import check_outputs
 from kernelgold.checking.references import References
 from kernelgold.checking.verdict import verdict_on
+from kernelgold.formulas.aliases import is_array, is_torch, refuse_shared_memory
 from kernelgold.formulas.blocks import Evaluation, Wanted
+from kernelgold.formulas.tracing import Call
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE
 from kernelgold.numerics.estimate import Estimate
 from kernelgold.numerics.formats import Array
@@ -34,16 +36,8 @@ class _Mismatch(Exception):
     """The output is not of the reference's shape or dtype."""
 
 
-def _is_torch(word: Any) -> bool:
-    return "torch" in sys.modules and isinstance(word, sys.modules["torch"].Tensor)
-
-
-def _is_array(word: Any) -> bool:
-    return isinstance(word, np.ndarray) or _is_torch(word)
-
-
 def _array(word: Any) -> Array:
-    if not _is_torch(word):
+    if not is_torch(word):
         return np.asarray(word)
     from kernelgold.machine.torch_device import download
 
@@ -56,24 +50,26 @@ def _tensor(name: str, array: Array) -> Tensor:
     return Tensor(name, array.dtype.name, dict(zip(axes, shape, strict=True)))
 
 
-def _family(
-    outputs: Mapping[str, Array], reference: Callable[..., Any], words: Mapping[Any, Any], arrays: str
-) -> Family:
-    inputs = {key: _array(word) for key, word in words.items() if _is_array(word)}
-    files = {key: f"input {key}" for key, array in inputs.items() if array.ndim and array.size}
+def _call(
+    reference: Callable[..., Any], words: Mapping[Any, Any], count: int, arrays: Mapping[Any, Any]
+) -> list[Any]:
+    """With these arrays in place of those among the words."""
+    given = {**words, **arrays}
+    by_keyword = {key: given.pop(key) for key in words if isinstance(key, str)}
+    returned = reference(*given.values(), **by_keyword)
+    results = list(returned) if isinstance(returned, list | tuple) else [returned]
+    if len(results) != count:
+        raise _Mismatch(f"there are {count} outputs, and the reference gives {len(results)}")
+    return results
 
-    def call(traced: Mapping[Any, Any]) -> list[Any]:
-        given = {**words, **traced}
-        by_keyword = {key: given.pop(key) for key in words if isinstance(key, str)}
-        returned = reference(*given.values(), **by_keyword)
-        results = list(returned) if isinstance(returned, list | tuple) else [returned]
-        if len(results) != len(outputs):
-            raise _Mismatch(f"there are {len(outputs)} outputs, and the reference gives {len(results)}")
-        return results
+
+def _family(outputs: Mapping[str, Array], call: Call, words: Mapping[Any, Any], arrays: str) -> Family:
+    inputs = {key: _array(word) for key, word in words.items() if is_array(word)}
+    files = {key: f"input {key}" for key, array in inputs.items() if array.ndim and array.size}
 
     def estimates(case: Case, golden: Folder, rounding: Rounding) -> Iterator[dict[str, Estimate]]:
         rows = {key: (golden[files[key]] if key in files else x, x.dtype.name) for key, x in inputs.items()}
-        wanted = [Wanted(x.shape, [x.dtype.name], "int" in x.dtype.name) for x in outputs.values()]
+        wanted = [Wanted(x.shape, x.dtype.name, [x.dtype.name]) for x in outputs.values()]
         lengths = dict.fromkeys(outputs, 0)
         for block in Evaluation(call, rows, wanted, arrays).blocks():
             for (name, actual), (estimate, dtype) in zip(outputs.items(), block, strict=True):
@@ -117,7 +113,7 @@ def assert_right(
     """
     __tracebackhide__ = True
     results = list(actual) if isinstance(actual, list | tuple) else [actual]
-    if not results or not all(_is_array(one) or isinstance(one, np.generic) for one in results):
+    if not results or not all(is_array(one) or isinstance(one, np.generic) for one in results):
         raise TypeError("assert_right takes a tensor or an array first, or a tuple of them")
     outputs = {"output" + f" {at}" * (len(results) > 1): _array(one) for at, one in enumerate(results)}
     if empty := [name for name, array in outputs.items() if not array.size]:
@@ -125,11 +121,12 @@ def assert_right(
     words = dict[Any, Any]([*enumerate(arguments), *keywords.items()])
     arrays = (
         "torch"
-        if any(map(_is_torch, [*words.values()] if any(map(_is_array, words.values())) else results))
+        if any(map(is_torch, [*words.values()] if any(map(is_array, words.values())) else results))
         else "numpy"
     )
-    device = results[0].device.type if _is_torch(results[0]) else "cpu"
-    case = Case(_family(outputs, reference, words, arrays), {"n": 1})
+    device = results[0].device.type if is_torch(results[0]) else "cpu"
+    call = partial(_call, reference, words, len(outputs))
+    case = Case(_family(outputs, call, words, arrays), {"n": 1})
     with tempfile.TemporaryDirectory(prefix="kernelgold-") as folder:
         try:
             criteria = Criteria(arithmetic=DEVICE_DEFAULTS.get(device, IEEE).declaring(arithmetic or {}))
@@ -138,6 +135,8 @@ def assert_right(
                 np.ascontiguousarray(array).tofile(Path(folder, name))
             references = References(case, Path(folder), Path(folder, "reference"))
             verdict = verdict_on(case, check_outputs(references, Path(folder), criteria, None))
+            if verdict["status"] != "INCONCLUSIVE":
+                refuse_shared_memory(dict(zip(outputs, results, strict=True)), reference, call, words)
         except _Mismatch as mismatch:
             raise AssertionError(str(mismatch)) from None
         except Refusal as refusal:
@@ -149,7 +148,7 @@ def assert_right(
 
 def capture(path: str | os.PathLike[str], /, **arguments: Any) -> None:
     """Save a call's arguments as safetensors, for a config's `captures`. Numbers and flags become fields."""
-    tensors = {name: _array(word) for name, word in arguments.items() if _is_array(word)}
+    tensors = {name: _array(word) for name, word in arguments.items() if is_array(word)}
     values = {name: word for name, word in arguments.items() if name not in tensors and word is not None}
     for name in (
         name for name, word in values.items() if not isinstance(word, int | float | str | np.generic)

@@ -219,7 +219,7 @@ def test_one_ranks_term_missing(target, rank):
 )
 def test_lower_precision_comes_with_the_line_that_accepts_it(target, kernel, place, format):
     (pattern,) = patterns_of(emulated(target, kernel, {place: format}))
-    found = re.fullmatch("noise of a lower precision than declared: (.*) would accept it", pattern)
+    found = re.fullmatch("noise of a lower precision than declared: (.*) would accept it; a bug .*", pattern)
     lines = found[1].split(" or ")
     assert f"`rounding: {{{place}: {format}}}`" in lines
     assert len(lines) == 1 or place == "scores"  # its noise is much like that of p

@@ -285,7 +285,7 @@ def test_nothing_judged_is_no_pass(tmp_path):
         ({"rule": kg.Rounded(place="last")}, X, "unknown place 'last'"),
         ({"rule": kg.TopK(), "reference": None}, X, "needs a `reference`"),
         ({}, lambda: kg.rounded(X, "fp17"), "unknown format 'fp17'"),
-        ({}, lambda: kg.row_sum(X, "float64"), "unknown format 'float64'"),
+        ({}, lambda: kg.row_sum(X, "float80"), "unknown format 'float80'"),
         ({}, lambda: kg.dot(X, X.T, "int8"), "cannot be accumulated in int8"),
         ({}, lambda: kg.Estimate(X).apply(np.exp, np.exp, name="expp"), "did you mean 'exp'"),
     ],

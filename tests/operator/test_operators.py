@@ -2,11 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
 
-from helpers import ROOT, Bench
+import kernelgold as kg
+from helpers import ROOT, Bench, make_golden
+from kernelgold.commands.audit.report import run_audit
 from kernelgold.families import Families
-from kernelgold.operator.case import parse_case
+from kernelgold.operator.case import make_case, parse_case
 from kernelgold.system.errors import Refusal
 from workspaces import Workspace
 
@@ -73,3 +76,39 @@ def test_a_mistake_in_an_operator_file_is_named(tmp_path, old, new, message):
     with pytest.raises(Refusal, match=re.escape(message)):
         case = parse_case(Families([str(tmp_path / "rmsnorm.py")])["rmsnorm"], "rmsnorm_T_2_W_3")
         Bench(case, tmp_path).check({"y.bin": [0.0] * 3})
+
+
+def twice(ids, x):
+    return 2 * x + 0 * ids
+
+
+STATE = np.random.default_rng(0)
+GENERATORS = {
+    "ignores": lambda case: np.random.default_rng(case.seed).standard_normal(64),
+    "has a state": lambda case: STATE.standard_normal(64),
+    "knows two": lambda case: kg.with_profile(np.linspace(-1, 1, 64), case.values.get("inputs")),
+}
+
+
+@pytest.mark.parametrize(
+    ("generator", "followed"),
+    [
+        ("ignores", []),
+        ("has a state", []),
+        ("knows two", ["positive", "outliers"]),
+        (None, ["positive", "outliers", "small"]),
+    ],
+)
+def test_a_profile_changes_the_data_or_is_refused_and_an_audit_passes_it_over(tmp_path, generator, followed):
+    own = {"generate": lambda case: {"ids.bin": np.arange(64), "x.bin": GENERATORS[generator](case)}}
+    family = kg.family_of(twice, {"ids": "n: int32", "x": "n"}, {"y": "n"}, **own if generator else {})
+    data = set()
+    for profile in family.field("inputs").choices:
+        case = make_case(family, {"n": 64, "inputs": profile})
+        if profile in ("normal", *followed):
+            data.add(make_golden(case, tmp_path / profile)["x.bin"][:].tobytes())
+        else:
+            with pytest.raises(Refusal, match=f"`inputs: {profile}` has no effect"):
+                make_golden(case, tmp_path / profile)
+    assert len(data) == 1 + len(followed)
+    assert run_audit(make_case(family, {"n": 64}), {}) == 0

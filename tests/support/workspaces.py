@@ -121,6 +121,7 @@ class Pause:
                 os.write(go, b"\n" * 100)
         for descriptor in (reached, go):
             os.close(descriptor)
+        shutil.rmtree(self._folder)
         assert invocation.result() and (paused or not must_pause)
 
 

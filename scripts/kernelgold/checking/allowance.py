@@ -10,11 +10,11 @@ from functools import reduce
 import numpy as np
 
 from kernelgold.checking.criteria import Tolerance
-from kernelgold.checking.records import REPEATED, shift_of
+from kernelgold.checking.records import REPEATED, rest_in, shift_of
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic
 from kernelgold.numerics.emulation import round_ties_away
 from kernelgold.numerics.estimate import DOWNWARD, UPWARD, rounding_variance
-from kernelgold.numerics.formats import Array, Format, format_of, half_step, quantise, round_to
+from kernelgold.numerics.formats import SINGLE, Array, Format, format_of, half_step, quantise, round_to
 from kernelgold.numerics.uncertainty import Amount, Shift, is_zero
 
 _FALSE_FAILURES = 1e-7  # the chance, per output, that a right element lies beyond the limit
@@ -232,7 +232,10 @@ def against(
     if grid.quantised:
         # A result that is exact, and a number of the format, has no neighbour to go to.
         settled = (own_sigma == 0) & (quantise(value, grid) == value)
-        if settled.any():
+        is_whole_throughout = (
+            storage.formats[0] == SINGLE and grid.is_integer and rest_in(records) is not None
+        )
+        if settled.any() and not is_whole_throughout:
             excused = excused | (settled & (actual == storage.round(value)) & (actual != value))
         (least, greatest), before = _cell(storage, actual), before + np.where(settled, 0, rounding)
         gap = np.fmax(np.fmax(least - (unclamped + high), (unclamped + low) - greatest), 0)

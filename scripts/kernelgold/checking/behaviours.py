@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelgold.checking.allowance import Errors
 from kernelgold.checking.comparison import Comparison
-from kernelgold.checking.evidence import Evidence
+from kernelgold.checking.evidence import OR_A_BUG, Evidence
 from kernelgold.checking.precision import DECISIVE, advantage, is_small_and_white
 from kernelgold.checking.statistics import measure
 from kernelgold.checking.subject import Subject
@@ -45,7 +45,9 @@ def _advice(what: str, keys: Keys) -> str:
     line = ", ".join(
         f"{key}: {Accuracy(value) if isinstance(value, int) else value}" for key, value in keys.items()
     )
-    return f"{what}: if `kernelgold calibrate` confirms it, `arithmetic: {{{line}}}` would accept it"
+    return (
+        f"{what}: if `kernelgold calibrate` confirms it, `arithmetic: {{{line}}}` would accept it{OR_A_BUG}"
+    )
 
 
 def _points_that_way(evidence: Evidence, keys: Keys) -> bool:
@@ -128,7 +130,7 @@ def approximate_function(
     evidence: Evidence, accepts: Callable[[Keys], bool], is_unexplained: bool
 ) -> str | None:
     """A function of each element is named only if nothing else explains errors that are everywhere."""
-    sample, used = evidence.subject.sample()
+    sample, used = evidence.subject.first_rows
     with np.errstate(all="ignore"):
         if not (errors := sample.errors(slice(0, sample.rows))) or measure(sample).passed:
             return None

@@ -1,6 +1,7 @@
 """CANN's default standard for open-source operators, as its ops-test-kit applies it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,10 @@ def covers(comparison: Comparison) -> bool:
 
 def accepts(comparison: Comparison, actual: Rows) -> bool:
     storage = comparison.storage
+    if actual.dtype.name in ("int64", "uint64"):  # they must be equal beyond float64's digits too
+        unequal = replace(comparison, actual=actual, tolerance=None).map(lambda errors: errors.wrong.any())
+        if any(unequal):
+            return False
 
     def blocks() -> Iterator[tuple[Array, Array]]:
         for rows in comparison.blocks():

@@ -10,7 +10,8 @@ import numpy as np
 from kernelgold.checking.allowance import Errors, Storage, against, outright, within
 from kernelgold.checking.axes import TILE, Axes
 from kernelgold.checking.criteria import Tolerance
-from kernelgold.numerics.formats import FORMATS, ROUNDINGS, Array, Format
+from kernelgold.checking.records import rest_in
+from kernelgold.numerics.formats import FORMATS, ROUNDINGS, Array, Format, rest_of
 from kernelgold.numerics.tensors import Rows
 from kernelgold.system.blocks import in_parallel, row_blocks
 
@@ -48,6 +49,15 @@ class Comparison:
     def expected_values(self, rows: slice) -> Array:
         return self.expected[rows] if self.is_copy else self.expected[rows]["value"]
 
+    def whole_numbers(self, row: int, column: int) -> tuple[int, int] | None:
+        """An element as it is and as it should be, if both are integers."""
+        actual, expected = (matrix[row : row + 1][0] for matrix in (self.actual, self.expected))
+        if self.is_copy:
+            return (int(actual[column]), int(expected[column])) if expected.dtype.kind in "iu" else None
+        if actual.dtype.kind not in "iu" or (rest := rest_in(expected)) is None:
+            return None
+        return int(actual[column]), int(expected["value"][column]) + int(rest[column])
+
     def skipped(self, rows: slice) -> Array | bool:
         return False if self.unjudged is None else self.unjudged[rows]
 
@@ -68,7 +78,13 @@ class Comparison:
         actual, expected, skipped = self.actual[rows], self.expected[rows], self.skipped(rows)
         if self.storage:
             got = actual.astype(np.float64)
-            return against(self.storage, rows, got, expected, math.prod(self.shape), skipped, self.tolerance)
+            errors = against(
+                self.storage, rows, got, expected, math.prod(self.shape), skipped, self.tolerance
+            )
+            if actual.dtype.kind in "iu" and not self.tolerance and (rest := rest_in(expected)) is not None:
+                is_off = (got == expected["value"]) & (rest_of(actual) != rest)
+                errors.ratio[is_off & ~np.asarray(skipped)] = np.inf
+            return errors
         expected = expected.astype(actual.dtype, copy=False)
         bits = f"u{actual.itemsize}"
         differs = actual.view(bits) != expected.view(bits)

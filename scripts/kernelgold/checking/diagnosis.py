@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from kernelgold.checking.behaviours import Keys, approximate_function, undeclared_behaviours
 from kernelgold.checking.criteria import Criteria
-from kernelgold.checking.evidence import Evidence
+from kernelgold.checking.evidence import OR_A_BUG, Evidence
+from kernelgold.checking.guesses import one_more_rounding, single_for_double
 from kernelgold.checking.noise_tests import RMS
 from kernelgold.checking.patterns import NEVER_WRITTEN, find_patterns
 from kernelgold.checking.precision import likely_roundings
 from kernelgold.checking.statistics import NOT_FINITE
+from kernelgold.numerics.arithmetic import Guess
 
 _MAY_BE_HARDWARE = (NEVER_WRITTEN, "a constant factor", "a bias", "a finite number")
 _LARGE = 1 << 20  # elements, above which a second reference is not made for a fault that has a place
@@ -33,9 +35,14 @@ def diagnose(evidence: Evidence, criteria: Criteria, passes: Callable[[Criteria]
     measurement = evidence.measurement
     if region or measurement.failed(NOT_FINITE) or (measurement.wrong == 1 and not measurement.failed(RMS)):
         return found
+
+    def accepts_guess(guess: Guess) -> bool:
+        return passes(replace(criteria, arithmetic=replace(criteria.arithmetic, guess=guess)))
+
     coarser = [] if found else list(_lower_precision(evidence, criteria, passes))
-    function = approximate_function(evidence, accepts, is_unexplained=not (found or coarser))
-    return [function, *found] if function else found + coarser
+    more = None if found else single_for_double(evidence) or one_more_rounding(evidence, accepts_guess)
+    function = approximate_function(evidence, accepts, is_unexplained=not (found or coarser or more))
+    return [*filter(None, [function, *found, *([] if function else coarser), more])]
 
 
 def _lower_precision(
@@ -48,4 +55,4 @@ def _lower_precision(
         if passes(replace(criteria, rounding=rounding))
     ]
     if lines:
-        yield f"noise of a lower precision than declared: {' or '.join(lines)} would accept it"
+        yield f"noise of a lower precision than declared: {' or '.join(lines)} would accept it{OR_A_BUG}"

@@ -10,6 +10,7 @@ from kernelgold.checking.subject import Subject
 from kernelgold.numerics.formats import FORMATS, format_of
 
 FEWEST = 4  # elements that make a pattern
+OR_A_BUG = "; a bug in the kernel is the other explanation"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelgold.checking.choices import Choice, Ruled
+from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.criteria import Criteria, names_output
 from kernelgold.checking.error_map import map_errors
 from kernelgold.checking.guards import Guarded, unwritten
@@ -14,12 +15,13 @@ from kernelgold.checking.outputs import Judged, judge_outputs
 from kernelgold.checking.references import References
 from kernelgold.checking.statistics import Worst
 from kernelgold.checking.verdict import Element, Findings, OutputVerdict
-from kernelgold.numerics.formats import PACKED
+from kernelgold.numerics.formats import DOUBLE, PACKED
 from kernelgold.operator.family import Output
 from kernelgold.system.progress import progress
 
 _NOT_FAILING = ("right", "inconclusive")
 _MOST_EXPLAINED = 16  # failing files that get patterns and a heat map; all get their figures
+_COARSEST_ADVISED = 0.05  # the resolution that a looser declaration must leave
 
 
 def check_outputs(
@@ -72,7 +74,7 @@ def _notes(references: References, judged: Sequence[Judged], criteria: Criteria)
             yield f"`outputs` has an entry for {pattern}, which is no output of this run"
 
 
-def _element(references: References, output: Output, worst: Worst) -> Element:
+def _element(references: References, output: Output, comparison: Comparison, worst: Worst) -> Element:
     case, shape = references.case, output.tensor.shape
     flat = worst.row * shape[-1] + worst.column if len(shape) > 1 else worst.row + worst.column
     index = tuple(int(i) for i in np.unravel_index(flat, shape))
@@ -80,7 +82,10 @@ def _element(references: References, output: Output, worst: Worst) -> Element:
     where = ", ".join(places if output.rank is None else [f"rank {output.rank}", *places])
     if case.family.locate:
         where += f" ({case.family.locate(case, references.golden, output, index)})"
-    actual, expected = (f"{value:.9g}" for value in (worst.actual, worst.expected))
+    digits = 17 if output.tensor.dtype == DOUBLE else 9
+    actual, expected = (f"{value:.{digits}g}" for value in (worst.actual, worst.expected))
+    if abs(worst.expected) >= 1e9 and (whole := comparison.whole_numbers(worst.row, worst.column)):
+        actual, expected = map(str, whole)
     return Element(
         index=list(index), where=where, actual=actual, expected=expected, allowed=f"{worst.allowed:.3g}"
     )
@@ -88,7 +93,9 @@ def _element(references: References, output: Output, worst: Worst) -> Element:
 
 def _figures(references: References, file: Judged, criteria: Criteria) -> OutputVerdict:
     measured, case = file.measurement, references.case
-    worst = _element(references, file.output, measured.worst) if measured and measured.worst else None
+    worst = None
+    if measured and measured.worst and file.comparison:
+        worst = _element(references, file.output, file.comparison, measured.worst)
     if worst and isinstance(file.comparison, Ruled):
         worst["expected"] = "what the operator's rule accepts"
     verdict = OutputVerdict(
@@ -134,9 +141,9 @@ def _explain(
     from kernelgold.checking.evidence import Evidence
 
     def passes(other: Criteria) -> bool:
-        return all(
-            one.state == "right" for one in judge_outputs(subject.references, subject.written.path, other)
-        )
+        """And could still fail."""
+        judged = judge_outputs(subject.references, subject.written.path, other)
+        return all(one.state == "right" and (one.resolution or 0) <= _COARSEST_ADVISED for one in judged)
 
     evidence = Evidence(subject, comparison, file.measurement, map_errors(comparison))
     verdict["patterns"] = diagnose(evidence, criteria, passes if seeks_declaration else None)

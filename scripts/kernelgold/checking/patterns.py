@@ -8,6 +8,7 @@ import numpy as np
 from kernelgold.checking.axes import TILE
 from kernelgold.checking.choices import Choice
 from kernelgold.checking.evidence import FEWEST, Evidence
+from kernelgold.checking.guesses import function_left_out
 from kernelgold.checking.input_scales import factor_text, wrong_input_scale
 from kernelgold.checking.noise_tests import BIAS
 from kernelgold.checking.regions import find_region
@@ -33,7 +34,9 @@ def find_patterns(evidence: Evidence) -> tuple[str | None, str | None]:
         region = find_region(evidence)
         causes = [_zeros, _by_the_operator, _transposed, _row_order, _missing_term, _infinity_replaced]
         causes += (
-            [_scaled, _scaled_in_region] if region else [wrong_input_scale, _quantiser_truncates, _scaled]
+            [_scaled, _scaled_in_region]
+            if region
+            else [function_left_out, wrong_input_scale, _quantiser_truncates, _scaled]
         )
         found = (cause for find in causes if not isinstance(comparison, Choice) and (cause := find(evidence)))
         return region, next(found, None)

@@ -81,7 +81,7 @@ def is_small_and_white(errors: Errors) -> bool:
     return bool(powers[0] <= max(0.2, 3 * by_chance) * powers.sum())
 
 
-def _fits_in_size(sample: Comparison, declared: Errors) -> bool:
+def fits_in_size(sample: Comparison, declared: Errors) -> bool:
     """Whether the errors are as large as that format's can be, and spread as evenly.
 
     A long sum that is rounded once per tile has far less noise than one that is rounded at every term. So
@@ -99,7 +99,7 @@ def _fits_in_size(sample: Comparison, declared: Errors) -> bool:
 
 def _candidates(subject: Subject) -> Iterator[_Candidate]:
     """Each place's first coarser format that fits the sample."""
-    plain, rounding = subject.sample()[0], subject.declared.rounding
+    plain, rounding = subject.first_rows[0], subject.declared.rounding
     if not (declared := plain.errors(rows := slice(0, plain.rows))):
         return
     for place in rounding if is_small_and_white(declared) else ["output"]:
@@ -107,7 +107,7 @@ def _candidates(subject: Subject) -> Iterator[_Candidate]:
             sample = subject.declaring(subject.declared.with_rounding(place, name)).sample()[0]
             if not (coarser := sample.errors(rows)):
                 continue
-            if place != "output" and _fits_in_size(sample, declared):
+            if place != "output" and fits_in_size(sample, declared):
                 is_of_a_sum = bool(np.median(sample.expected[:]["heavy"]) > 32)
                 yield _Candidate(place, name, advantage(declared, coarser), coarser.sigma.mean(), is_of_a_sum)
                 break

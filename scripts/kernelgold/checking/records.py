@@ -1,9 +1,11 @@
 """A reference's elements as they are stored."""
 
+from typing import Any
+
 import numpy as np
 
 from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Estimate
-from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.numerics.formats import DOUBLE, Array, numpy_dtype
 from kernelgold.numerics.tensors import matrix_shape
 from kernelgold.numerics.uncertainty import Shift, Variance
 from kernelgold.system.errors import Refusal
@@ -21,7 +23,10 @@ RECORD = np.dtype(
         ("flags", "u1"),
     ]
 )
+# For results of float64, whose errors can lie beyond float32's range.
+_WIDE_RECORD = np.dtype([(name, "u1" if RECORD[name] == np.uint8 else "f8") for name in RECORD.names or ()])
 REPEATED, SHIFTED, VARIES = 4, 8, 16  # flags beside the estimate's two for overflow
+WHOLE = 32  # an exact integer: `row_shift` holds what `value` cannot
 _SHARES = ("heavy", "by_row", "by_column")
 _MANTISSA = (1 << 52) - 1
 _MOST_REMEMBERED = 1 << 16
@@ -46,25 +51,32 @@ class Repeats:
         return repeated[-digits.size :].reshape(values.shape)
 
 
+def record_type(format: str | None) -> np.dtype[Any]:
+    return _WIDE_RECORD if format == DOUBLE else RECORD
+
+
 def records_of(estimate: Estimate, repeats: Repeats) -> Array:
-    variance, records = estimate.variance, np.zeros(estimate.value.shape, RECORD)
+    variance, records = estimate.variance, np.zeros(estimate.value.shape, record_type(estimate.format))
+    least, most = (0.0, 1e300) if estimate.format == DOUBLE else (2.0**-149, 1e38)
     total = np.asarray(variance.total, np.float64)
     if (~np.isfinite(total) & np.isfinite(estimate.value)).any():
         raise Refusal("the reference has a finite value whose variance is not finite, so anything would pass")
     records["value"] = estimate.value
-    records["sigma"] = np.where(total > 0, np.clip(np.sqrt(total), 1e-45, 3e38), 0)
+    records["sigma"] = np.where(total > 0, np.clip(np.sqrt(total), least, 3 * most), 0)
     for share in _SHARES:
         if np.any(part := getattr(variance, share)):
             records[share] = np.ceil(np.nan_to_num(np.clip(part / total, 0, 1)) * 255)
     records["flags"] = estimate.overflow | repeats.find(estimate.value) * REPEATED
-    if shift := estimate.shift.map(lambda part: np.clip(np.nan_to_num(part), -1e38, 1e38)):
+    if shift := estimate.shift.map(lambda part: np.clip(np.nan_to_num(part), -most, most)):
         records["row_shift"] = shift.by_row
         for end, sign in (("low", -1), ("high", 1)):  # rounded outward
             size = sign * getattr(shift, end)
-            records[end] = sign * np.where(size > 0, size * (1 + 2.0**-8) + 2.0**-133, 0)
+            records[end] = sign * np.where(size > 0, size * (1 + 2.0**-8) + least * 2**16, 0)
         records["flags"] |= ((shift.low != shift.high) | (shift.by_row != 0)) * np.uint8(
             SHIFTED | VARIES * shift.varies
         )
+    if estimate.rest is not None:
+        records["row_shift"], records["flags"] = estimate.rest, records["flags"] | WHOLE
     return records.reshape(matrix_shape(records.shape))
 
 
@@ -76,8 +88,13 @@ def shift_of(records: Array) -> Shift:
     return Shift(low, high, by_row if by_row.any() else 0.0, bool(varies))
 
 
+def rest_in(records: Array) -> Array | None:
+    """Of exact integers, what their values cannot hold. None for any other results."""
+    return records["row_shift"] if records.size and (records["flags"] & WHOLE).all() else None
+
+
 def estimate_of(records: Array, format: str | None = None) -> Estimate:
     total = np.square(records["sigma"], dtype=np.float64)
     variance = Variance(total, *(total * records[share] / 255 for share in _SHARES))
     overflow = records["flags"] & (UPWARD | DOWNWARD)
-    return Estimate(records["value"], variance, overflow, format, shift_of(records))
+    return Estimate(records["value"], variance, overflow, format, shift_of(records), rest=rest_in(records))

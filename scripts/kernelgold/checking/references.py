@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kernelgold.checking.records import RECORD, Repeats, records_of
+from kernelgold.checking.records import Repeats, record_type, records_of
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic, assuming
 from kernelgold.numerics.estimate import Estimate
 from kernelgold.numerics.formats import Array
@@ -107,7 +107,9 @@ class References:
                     self._watch.adopt(receipt["reads"])
             self._opened[name] = {
                 result: Reference(
-                    TensorFile(folder / file, RECORD, tuple(shape)).matrix(), tuple(shape), format
+                    TensorFile(folder / file, record_type(format), tuple(shape)).matrix(),
+                    tuple(shape),
+                    format,
                 )
                 for result, (file, shape, format) in receipt["facts"].items()
             }
@@ -127,6 +129,8 @@ class References:
                 file, shape = f"{len(index)}.bin", list(block.estimate.value.shape or (1,))
                 if before := index.get(block.name):
                     file, shape = before[0], _continued(block.name, before[1], shape)
+                    if record_type(before[2]) != block.records.dtype:
+                        raise Refusal(f"the reference gave only some blocks of {block.name} in float64")
                 with (folder / file).open("ab") as out:
                     out.write(block.records.view(np.uint8).data)
                 index[block.name] = file, shape, block.estimate.format

@@ -1,8 +1,10 @@
 """Which formats an output goes through after its reference's last step."""
 
+from dataclasses import replace
+
 from kernelgold.checking.allowance import Storage
 from kernelgold.checking.criteria import Declared
-from kernelgold.numerics.formats import FORMATS, MX, QUANTISED, format_of, numpy_dtype
+from kernelgold.numerics.formats import DOUBLE, FORMATS, MX, QUANTISED, format_of, numpy_dtype
 from kernelgold.operator.case import Case
 from kernelgold.operator.family import Output
 from kernelgold.operator.rules import Exact, Quantised, Rounded, TopK
@@ -51,5 +53,8 @@ def storage_of(case: Case, output: Output, dtype: str, declared: Declared, has_f
         raise Refusal(f"{first} cannot be the format of {file}, which is {dtype}")
     if first and format_of(first).quantised:
         return Storage((first,), has_format, declared.arithmetic)
+    usual = _declared_format(case, output, replace(declared, rounding=case.family.rounding_for(case, {})))
+    if dtype == DOUBLE and (first == DOUBLE or (has_format == DOUBLE and first == usual)):
+        return Storage((DOUBLE,), has_format, declared.arithmetic)
     formats = tuple(name for name in (first, dtype) if name and name in FORMATS)
     return Storage(formats or ("float32",), has_format, declared.arithmetic)

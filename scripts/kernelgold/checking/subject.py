@@ -16,10 +16,12 @@ from kernelgold.checking.choices import Largest, Ruled
 from kernelgold.checking.comparison import Comparison
 from kernelgold.checking.criteria import Declared, Tolerance
 from kernelgold.checking.following import chosen, derived, over_scales
+from kernelgold.checking.records import rest_in
 from kernelgold.checking.references import Reference, References, reference_blocks
 from kernelgold.checking.storage import storage_of
+from kernelgold.numerics.arithmetic import Guess
 from kernelgold.numerics.estimate import Estimate
-from kernelgold.numerics.formats import Array
+from kernelgold.numerics.formats import DOUBLE, Array
 from kernelgold.numerics.tensors import ComputedRows, Folder, Rows, TensorFile, matrix_shape
 from kernelgold.operator.family import Output
 from kernelgold.operator.rules import Chosen, Exact, Quantised, Rounded, Rule, TopK
@@ -49,6 +51,10 @@ def files_needed(output: Output) -> list[str] | None:
             return [file]
         case rule:
             return None if callable(rule) else []
+
+
+def _exact(records: Array) -> Estimate:
+    return Estimate(records["value"], rest=rest_in(records))
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,11 @@ class Subject:
     def declaring(self, declared: Declared) -> Subject:
         return replace(self, declared=declared)
 
+    def guessing(self, guess: Guess) -> Subject:
+        return self.declaring(
+            replace(self.declared, arithmetic=replace(self.declared.arithmetic, guess=guess))
+        )
+
     def comparison(self) -> Comparison:
         output, rule, golden = self.output, rule_of(self.output), self.references.golden
         if callable(rule):
@@ -99,13 +110,16 @@ class Subject:
         is_float = "float" in self.actual.dtype.name
         return self._dressed(Comparison(self.actual, output.rows_of(copied), self.rows), tolerant=is_float)
 
+    @cached_property
+    def first_rows(self) -> tuple[Comparison, set[str]]:
+        return self.sample()
+
     def sample(self, golden: Folder | None = None) -> tuple[Comparison, set[str]]:
-        """The first rows, from the start of the reference alone, and the functions that it uses."""
+        """The first rows, from the start of the reference alone, and its functions and expressions."""
         references, output, declared = self.references, self.output, self.declared
         rows, parts, passed = min(self.rows, max(1, _SAMPLE // self.actual.shape[1])), [], 0
-        blocks = reference_blocks(
-            references.case, golden or references.golden, declared.rounding, declared.arithmetic
-        )
+        arithmetic = replace(declared.arithmetic, guess=declared.arithmetic.guess or Guess())
+        blocks = reference_blocks(references.case, golden or references.golden, declared.rounding, arithmetic)
         with closing(blocks):
             for block in (block for block in blocks if block.name == output.reference):
                 records = block.records.reshape(self._matrix(block.estimate.value.shape))
@@ -207,9 +221,9 @@ class Subject:
                 records = over_scales(records, output.tensor, scale, self.written[file], rule.block, declared)
                 has_format = None
             case Exact():
-                whole, has_format = records, None
+                whole, has_format = records, DOUBLE if has_format == DOUBLE else None
                 records = derived(
-                    (whole.shape[0], whole.shape[1]), declared, lambda rows: Estimate(whole[rows]["value"])
+                    (whole.shape[0], whole.shape[1]), declared, lambda rows: _exact(whole[rows])
                 )
         storage = storage_of(case, output, self.actual.dtype.name, declared, has_format)
         return self._dressed(Comparison(self.actual, records, self.rows, storage))

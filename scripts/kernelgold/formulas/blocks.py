@@ -1,10 +1,12 @@
-"""Estimate a formula's results a few rows at a time, if it can be shown to treat its rows apart."""
+"""Estimate a formula's results, a few rows at a time if it can be shown to treat its rows apart."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from itertools import combinations
@@ -12,22 +14,28 @@ from typing import Any
 
 import numpy as np
 
+from kernelgold.formulas.agreement import difference, refuse_another_value
+from kernelgold.formulas.guesses import guessing, with_guess
 from kernelgold.formulas.last_steps import before_quantising, before_rounding
-from kernelgold.formulas.operations import SINGLE, stored
+from kernelgold.formulas.operations import stored
+from kernelgold.formulas.rehearsal import Rehearsal
 from kernelgold.formulas.replicas import estimate_of
 from kernelgold.formulas.steps import Result, Step, in_order
+from kernelgold.formulas.tracing import Call, Tracing
 from kernelgold.machine.torch_loading import load_torch
-from kernelgold.numerics.estimate import Estimate, rounded
-from kernelgold.numerics.formats import Array
+from kernelgold.numerics.arithmetic import assumed
+from kernelgold.numerics.estimate import IS_UNTRACED, Estimate, rounded
+from kernelgold.numerics.formats import DOUBLE, FORMATS, SINGLE, Array
 from kernelgold.numerics.tensors import Rows
 from kernelgold.system.blocks import in_parallel, row_blocks
 from kernelgold.system.errors import Refusal, unknown
 
 ARRAYS = ("numpy", "torch")
 _SMALL = 1 << 17  # elements of inputs and results that are not worth cutting
-_BLOCK, _MOST_CHECKED = 1 << 19, 1 << 25  # elements of all steps
+_BLOCK = 1 << 19  # elements of all steps
 _FEWEST_ROWS = 16  # of a matrix, among which the sharing of errors can be seen
 _MOST_TRIED = 6  # inputs that may have the results' rows
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -35,12 +43,14 @@ class Wanted:
     """A result as the kernel stores it. The reference may have more columns, to choose from."""
 
     shape: tuple[int, ...]
+    dtype: str  # empty if a choice is made from it
     formats: Collection[str]  # that the check rounds it to
-    is_integer: bool
 
 
-def _estimate(step: Step, wanted: Wanted) -> Estimate:
-    step = before_quantising(step) if wanted.is_integer else step
+def _estimate(result: Result, wanted: Wanted) -> Estimate:
+    step = before_quantising(result.step) if "int" in wanted.dtype else result.step
+    if result.is_double and wanted.dtype in (DOUBLE, "") and step.format not in FORMATS:
+        return replace(estimate_of(step), format=DOUBLE)
     step = before_rounding(step, set(wanted.formats) - {SINGLE})
     # The last step in float32 stays, since a kernel may take another way to it.
     earlier = before_rounding(step, [SINGLE])
@@ -51,15 +61,20 @@ def _estimate(step: Step, wanted: Wanted) -> Estimate:
     )
 
 
-def _is_same(a: Array, b: Array) -> bool:
-    size = np.abs(b, dtype=np.float64).max(where=np.isfinite(b), initial=0)
-    return a.shape == b.shape and np.allclose(a, b, 1e-9, 1e-12 * size, equal_nan=True)
-
-
 def _size(results: Sequence[Result]) -> int:
     steps = in_order(result.step for result in results)
     held = {*steps, *(result.step for result in results), *(one for step in steps for one in step.arguments)}
     return sum(step.value.size for step in held)
+
+
+@contextmanager
+def _untraced() -> Iterator[None]:
+    token = IS_UNTRACED.set(True)
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        IS_UNTRACED.reset(token)
 
 
 class Evaluation:
@@ -67,7 +82,7 @@ class Evaluation:
 
     def __init__(
         self,
-        call: Callable[[Mapping[Any, Any]], Sequence[Any]],
+        call: Call,
         inputs: Mapping[Any, tuple[Rows, str]],
         wanted: Sequence[Wanted],
         arrays: str,
@@ -77,78 +92,134 @@ class Evaluation:
             raise Refusal(unknown("kind of arrays", arrays, ARRAYS))
         if arrays == "torch":
             load_torch("cpu", "a torch reference")
-        self._follow = import_module(f"kernelgold.formulas.{arrays}_formulas").trace
-        self._call, self._inputs, self._wanted, self._accumulate = call, inputs, wanted, accumulate
+        self._arrays, self._library = arrays, import_module(f"kernelgold.formulas.{arrays}_formulas")
+        self._call, self._inputs, self._wanted, self._guess = call, inputs, wanted, assumed().guess
+        has_doubles = DOUBLE in [*(dtype for _, dtype in inputs.values()), *(own.dtype for own in wanted)]
+        self._tracing = Tracing(accumulate, has_doubles, guessing(self._guess) if self._guess else None)
         self._whole = cache(self._read_whole)
 
     def _read_whole(self, key: Any) -> Step:
         values, dtype = self._inputs[key]
         return stored(values[:] if values.shape else np.asarray(values), dtype)
 
-    def _trace(self, cut: Collection[Any] = (), rows: slice = slice(None)) -> list[Result]:
-        inputs = {
+    def _steps(self, cut: Collection[Any], rows: slice) -> dict[Any, tuple[Step, str]]:
+        return {
             key: (stored(values[rows], dtype) if key in cut else self._whole(key), dtype)
             for key, (values, dtype) in self._inputs.items()
         }
-        results = self._follow(self._call, inputs, self._accumulate)
+
+    def _trace(self, cut: Collection[Any], rows: slice) -> list[Result]:
+        inputs = self._steps(cut, rows)
+        if guess := self._guess:
+            inputs = {
+                k: (with_guess(guess, f"the input {k}", step), dtype) for k, (step, dtype) in inputs.items()
+            }
+        results = self._library.trace(self._call, inputs, self._tracing)
         for result in (result for result in results if not isinstance(result, Result)):
             raise Refusal(f"the reference gave a {type(result).__name__}, not an array")
+        if not self._tracing.has_doubles:
+            return [replace(result, is_double=False) for result in results]
+        narrowed = (
+            r.is_double and own.dtype in FORMATS for r, own in zip(results, self._wanted, strict=True)
+        )
+        if any(narrowed) and all(own.dtype != DOUBLE for own in self._wanted):
+            self._tracing = replace(self._tracing, has_doubles=False)  # it stands for a narrower kernel
+            return self._trace(cut, rows)
         return list(results)
 
-    def _sizes_if_apart(self, cut: Collection[Any], rows: int) -> tuple[float, float] | None:
-        """The elements of all steps, for each row and besides, if a few rows give the same in two parts."""
-        middle, end = (2, 5) if rows >= 32 else (1, 2)
-        try:
-            first, second, both = (
-                self._trace(cut, slice(*span)) for span in ((0, middle), (middle, end), (0, end))
+    def _rehearsal(self, cut: Collection[Any], rows: int, guide: Rehearsal | None = None) -> Rehearsal:
+        rehearse = import_module(f"kernelgold.formulas.{self._arrays}_rehearsal").rehearse
+        outlines, whole, rehearsal = {}, {}, Rehearsal(rows, guide)
+        for key, (values, dtype) in self._inputs.items():
+            if key in cut:
+                outlines[key] = (rows, *values.shape[1:]), dtype
+            else:
+                whole[key] = self._whole(key).value, dtype
+        with _untraced():
+            rehearsal.end(
+                rehearse(self._call, rehearsal, outlines, whole), [own.shape for own in self._wanted]
             )
-            for *parts, whole, wanted in zip(first, second, both, self._wanted, strict=True):
-                joined = np.concatenate([part.step.value for part in parts])
-                if joined.shape[:-1] != (end, *wanted.shape[1:])[:-1] or not _is_same(
-                    joined, whole.step.value
-                ):
-                    return None
-        except Exception:  # the whole will raise it too, unless the cut was its cause
-            return None
-        each = max(1.0, (_size(both) - _size(first)) / (end - middle))
-        return (each, max(0.0, _size(both) - end * each)) if len(both[0].step.value) == end else None
+        return rehearsal
 
-    def _cut(self) -> tuple[Collection[Any], float, float] | None:
+    def _spans_if_apart(self, cut: Collection[Any], shape: tuple[int, ...]) -> list[slice] | None:
+        whole, (few, more) = self._rehearsal(cut, shape[0]), (2, 5) if shape[0] >= 32 else (1, 2)
+        smaller, larger = (_size(self._trace(cut, slice(rows))) for rows in (few, more))
+        each = max(1.0, (larger - smaller) / (more - few))
+        besides, fewest = max(0.0, larger - more * each), -(-_FEWEST_ROWS // math.prod(shape[1:-1]))
+        count = max(1, shape[0] // max(fewest, int((_BLOCK + besides) / each)))
+        spans = row_blocks(shape[0], 1, block_size=-(-shape[0] // count))
+        sizes = {span.stop - span.start for span in spans}
+        return spans if all(self._rehearsal(cut, rows, whole).log == whole.log for rows in sizes) else None
+
+    def _cut(self) -> tuple[Collection[Any], list[slice]]:
+        """The inputs to cut, and the rows of each block."""
         shapes = [wanted.shape for wanted in self._wanted]
         elements = sum(map(math.prod, [*shapes, *(values.shape for values, _ in self._inputs.values())]))
         if elements <= _SMALL or len({shape[:1] for shape in shapes}) > 1 or shapes[0][:1] < (3,):
-            return None
+            return (), [_ALL]
         keys = [key for key, (values, _) in self._inputs.items() if values.shape[:1] == shapes[0][:1]]
         for count in range(
             len(keys), max(0, len(keys) - (_MOST_TRIED if len(keys) <= _MOST_TRIED else 2)), -1
         ):
             for cut in combinations(keys, count):
-                if sizes := self._sizes_if_apart(cut, shapes[0][0]):
-                    return cut, *sizes
-        return None
+                with suppress(Exception):  # the whole will raise it too, unless the cut was its cause
+                    if spans := self._spans_if_apart(cut, shapes[0]):
+                        return cut, spans
+        return (), [_ALL]
 
-    def _estimates(self, results: Sequence[Result]) -> list[tuple[Estimate, str]]:
+    def _plain_runs(self, cut: Collection[Any], rows: slice) -> Iterator[list[Array] | Exception]:
+        """On widened inputs first. A function may not take those, or may go by their dtype."""
+        steps, tried = self._steps(cut, rows), []
+        for least in (DOUBLE, SINGLE, ""):
+            dtypes = [least if least and dtype != DOUBLE else dtype for _, dtype in steps.values()]
+            if dtypes not in tried:
+                tried.append(dtypes)
+                inputs = {
+                    key: (step.value, own)
+                    for (key, (step, _)), own in zip(steps.items(), dtypes, strict=True)
+                }
+                try:
+                    with _untraced():
+                        outcome = self._library.run(self._call, inputs)
+                except Exception as error:
+                    outcome = error
+                yield outcome
+
+    def _require_agreement(
+        self, cut: Collection[Any], rows: slice, results: Sequence[Result], estimates: Sequence[Estimate]
+    ) -> None:
+        problems = []
+        for outcome in self._plain_runs(cut, rows):
+            if isinstance(outcome, Exception):
+                problems.append(f"raises {type(outcome).__name__}: {outcome}")
+                continue
+            parts = zip(outcome, results, estimates, self._wanted, strict=True)
+            with np.errstate(all="ignore"):
+                found = (
+                    difference(plain, r.step, estimate, own.formats) for plain, r, estimate, own in parts
+                )
+                if not (text := next(filter(None, found), None)):
+                    return
+            problems.append(f"gives {text}")
+        self._tracing = replace(self._tracing, inspect=refuse_another_value)
+        self._trace(cut, rows)
+        raise Refusal(
+            f"the reference cannot be judged: run by itself and not traced, it {min(problems)}. "
+            "Is it random, or does it go by the type of its arguments or by earlier calls?"
+        )
+
+    def _estimates(self, results: Sequence[Result]) -> tuple[Sequence[Result], list[Estimate]]:
+        if self._guess and self._guess.is_literal:
+            return results, [Estimate(result.step.value) for result in results]
         with np.errstate(all="ignore"):
-            return [
-                (_estimate(result.step, own), result.dtype)
-                for result, own in zip(results, self._wanted, strict=True)
-            ]
+            return results, [_estimate(*pair) for pair in zip(results, self._wanted, strict=True)]
 
     def blocks(self) -> Iterator[list[tuple[Estimate, str]]]:
         """Each result's next rows, with the dtype that the function gave them."""
-        if not (found := self._cut()):
-            return iter([self._estimates(self._trace())])
-        (cut, each, besides), shape = found, self._wanted[0].shape
-        fewest = -(-_FEWEST_ROWS // math.prod(shape[1:-1]))
-        count = max(1, shape[0] // max(fewest, int((_BLOCK + besides) / each)))
-        spans = row_blocks(shape[0], 1, block_size=-(-shape[0] // count))
-        if len(spans) > 1 and shape[0] * each <= _MOST_CHECKED:
-            # It may treat rows by their place in a way that the first few do not show.
-            whole = [result.step.value for result in self._trace()]
-            is_apart = all(
-                _is_same(result.step.value, values[rows])
-                for rows in (spans[1], spans[-1])
-                for result, values in zip(self._trace(cut, rows), whole, strict=True)
-            )
-            spans = spans if is_apart else [slice(0, shape[0])]
-        return in_parallel(self._estimates, (self._trace(cut, rows) for rows in spans))
+        cut, spans = self._cut()
+        traces = (self._trace(cut, rows) for rows in spans)
+        blocks = (in_parallel if len(spans) > 1 else map)(self._estimates, traces)
+        for rows, (results, estimates) in zip(spans, blocks, strict=True):
+            if not self._guess:
+                self._require_agreement(cut, rows, results, estimates)
+            yield [(estimate, result.dtype) for estimate, result in zip(estimates, results, strict=True)]

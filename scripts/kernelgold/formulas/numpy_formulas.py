@@ -1,8 +1,9 @@
-"""Follow a NumPy function. Its arithmetic is taken to be float32, and a cast or `rounded` marks the rest."""
+"""Follow a NumPy function. It computes in float32 or float64, and a cast or `rounded` marks the rest."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernelgold.formulas import operations
 from kernelgold.formulas.memory import View
-from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES
-from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled
+from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES, Operations
+from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled, widened
+from kernelgold.formulas.tracing import Call, Tracing
 from kernelgold.numerics.estimate import Markable
-from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.numerics.formats import DOUBLE, Array, numpy_dtype
 
 _MOVES = set(
     """absolute fabs negative positive maximum minimum fmax fmin isnan isinf isfinite
@@ -26,65 +28,92 @@ _MOVES = set(
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _STEPWISE = {"floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod"}
 _CHOICES = {"argmax", "argmin", "argsort", "argpartition", "searchsorted"}
-_METHODS = {
-    "sum",
-    "mean",
-    "var",
-    "std",
-    "cumsum",
-    "max",
-    "min",
-    "argmax",
-    "argmin",
-    "argsort",
-    "clip",
-    "round",
-}
-_METHODS |= {
-    "ravel",
-    "squeeze",
-    "swapaxes",
-    "repeat",
-    "take",
-    "dot",
-    "any",
-    "all",
-    "prod",
-    "diagonal",
-    "copy",
-}
+_METHODS = set(
+    """sum mean var std cumsum max min argmax argmin argsort clip round ravel squeeze swapaxes repeat take dot
+    any all prod diagonal copy""".split()  # noqa: SIM905
+)
 
 
-class Traced(NDArrayOperatorsMixin, Markable):
-    """What the function gets in place of an array. `accumulate` is the format of its sums."""
+class ArrayLike(NDArrayOperatorsMixin, Markable):
+    """An array's methods, as calls of NumPy's functions."""
 
-    def __init__(self, view: View, accumulate: str, dtype: Any = None) -> None:
-        self._view, self._accumulate, value = view, accumulate, view.store.step.value
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def reshape(self, *shape: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self) -> Any:
+        return self.ravel().copy()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("T", "mT"):
+            return self.transpose() if name == "T" else np.swapaxes(self, -1, -2)
+        if name in _METHODS:
+            return partial(getattr(np, name), self)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if hasattr(np.ndarray, name):
+            raise unmodelled(f"the method {name}")
+        raise AttributeError(f"NumPy arrays have no '{name}'; for a torch function, give arrays='torch'")
+
+
+def _is_traced(word: Any) -> bool:
+    return isinstance(word, Traced)
+
+
+class Traced(ArrayLike):
+    """What the function gets in place of an array."""
+
+    def __init__(self, view: View, tracing: Tracing, dtype: Any = None) -> None:
+        self._view, self._tracing, value = view, tracing, view.store.step.value
         is_float = value.dtype.kind == "f"
-        self.dtype = np.dtype(
-            dtype if dtype is not None and is_float else np.float32 if is_float else value.dtype
+        self.shape, self.dtype = (
+            view.shape,
+            np.dtype(dtype if dtype is not None and is_float else np.float32 if is_float else value.dtype),
         )
-        self.shape, self.ndim, self.size = view.shape, len(view.shape), int(np.prod(view.shape))
 
     @property
     def step(self) -> Step:
         return self._view.read()
 
     def _like(self, step: Step, dtype: Any = None) -> Traced:
-        return Traced(View.of(step), self._accumulate, dtype)
+        return Traced(View.of(step), self._tracing, dtype)
+
+    def _operations(self, words: Any) -> Operations:
+        """A plain array of float64 does not count, since NumPy makes every constant so."""
+        floats = [leaf.dtype.name for leaf in bound(words, _is_traced)[0] if "float" in leaf.dtype.name]
+        return self._tracing.operations(DOUBLE in floats or not floats)
+
+    def _made(self, words: Any, make: Callable[[Operations], Step]) -> Traced:
+        own = self._operations(words)
+        return self._like(make(own), own.working)
 
     def marked(self, format: str) -> Traced:
-        return self._like(operations.rounding(self.step, format))
+        return self._made(self, lambda _: operations.rounding(self.step, format))
 
     def astype(self, dtype: Any, **_: object) -> Traced:
         to = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
         if "float" not in to.name:
             return self._like(operations.to_integer(self.step, to))
-        wide = operations.as_float(self.step)
-        return self._like(wide if to.name == "float64" else operations.rounding(wide, to.name), to)
+        return self._like(operations.cast(self.step, to.name), to)
 
     def _moved(self, function: Callable[..., Any], *words: Any, **options: Any) -> Any:
-        leaves, with_leaves = bound((words, options), lambda word: isinstance(word, Traced))
+        leaves, with_leaves = bound((words, options), _is_traced)
 
         def compute(*values: Array) -> Any:
             own, own_options = with_leaves(*values)
@@ -99,16 +128,15 @@ class Traced(NDArrayOperatorsMixin, Markable):
                 return self._like(moved(lambda *values: pick(compute(*values)), steps), self._kept(leaves))
             offset = (result.ctypes.data - memory.ctypes.data) // memory.itemsize
             strides = tuple(stride // memory.itemsize for stride in result.strides)
-            return Traced(View(self._view.store, result.shape, strides, offset), self._accumulate, self.dtype)
+            return Traced(View(self._view.store, result.shape, strides, offset), self._tracing, self.dtype)
 
         if isinstance(results, list | tuple):
             return [wrapped(one, lambda all, at=at: all[at]) for at, one in enumerate(results)]  # type: ignore[misc]
         return wrapped(results, lambda same: same)
 
-    @staticmethod
-    def _kept(leaves: list[Traced]) -> Any:
+    def _kept(self, leaves: list[Traced]) -> Any:
         dtypes = {leaf.dtype for leaf in leaves if "float" in leaf.dtype.name}
-        return dtypes.pop() if len(dtypes) == 1 else None
+        return dtypes.pop() if len(dtypes) == 1 else self._operations(leaves).working
 
     def __getitem__(self, index: Any) -> Any:
         return self._moved(lambda values, at: values[at], self, index)
@@ -118,30 +146,14 @@ class Traced(NDArrayOperatorsMixin, Markable):
             (copy := old.copy())[at] = new
             return copy
 
-        new = values if isinstance(values, Traced) else self._like(operations.constant(values))
+        new = values if isinstance(values, Traced) else self._made(self, lambda own: own.constant(values))
         self._view.write(self._moved(written, self, index, new.astype(self.dtype)).step)
 
-    def reshape(self, *shape: Any) -> Any:
-        return self._moved(lambda values: values.reshape(*shape), self)
+    def item(self, *place: Any) -> Any:
+        return self._plain("item()").item(*place)
 
-    def transpose(self, *axes: Any) -> Any:
-        return self._moved(lambda values: values.transpose(*axes), self)
-
-    def flatten(self) -> Any:
-        return self._moved(lambda values: values.flatten(), self)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("T", "mT"):
-            return self.transpose() if name == "T" else np.swapaxes(self, -1, -2)
-        if name in _METHODS:
-            return partial(getattr(np, name), self)
-        if name in ("item", "tolist"):
-            return getattr(self._plain(f"{name}()"), name)
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if hasattr(np.ndarray, name):
-            raise unmodelled(f"the method {name}")
-        raise AttributeError(f"NumPy arrays have no '{name}'; for a torch function, give arrays='torch'")
+    def tolist(self) -> Any:
+        return self._plain("tolist()").tolist()
 
     def _plain(self, how: str) -> Array:
         if self.step.inexact:
@@ -155,9 +167,6 @@ class Traced(NDArrayOperatorsMixin, Markable):
             remedy = "use astype, and np.zeros_like(x, shape=…) for an array to write into"
             raise unmodelled("np.asarray, np.array or a write into a plain array", remedy)
         return np.asarray(self._plain("np.asarray"), dtype)
-
-    def __len__(self) -> int:
-        return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -174,19 +183,48 @@ class Traced(NDArrayOperatorsMixin, Markable):
     def __index__(self) -> int:
         return self._plain("an index").__index__()
 
-    def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *words: Any, out: Any = None, **options: Any
+    def _inspected(
+        self, name: str, follow: Callable[[], Any], function: Callable[..., Any], words: Any, options: Any
     ) -> Any:
+        """What `follow` makes of a call of `function`. A view is left as it is."""
+        if not (inspect := self._tracing.inspect):
+            return follow()
+        leaves, with_leaves = bound((words, options), _is_traced)
+        steps, stores = [leaf.step for leaf in leaves], [leaf._view.store for leaf in leaves]
+
+        def by_numpy() -> Array:
+            own, own_options = with_leaves(*(step.value.copy() for step in steps))
+            return np.asarray(function(*own, **own_options))
+
+        result = follow()
+        if _is_traced(result) and (options.get("out") or not any(result._view.store is s for s in stores)):
+            own = result.step
+            if (kept := inspect(name, own, by_numpy)) is not own:
+                result._view.write(kept)
+        return result
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *words: Any, **options: Any) -> Any:
+        follow = partial(self._ufunc, ufunc, method, *words, **options)
+        return self._inspected(f"np.{ufunc.__name__}", follow, getattr(ufunc, method), words, options)
+
+    def __array_function__(self, function: Any, types: Any, words: Any, options: Any) -> Any:
+        follow = partial(self._function, function, words, options)
+        if function is np.empty_like:
+            return follow()
+        return self._inspected(f"np.{function.__name__}", follow, function, words, options)
+
+    def _ufunc(self, ufunc: np.ufunc, method: str, *words: Any, out: Any = None, **options: Any) -> Any:
         name = ufunc.__name__
         if method == "outer":
             words = (words[0][(..., *[None] * np.ndim(words[1]))], words[1])
         if method in ("__call__", "outer") and not options.keys() - {"dtype"}:
-            result = self._like(self._elementwise(ufunc, [step_of(word) for word in words]))
+            operands = _promoted(words, options.get("dtype"))
+            result = self._made(operands, lambda own: _elementwise(own, ufunc, operands))
         elif name == "add" and method in ("reduce", "accumulate"):
             result = self._computed(
                 "sum" if method == "reduce" else "cumsum", *words, **{"axis": 0} | options
             )
-        elif method != "at" and (name in ("maximum", "minimum") or not step_of(words[0]).is_float):
+        elif method != "at" and (name in ("maximum", "minimum") or "float" not in words[0].dtype.name):
             result = self._moved(getattr(ufunc, method), *words, **options)
         else:
             raise unmodelled(
@@ -194,38 +232,13 @@ class Traced(NDArrayOperatorsMixin, Markable):
             )
         result = result.astype(options["dtype"]) if options.get("dtype") else result
         if out and isinstance(out[0], Traced):
-            out[0]._view.write(result.step)
+            out[0]._view.write((result if result.step.is_float else result.astype(out[0].dtype)).step)
             return out[0]
         if out and out[0] is not words[0]:
             raise unmodelled("a plain array as `out`")
         return result
 
-    def _elementwise(self, ufunc: np.ufunc, steps: list[Step]) -> Step:
-        name = ufunc.__name__
-        if name in ("add", "subtract", "multiply"):
-            return operations.arithmetic(ufunc, *steps)
-        if name in _COMPARISONS:
-            return operations.comparison(ufunc, *steps)
-        if name in operations.FUNCTIONS:
-            return operations.function(name, ufunc, *steps)
-        if name in _STEPWISE or name == "rint":
-            return operations.stepwise(name.replace("rint", "round"), ufunc, steps, LAST_STEP)
-        special: dict[str, Callable[..., Step]] = {
-            "divide": operations.quotient,
-            "power": operations.power,
-            "square": lambda x: operations.arithmetic(np.multiply, x, x),
-            "expit": operations.sigmoid,
-            "matmul": partial(operations.matmul, format=self._accumulate),
-        }
-        if name in special:
-            return special[name](*steps)
-        if name in _MOVES:
-            return moved(ufunc, steps)
-        if (result := derived(ufunc, steps)).is_float or any(step.is_float for step in steps):
-            raise unmodelled(f"np.{name}")
-        return result
-
-    def __array_function__(self, function: Any, types: Any, words: Any, options: Any) -> Any:
+    def _function(self, function: Any, words: Any, options: Any) -> Any:
         name = function.__name__
         if options.get("out") is not None or (
             name == "pad" and options.get("mode") in ("mean", "linear_ramp")
@@ -240,10 +253,12 @@ class Traced(NDArrayOperatorsMixin, Markable):
                 self.step.value, *words[1:], **options
             )
             is_coarse = "float" in made.dtype.name and made.dtype != np.float64
-            return self._like(operations.constant(made), made.dtype if is_coarse else None)
+            is_typed = "dtype" in options or len(words) > 1 + (name == "full_like")
+            own = self._tracing.operations(not is_coarse and (is_typed or self.dtype == np.float64))
+            return self._like(own.constant(made), made.dtype if is_coarse else own.working)
         if hasattr(self, f"_{name}"):
             return self._computed(name, *words, **options)
-        leaves, with_leaves = bound((words, options), lambda word: isinstance(word, Traced))
+        leaves, with_leaves = bound((words, options), _is_traced)
         if name in _CHOICES or not any(leaf.step.is_float for leaf in leaves):
 
             def compute(*values: Array) -> Any:
@@ -269,15 +284,15 @@ class Traced(NDArrayOperatorsMixin, Markable):
         }:
             raise unmodelled(f"np.{name} with {', '.join(unknown)}")
         result = getattr(self, f"_{name}")(
-            *words, **{key: word for key, word in options.items() if key != "out"}
+            *_promoted(words, dtype), **{key: word for key, word in options.items() if key != "out"}
         )
         return result.astype(dtype) if dtype else result
 
     def _sum(self, x: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
-        return self._like(operations.total(x.step, _axes(axis), keepdims, self._accumulate))
+        return self._made(x, lambda own: own.total(x.step, _axes(axis), keepdims))
 
     def _mean(self, x: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
-        return self._like(operations.mean(x.step, _axes(axis), keepdims, self._accumulate))
+        return self._made(x, lambda own: own.mean(x.step, _axes(axis), keepdims))
 
     def _var(self, x: Traced, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
         squares = self._sum((x - self._mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
@@ -292,20 +307,18 @@ class Traced(NDArrayOperatorsMixin, Markable):
         return self._sum(x * x, axis, keepdims=keepdims) ** 0.5
 
     def _cumsum(self, x: Traced, axis: int | None = None) -> Traced:
-        return self._like(
-            operations.scan((x.flatten() if axis is None else x).step, axis or 0, self._accumulate)
-        )
+        return self._made(x, lambda own: own.scan((x.flatten() if axis is None else x).step, axis or 0))
 
     def _round(self, x: Traced, decimals: int = 0) -> Traced:
         name = f"round to {decimals} decimals" if decimals else "round"
-        return self._like(
-            operations.stepwise(name, partial(np.round, decimals=decimals), [x.step], LAST_STEP)
+        return self._made(
+            x, lambda _: operations.stepwise(name, partial(np.round, decimals=decimals), [x.step], LAST_STEP)
         )
 
     _around = _round
 
     def _products(self, compute: Callable[..., Any], *factors: Any) -> Traced:
-        return self._like(operations.products(compute, list(map(step_of, factors)), self._accumulate))
+        return self._made(factors, lambda own: own.products(compute, [_step_of(own, x) for x in factors]))
 
     def _dot(self, a: Any, b: Any) -> Traced:
         return self._products(np.dot, a, b)
@@ -324,21 +337,71 @@ def _axes(axis: Any) -> list[int] | None:
     return None if axis is None else list(np.atleast_1d(axis))
 
 
-def step_of(word: Any) -> Step:
+def _step_of(own: Operations, word: Any) -> Step:
     if isinstance(word, Traced):
         return word.step
     if not isinstance(word, np.ndarray | np.generic | int | float | list | tuple):
         raise unmodelled(f"a {type(word).__name__} beside NumPy arrays")
-    return operations.constant(word)
+    return own.constant(word)
 
 
-def trace(function: Callable[..., Any], inputs: Mapping[Any, tuple[Step, str]], accumulate: str) -> Any:
-    """`function` takes a mapping of arrays. Returns what it does, with a result for each array."""
+def _promoted(words: Sequence[Any], dtype: Any) -> list[Any]:
+    """Operands as NumPy takes them: in the `dtype` that is asked for, and a Python integer in the array's."""
+    arrays = [word for word in words if isinstance(word, Traced | np.ndarray)]
+    if dtype is not None:
+        is_wider = [any(w is a and np.can_cast(a.dtype, dtype) for a in arrays) for w in words]
+        return [word.astype(dtype) if wider else word for word, wider in zip(words, is_wider, strict=True)]
+    if len(arrays) != 1 or (own := arrays[0].dtype).kind not in "iu":
+        return list(words)
+    limits = np.iinfo(own)
+    return [
+        own.type(word) if type(word) is int and limits.min <= word <= limits.max else word for word in words
+    ]
+
+
+def _elementwise(own: Operations, ufunc: np.ufunc, words: Sequence[Any]) -> Step:
+    name, steps = ufunc.__name__, [_step_of(own, word) for word in words]
+    if name in ("add", "subtract", "multiply"):
+        return own.arithmetic(ufunc, *steps)
+    if name in _COMPARISONS:
+        return operations.comparison(ufunc, *steps)
+    if name in operations.FUNCTIONS:
+        return own.function(name, ufunc, *steps)
+    if name in _STEPWISE or name == "rint":
+        return operations.stepwise(name.replace("rint", "round"), ufunc, steps, LAST_STEP)
+    special: dict[str, Callable[..., Step]] = {
+        "divide": own.quotient,
+        "power": own.power,
+        "square": lambda x: own.arithmetic(np.multiply, x, x),
+        "expit": own.sigmoid,
+        "matmul": own.matmul,
+    }
+    if name in special:
+        return special[name](*steps)
+    if name in _MOVES:
+        return moved(ufunc, steps)
+    if (result := derived(ufunc, steps)).is_float or any(step.is_float for step in steps):
+        raise unmodelled(f"np.{name}")
+    return result
+
+
+def trace(function: Call, inputs: Mapping[Any, tuple[Step, str]], tracing: Tracing) -> Any:
+    """Returns what the function does, with a result for each array."""
     arrays = {
-        key: Traced(View.of(step), accumulate, numpy_dtype(dtype) if step.is_float else None)
+        key: Traced(View.of(step), tracing, numpy_dtype(dtype) if step.is_float else None)
         for key, (step, dtype) in inputs.items()
     }
     leaves, with_leaves = bound(
         function(arrays), lambda word: isinstance(word, Traced | np.ndarray | np.generic)
     )
-    return with_leaves(*(Result(step_of(leaf)) for leaf in leaves))
+    own = tracing.operations(is_double=True)
+    return with_leaves(*(Result(_step_of(own, leaf), is_double=leaf.dtype == np.float64) for leaf in leaves))
+
+
+def plain(values: Array, dtype: str) -> Array:
+    """An input as the function gets it without the tracer."""
+    return values.astype(numpy_dtype(dtype) if values.dtype.kind == "f" else values.dtype)
+
+
+def run(function: Call, inputs: Mapping[Any, tuple[Array, str]]) -> list[Array]:
+    return list(map(widened, function({key: plain(*given) for key, given in inputs.items()})))

@@ -1,22 +1,29 @@
-"""The steps that both kinds of formula are made of. Each computes in float32, as a kernel does at least."""
+"""The steps that both kinds of formula are made of."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelgold.formulas.steps import Error, Step, derived, moved, unmodelled, widened
 from kernelgold.numerics import estimate, sums
-from kernelgold.numerics.arithmetic import ULP, accuracy_of, assumed
+from kernelgold.numerics.arithmetic import accuracy_of, assumed, is_left_out
 from kernelgold.numerics.estimate import Estimate
-from kernelgold.numerics.formats import FORMATS, Array, accumulator, format_of, round_to
+from kernelgold.numerics.formats import (
+    DOUBLE,
+    FORMATS,
+    QUANTISED,
+    SINGLE,
+    Array,
+    accumulator,
+    format_of,
+    quantise,
+    round_to,
+)
 from kernelgold.numerics.uncertainty import Amount, Shift
-
-SINGLE = "float32"
-_UNIT = FORMATS[SINGLE].unit
 
 
 class Function(NamedTuple):
@@ -24,40 +31,37 @@ class Function(NamedTuple):
 
     unit: str  # under which a kernel can declare more
     ulps: float
-    absolute: float = 0.0
+    absolute: float = 0.0  # in half ulps of 1, as where the function is the difference of two others
     scales_argument: bool = False  # as exp2(x · log2(e)) does
+    crosses_zero: bool = True
 
 
 FUNCTIONS = {
     **dict.fromkeys(("exp", "sinh", "cosh"), Function("exp", 2, scales_argument=True)),
     "exp2": Function("exp", 2),
-    "expm1": Function("exp", 2, 4 * _UNIT, scales_argument=True),
-    **dict.fromkeys(("log", "log2", "log10", "log1p"), Function("log", 2, 4 * _UNIT)),
+    "expm1": Function("exp", 2, 4, scales_argument=True),
+    **dict.fromkeys(("log", "log2", "log10", "log1p"), Function("log", 2, 4)),
     "sqrt": Function("rsqrt", 0),
     "rsqrt": Function("rsqrt", 1),
     "reciprocal": Function("reciprocal", 0),
-    "tanh": Function("tanh", 2, 4 * _UNIT),
-    **dict.fromkeys(("erf", "erfc"), Function("erf", 0, 10 * _UNIT)),
-    "sin": Function("sin", 1, 2 * _UNIT),
-    "cos": Function("cos", 1, 2 * _UNIT),
+    "tanh": Function("tanh", 2, 4),
+    "erf": Function("erf", 0, 10),
+    "erfc": Function("erf", 0, 10, crosses_zero=False),
+    "sin": Function("sin", 1, 2),
+    "cos": Function("cos", 1, 2),
 }
 NEAR_TIES = "near-ties may go either way, so give the scores as the reference, and the output the rule TopK"
 LAST_STEP = "give the value that precedes it as the reference of an integer output"
+_TAIL_ERROR = 2.0**-10  # of a result in a tail
 
 
 def stored(values: Array, dtype: str) -> Step:
     """An input, which the hardware may flush."""
     wide = widened(values)
     if assumed().flushes and dtype in FORMATS and ((wide != 0) & (np.abs(wide) < FORMATS[dtype].tiny)).any():
-        lost = np.where(np.abs(wide) < FORMATS[dtype].tiny, -wide, 0)
-        return derived(lambda same: same, [Step(wide)], error=lambda: Error(ends=(0.0, lost)), format=dtype)
+        error = Error(ends=(0.0, np.where(np.abs(wide) < FORMATS[dtype].tiny, -wide, 0)))
+        return derived(lambda same: same, [Step(wide)], error=lambda: error, format=dtype, is_discrete=True)
     return Step(wide, format=dtype if dtype in FORMATS else None)
-
-
-def constant(values: Any) -> Step:
-    """A kernel holds it in float32."""
-    step = Step(widened(values))
-    return rounding(step, SINGLE) if step.is_float else step
 
 
 def as_float(x: Step) -> Step:
@@ -65,11 +69,12 @@ def as_float(x: Step) -> Step:
 
 
 def rounding(x: Step, format: str) -> Step:
-    """Exact values that are all numbers of the format stay exact."""
+    """Noise, since a kernel may be more exact. Exact values that are all numbers of the format stay exact."""
     x, to = as_float(x), format_of(format)
     if x.format == format or (x.format and not to.quantised and to.holds(format_of(x.format))):
         return x
-    if not x.inexact and np.array_equal(round_to(x.value, format), x.value, equal_nan=True):
+    shown_by = SINGLE if format == DOUBLE else format  # in float64 even a rounded result looks exact
+    if not x.inexact and np.array_equal(round_to(x.value, shown_by), x.value, equal_nan=True):
         return Step(x.value, format=format, is_sum=x.is_sum)
 
     def error() -> Error:
@@ -79,57 +84,39 @@ def rounding(x: Step, format: str) -> Step:
     return derived(lambda same: same, [x], kind="rounding", error=error, format=format, is_sum=x.is_sum)
 
 
-def arithmetic(compute: Callable[..., Array], a: Step, b: Step) -> Step:
-    """np.add, np.subtract or np.multiply."""
-    is_sum = compute is not np.multiply
-    others = [x for x in (a, b) if not x.refusal]
-    is_offset = is_sum and len(others) == 1 and not others[0].inexact and not (others[0].value % 1).any()
-    step = derived(compute, [a, b], kind="offset" if is_offset else "other", is_sum=is_sum)
-    return rounding(step, SINGLE) if step.is_float else step
+def cast(x: Step, format: str) -> Step:
+    """To a float. One of 8 bits or fewer is part of the operator: an exact operand has one right result."""
+    x = as_float(x)
+    if format == DOUBLE:
+        return x
+    if (
+        (step := rounding(x, format)) is x
+        or not step.error
+        or format not in QUANTISED
+        or QUANTISED[format].floors
+    ):
+        return step
+    to, noise = QUANTISED[format], step.error
 
+    def overflowed(values: Array) -> Array | None:
+        """Beyond the range it may be clamped, or not be finite."""
+        beyond = np.abs(x.value) > to.largest
+        lost = np.nan if format == "float8_e4m3fn" else np.copysign(np.inf, x.value)
+        return np.where(beyond, lost, values) if beyond.any() else None
 
-def function(name: str, compute: Callable[[Array], Array], x: Step) -> Step:
-    own, x = FUNCTIONS[name], as_float(x)
-    declared = accuracy_of(own.unit)
-    ulps, absolute = max(own.ulps, declared.ulps), max(own.absolute, declared.absolute)
-    relative = ulps * ULP + (_UNIT * np.abs(x.value) if own.scales_argument else 0)
-    return _approximate(derived(compute, [x]), relative, absolute)
+    if x.is_noisy:
+        return replace(step, error=lambda: replace(noise(), overflowed=overflowed(x.value)))
 
-
-def _approximate(exact: Step, relative: Amount, absolute: float) -> Step:
     def error() -> Error:
-        reach = np.nan_to_num(relative * exact.value + np.copysign(absolute, exact.value), posinf=0, neginf=0)
-        return Error(ends=(reach, -reach))
+        away = quantise(x.value, to, assumed().ties_away) - step.value
+        return Error(
+            ends=(0.0, away) if np.nan_to_num(away).any() else None, overflowed=overflowed(step.value)
+        )
 
-    has_error = absolute or np.any(relative)
-    return rounding(derived(lambda same: same, [exact], error=error) if has_error else exact, SINGLE)
-
-
-def quotient(a: Step, b: Step) -> Step:
-    """A kernel may multiply by the reciprocal."""
-    if not (whole := rounding(derived(np.divide, [a, b]), SINGLE)).inexact:
-        return whole
-    is_constant = not (b.inexact or b.value.ndim)
-    inverse = constant(1 / b.value) if is_constant else function("reciprocal", np.reciprocal, b)
-    return arithmetic(np.multiply, as_float(a), inverse)
-
-
-def power(a: Step, b: Step) -> Step:
-    exponent = None if b.inexact or b.value.ndim else float(b.value)
-    if not (a.is_float or b.is_float):
-        return derived(np.power, [a, b])
-    if exponent in (1, 2, 3, 4):
-        return a if exponent == 1 else arithmetic(np.multiply, power(a, Step(b.value - 1)), as_float(a))
-    if name := {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(exponent or 0):
-        return function(name, lambda x: x ** float(b.value), a)
-    exact = derived(np.power, [as_float(a), b])
-    if not (whole := rounding(exact, SINGLE)).inexact:
-        return whole
-    # As exp(b · log a), in which the product's error is the result's relative one.
-    by_product = np.abs(np.nan_to_num(np.log(np.abs(exact.value)), posinf=0, neginf=0))
-    return _approximate(
-        exact, ULP * (2 + accuracy_of("exp").ulps + (1 + accuracy_of("log").ulps) * by_product), 0
+    step = derived(
+        lambda v: quantise(v, to), [x], kind="rounding", error=error, format=format, is_discrete=True
     )
+    return step
 
 
 def comparison(compute: Callable[..., Array], a: Step, b: Step) -> Step:
@@ -148,30 +135,14 @@ def stepwise(name: str, compute: Callable[..., Any], arguments: Sequence[Step], 
 
 
 def to_integer(x: Step, dtype: Any) -> Step:
-    def cast(values: Array) -> Array:
+    def truncate(values: Array) -> Array:
         return values.astype(dtype)
 
     if np.dtype(dtype) == bool:
         return comparison(np.not_equal, x, Step(np.zeros(())))
     if x.refusal and not (x.value % 1).any():
-        return derived(cast, [x], kind="rounding")
-    return stepwise("a cast to an integer, which truncates,", cast, [x], "put round() before it")
-
-
-def total(x: Step, axes: Sequence[int] | None, keepdims: bool, format: str) -> Step:
-    ndim = x.value.ndim
-    summed = tuple(range(ndim)) if axes is None else tuple(axis % max(1, ndim) for axis in axes)[:ndim]
-
-    def error() -> Error:
-        terms = np.moveaxis(x.value, summed, range(-len(summed), 0)).reshape(step.value.size, -1)
-        own = sums.row_sum(Estimate(terms), format)
-        return Error.of(_reshaped(own, step.value.shape))
-
-    is_float = x.is_float and x.value.size > 0
-    step = derived(
-        lambda values: values.sum(summed, keepdims=keepdims), [x], error=error if is_float else None
-    )
-    return step
+        return derived(truncate, [x], kind="rounding")
+    return stepwise("a cast to an integer, which truncates,", truncate, [x], "put round() before it")
 
 
 def _reshaped(x: Estimate, shape: tuple[int, ...]) -> Estimate:
@@ -181,59 +152,153 @@ def _reshaped(x: Estimate, shape: tuple[int, ...]) -> Estimate:
     return Estimate(change(x.value), x.variance.map(change), change(x.overflow), shift=x.shift.map(change))
 
 
-def mean(x: Step, axes: Sequence[int] | None, keepdims: bool, format: str) -> Step:
-    added = total(as_float(x), axes, keepdims, format)
-    return quotient(added, constant(x.value.size // max(1, added.value.size)))
+def _sparing_a_tail(absolute: float, values: Array, crosses_zero: bool) -> Amount:
+    """An absolute error would let zeros pass for results that are smaller still.
+
+    Where a function crosses zero, a few are so by chance, and a thousand times as many come that near.
+    """
+    size = np.abs(values)
+    lost, near = (np.count_nonzero((size > 0) & (size < absolute * times)) for times in (2, 2048))
+    return np.minimum(absolute, _TAIL_ERROR * size) if lost > 3 + near / 32 or not crosses_zero else absolute
 
 
-def products(
-    compute: Callable[..., Any], arguments: Sequence[Step], format: str, count: int | None = None
-) -> Step:
-    """Sums of products with one factor from each argument, or of one term from any, in any order."""
-    to, values = accumulator(format), [step.value for step in arguments]
+@dataclass(frozen=True)
+class Operations:
+    """Those that round, in a kernel that computes in `working`: at least float32."""
 
-    def of(change: Callable[[Array], Array]) -> Array:
-        return np.asarray(compute(*(change(x.astype(np.float64)) for x in values)))
+    working: str
+    declared_sums: str  # the kernel's `accumulate`
 
-    def error() -> Error:
-        squares, terms = of(np.square), of(np.ones_like) if count is None else count
-        variance, shift = sums.dot_variance(step.value, squares, terms, to), Shift()
-        if assumed().truncates:
-            more, shift = sums.truncation(step.value, squares, terms, of(np.sign))
-            variance += more
-        return Error.of(sums.in_range(Estimate(step.value, variance, shift=shift), squares, terms, to))
+    @property
+    def _ulp(self) -> float:
+        return 2 * format_of(self.working).unit
 
-    step = derived(compute, arguments, error=error if any(x.is_float for x in arguments) else None)
-    return step
+    @property
+    def _sums(self) -> str:
+        return self.working if self.declared_sums == SINGLE else self.declared_sums
 
+    def constant(self, values: Any) -> Step:
+        step = Step(widened(values))
+        return rounding(step, SINGLE) if step.is_float and self.working == SINGLE else step
 
-def matmul(a: Step, b: Step, format: str) -> Step:
-    return products(np.matmul, [a, b], format, a.value.shape[-1])
+    def arithmetic(self, compute: Callable[..., Array], a: Step, b: Step) -> Step:
+        """np.add, np.subtract or np.multiply."""
+        is_sum = compute is not np.multiply
+        others = [x for x in (a, b) if not x.refusal]
+        is_offset = is_sum and len(others) == 1 and not others[0].inexact and not (others[0].value % 1).any()
+        step = derived(compute, [a, b], kind="offset" if is_offset else "other", is_sum=is_sum)
+        return rounding(step, self.working) if step.is_float else step
 
+    def function(self, name: str, compute: Callable[[Array], Array], x: Step) -> Step:
+        own, x = FUNCTIONS[name], as_float(x)
+        if is_left_out(own.unit):
+            return x
+        declared, exact = accuracy_of(own.unit), derived(compute, [x])
+        relative = (
+            max(own.ulps, declared.ulps) + (np.abs(x.value) / 2 if own.scales_argument else 0)
+        ) * self._ulp
+        absolute = own.absolute and _sparing_a_tail(
+            own.absolute * self._ulp / 2, exact.value, own.crosses_zero
+        )
+        return self._approximate(exact, relative, np.maximum(absolute, declared.absolute))
 
-def scan(x: Step, axis: int, format: str) -> Step:
-    """Each partial sum's rounding stays in all later ones. Terms that are alike round alike."""
-    unit, length = accumulator(format).unit, x.value.shape[axis]
+    def _approximate(self, exact: Step, relative: Amount, absolute: Amount) -> Step:
+        def error() -> Error:
+            reach = relative * exact.value + np.copysign(absolute, exact.value)
+            reach = np.nan_to_num(reach, posinf=0, neginf=0)
+            return Error(ends=(reach, -reach))
 
-    def error() -> Error:
-        squares = np.square(x.value).cumsum(axis)
-        count = np.arange(1, length + 1).reshape([-1] + [1] * (x.value.ndim - 1 - axis % x.value.ndim))
-        # In another order, partial sums are differences of these, which are about as large as √Σt².
-        sigma = np.nan_to_num(unit * np.sqrt((np.square(step.value) + squares / 2) / 3), posinf=0)
-        drift = np.nan_to_num(np.sqrt(3 * sums.drift(step.value, squares, count, unit)), posinf=0)
-        if assumed().ties_away:
-            drift += np.nan_to_num(unit * np.abs(step.value) * 2, posinf=0)
-        ends = (np.copysign(drift, step.value), -np.copysign(drift, step.value)) if drift.any() else None
-        return Error(sigma, ends=ends, spread=lambda noise: noise.cumsum(axis))
+        has_error = np.any(absolute) or np.any(relative)
+        return rounding(
+            derived(lambda same: same, [exact], error=error) if has_error else exact, self.working
+        )
 
-    step = derived(lambda values: values.cumsum(axis), [x], error=error if x.is_float else None)
-    return step
+    def quotient(self, a: Step, b: Step) -> Step:
+        """A kernel may multiply by the reciprocal."""
+        if not (whole := rounding(derived(np.divide, [a, b]), self.working)).inexact:
+            return whole
+        is_constant = not (b.inexact or b.value.ndim)
+        inverse = self.constant(1 / b.value) if is_constant else self.function("reciprocal", np.reciprocal, b)
+        return self.arithmetic(np.multiply, as_float(a), inverse)
 
+    def power(self, a: Step, b: Step) -> Step:
+        exponent = None if b.inexact or b.value.ndim else float(b.value)
+        if not (a.is_float or b.is_float):
+            return derived(np.power, [a, b])
+        if exponent == 1:
+            return a
+        if exponent in (2, 3, 4):
+            return self.arithmetic(np.multiply, self.power(a, Step(b.value - 1)), as_float(a))
+        if name := {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(exponent or 0):
+            return self.function(name, lambda x: x ** float(b.value), a)
+        exact = derived(np.power, [as_float(a), b])
+        if not (whole := rounding(exact, self.working)).inexact:
+            return whole
+        # As exp(b · log a), in which the product's error is the result's relative one.
+        by_product = np.abs(np.nan_to_num(np.log(np.abs(exact.value)), posinf=0, neginf=0))
+        ulps = 2 + accuracy_of("exp").ulps + (1 + accuracy_of("log").ulps) * by_product
+        return self._approximate(exact, self._ulp * ulps, 0)
 
-def sigmoid(x: Step) -> Step:
-    one = constant(1.0)
-    result = quotient(
-        one, arithmetic(np.add, one, function("exp", np.exp, moved(np.negative, [as_float(x)])))
-    )
-    declared = accuracy_of("sigmoid")
-    return _approximate(result, declared.ulps * ULP, declared.absolute)
+    def sigmoid(self, x: Step) -> Step:
+        one, decay = self.constant(1.0), self.function("exp", np.exp, moved(np.negative, [as_float(x)]))
+        result, declared = self.quotient(one, self.arithmetic(np.add, one, decay)), accuracy_of("sigmoid")
+        return self._approximate(result, declared.ulps * self._ulp, declared.absolute)
+
+    def total(self, x: Step, axes: Sequence[int] | None, keepdims: bool) -> Step:
+        ndim = x.value.ndim
+        summed = tuple(range(ndim)) if axes is None else tuple(axis % max(1, ndim) for axis in axes)[:ndim]
+
+        def error() -> Error:
+            terms = np.moveaxis(x.value, summed, range(-len(summed), 0)).reshape(step.value.size, -1)
+            return Error.of(_reshaped(sums.row_sum(Estimate(terms), self._sums), step.value.shape))
+
+        is_float = x.is_float and x.value.size > 0
+        step = derived(
+            lambda values: values.sum(summed, keepdims=keepdims), [x], error=error if is_float else None
+        )
+        return step
+
+    def mean(self, x: Step, axes: Sequence[int] | None, keepdims: bool) -> Step:
+        added = self.total(as_float(x), axes, keepdims)
+        return self.quotient(added, self.constant(x.value.size // max(1, added.value.size)))
+
+    def products(
+        self, compute: Callable[..., Any], arguments: Sequence[Step], count: int | None = None
+    ) -> Step:
+        """Sums of products with one factor from each argument, or of one term from any, in any order."""
+        to, values = accumulator(self._sums), [step.value for step in arguments]
+
+        def of(change: Callable[[Array], Array]) -> Array:
+            return np.asarray(compute(*(change(x.astype(np.float64)) for x in values)))
+
+        def error() -> Error:
+            squares, terms = of(np.square), of(np.ones_like) if count is None else count
+            variance, shift = sums.dot_variance(step.value, squares, terms, to), Shift()
+            if assumed().truncates and self.working == SINGLE:
+                more, shift = sums.truncation(step.value, squares, terms, of(np.sign))
+                variance += more
+            return Error.of(sums.in_range(Estimate(step.value, variance, shift=shift), squares, terms, to))
+
+        step = derived(compute, arguments, error=error if any(x.is_float for x in arguments) else None)
+        return step
+
+    def matmul(self, a: Step, b: Step) -> Step:
+        return self.products(np.matmul, [a, b], a.value.shape[-1])
+
+    def scan(self, x: Step, axis: int) -> Step:
+        """Each partial sum's rounding stays in all later ones. Terms that are alike round alike."""
+        unit, length = accumulator(self._sums).unit, x.value.shape[axis]
+
+        def error() -> Error:
+            squares = np.square(x.value).cumsum(axis)
+            count = np.arange(1, length + 1).reshape([-1] + [1] * (x.value.ndim - 1 - axis % x.value.ndim))
+            # In another order, partial sums are differences of these, which are about as large as √Σt².
+            sigma = np.nan_to_num(unit * np.sqrt((np.square(step.value) + squares / 2) / 3), posinf=0)
+            drift = np.nan_to_num(np.sqrt(3 * sums.drift(step.value, squares, count, unit)), posinf=0)
+            if assumed().ties_away:
+                drift += np.nan_to_num(unit * np.abs(step.value) * 2, posinf=0)
+            ends = (np.copysign(drift, step.value), -np.copysign(drift, step.value)) if drift.any() else None
+            return Error(sigma, ends=ends, spread=lambda noise: noise.cumsum(axis))
+
+        step = derived(lambda values: values.cumsum(axis), [x], error=error if x.is_float else None)
+        return step

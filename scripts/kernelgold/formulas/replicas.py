@@ -144,7 +144,8 @@ class _Replicas:
             variance, *(variance * share for share in (self._heavy_share(variance), by_row, by_column))
         )
         shift = sum([*shifts, *self._jumps()], Shift())
-        return Estimate(value, parts, self.overflow, shift=shift)
+        rest = None if self._result.is_float else Estimate(self._result.value).rest
+        return Estimate(value, parts, self.overflow, shift=shift, rest=rest)
 
     def _heavy_share(self, variance: Array) -> Amount:
         """Of each row, since a few replicas cannot tell it for an element."""
@@ -161,8 +162,4 @@ class _Replicas:
 def estimate_of(result: Step) -> Estimate:
     if result.refusal:
         raise Refusal(result.refusal)
-    return (
-        _Replicas(result).estimate()
-        if result.inexact and result.value.size
-        else Estimate(result.value.astype(np.float64))
-    )
+    return _Replicas(result).estimate() if result.inexact and result.value.size else Estimate(result.value)

@@ -48,11 +48,14 @@ class Step:
     format: str | None = None  # the kernel's values are numbers of it
     is_sum: bool = False  # which often lies just between two numbers of its terms' format
     refusal: str = ""  # why it cannot be modelled, should a result need it
+    is_discrete: bool = False  # its error is only that the hardware may give one other value, as by flushing
     inexact: bool = field(init=False)
+    is_noisy: bool = field(init=False)  # two right kernels on one chip may have different values
 
     def __post_init__(self) -> None:
         self.refusal = next((step.refusal for step in self.arguments if step.refusal), self.refusal)
         self.inexact = bool(self.error or self.refusal) or any(step.inexact for step in self.arguments)
+        self.is_noisy = bool(self.error and not self.is_discrete) or any(s.is_noisy for s in self.arguments)
         if not self.inexact:
             self.compute, self.arguments = None, ()
 
@@ -65,6 +68,7 @@ class Step:
 class Result:
     step: Step
     dtype: str = ""  # if the function says what the kernel's must be
+    is_double: bool = False
 
 
 def widened(values: Any) -> Array:

@@ -38,7 +38,7 @@ def _logsumexp(x: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
 
 def _var(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Tensor:
     squares = (_wide(x) - _wide(x).mean(dim, keepdim=True)).square().sum(dim, keepdim=keepdim)
-    return squares / (x.numel() // squares.numel() - (1 if correction is None else correction))
+    return squares / max(0, x.numel() // squares.numel() - (1 if correction is None else correction))
 
 
 def _normalised(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -80,7 +80,10 @@ def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 
 def _norm(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     size = _wide(x).abs()
-    result = size.amax(dim or (), keepdim) if ord == math.inf else (size**ord).sum(dim, keepdim) ** (1 / ord)
+    if math.isinf(ord):
+        result = (size.amax if ord > 0 else size.amin)(dim or (), keepdim)
+    else:
+        result = (size**ord).sum(dim, keepdim) ** (1 / ord) if ord else (size != 0).sum(dim, keepdim)
     return result.to(dtype or x.dtype)
 
 

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from kernelgold.formulas import operations
 from kernelgold.formulas.memory import Store, View
-from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES
+from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES, Operations
 from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled
 from kernelgold.formulas.torch_composites import COMPOSITES, attention
+from kernelgold.formulas.tracing import Call, Tracing
 from kernelgold.numerics.formats import Array
 
 _MOVES = set(
@@ -56,7 +57,7 @@ def _is_tensor(word: Any) -> bool:
     return isinstance(word, torch.Tensor)
 
 
-def _values(tensor: torch.Tensor) -> Array:
+def values_of(tensor: torch.Tensor) -> Array:
     if tensor.is_complex():
         raise unmodelled("complex numbers")
     values: Array = (
@@ -69,18 +70,20 @@ def _tensor(values: Array) -> torch.Tensor:
     return torch.from_numpy(np.require(values, requirements=["C", "W"]))
 
 
-class _Operators(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, accumulate: str) -> None:
-        super().__init__()
-        self._accumulate = accumulate
-        self._stores: dict[
-            int, tuple[Store, torch.Tensor]
-        ] = {}  # the tensor keeps its address from being reused
-
+class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Skipping it would import it, which takes seconds."""
         return False
+
+
+class _Operators(DispatchMode):
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__()
+        self._tracing, self._inspect = tracing, tracing.inspect
+        self._stores: dict[
+            int, tuple[Store, torch.Tensor]
+        ] = {}  # the tensor keeps its address from being reused
 
     def _view(self, tensor: torch.Tensor) -> View:
         storage = tensor.untyped_storage()
@@ -88,12 +91,12 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
         if store and owner.dtype != tensor.dtype and store.step.inexact:
             raise unmodelled("a view of inexact values as another dtype")
         if store is None or owner.dtype != tensor.dtype:
-            store = Store(Step(_values(tensor.new_empty(0).set_(storage))))
+            store = Store(Step(values_of(tensor.new_empty(0).set_(storage))))
             self._stores.setdefault(storage._cdata, (store, tensor))
         return View(store, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
 
-    def step(self, word: Any) -> Step:
-        return self._view(word).read() if _is_tensor(word) else operations.constant(word)
+    def step(self, tensor: torch.Tensor) -> Step:
+        return self._view(tensor).read()
 
     def hold(self, tensor: torch.Tensor, step: Step) -> torch.Tensor:
         storage = tensor.untyped_storage()
@@ -109,12 +112,45 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
             return (
                 step if step.value.dtype.name == _name(dtype) else operations.to_integer(step, _name(dtype))
             )
-        return (
-            operations.as_float(step) if dtype == torch.float64 else operations.rounding(step, _name(dtype))
-        )
+        return operations.cast(step, _name(dtype))
+
+    def inspected(self, name: str, follow: Callable[[], Any], function: Any, words: Any, options: Any) -> Any:
+        """What `follow` makes of a call of `function`. Its parts are not inspected."""
+        if not (inspect := self._inspect):
+            return follow()
+        tensors, with_tensors = bound((words, options), _is_tensor)
+        with _disable_current_modes():
+            steps = [self.step(tensor) for tensor in tensors]
+
+        def by_torch(at: int) -> Array:
+            own, own_options = with_tensors(*(_tensor(step.value.copy()) for step in steps))
+            if getattr(own_options.get("dtype"), "is_floating_point", False):
+                own_options["dtype"] = torch.float64
+            return values_of(bound(function(*own, **own_options), _is_tensor)[0][at])
+
+        self._inspect = None
+        returned = follow()
+        self._inspect = inspect
+        with _disable_current_modes():
+            for at, one in enumerate(bound(returned, _is_tensor)[0]):
+                step = self.step(one)
+                if (kept := inspect(f"torch's {name}", step, partial(by_torch, at))) is not step:
+                    self.hold(one, kept)
+        return returned
 
     def __torch_dispatch__(self, operator: Any, types: Any, words: Any = (), options: Any = None) -> Any:
-        options, full_name = dict(options or {}), operator.overloadpacket.__name__
+        options, name = dict(options or {}), operator.overloadpacket.__name__
+        if (
+            operator.is_view
+            or torch.Tag.inplace_view in operator.tags
+            or name == "_unsafe_view"
+            or "empty" in name
+        ):
+            return self._follow(operator, words, options)
+        return self.inspected(name, partial(self._follow, operator, words, options), operator, words, options)
+
+    def _follow(self, operator: Any, words: Any, options: dict[str, Any]) -> Any:
+        full_name = operator.overloadpacket.__name__
         name = full_name.removesuffix("_") if not full_name.endswith("__") else full_name
         if torch.Tag.nondeterministic_seeded in operator.tags or "out" in options:
             raise unmodelled(f"torch's {full_name}" + " with `out`" * ("out" in options))
@@ -129,7 +165,7 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
         tensors, with_tensors = bound((words, options), _is_tensor)
         steps = [self.step(tensor) for tensor in tensors]
         if name in _PRODUCTS and words[0].is_floating_point():  # which most processors do slowly in 16 bits
-            product = operations.matmul(steps[0], steps[1], self._accumulate)
+            product = self._tracing.operations(words[0].dtype == torch.float64).matmul(*steps)
             return self.hold(
                 _tensor(product.value).to(words[0].dtype, copy=True), self._cast(product, words[0].dtype)
             )
@@ -140,7 +176,7 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
             [*(step.inexact for step in steps), *(one.is_floating_point() for one in results)]
         ):
             for one in results:
-                self.hold(one, Step(_values(one.zero_() if "empty" in name else one)))
+                self.hold(one, Step(values_of(one.zero_() if "empty" in name else one)))
             return real
         if not results:
             raise unmodelled(
@@ -156,91 +192,118 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
 
         by_tensor = dict(zip(map(id, tensors), steps, strict=True))
         given = [by_tensor.get(id(word), word) for word in words]
+        floats = [one for one in results if one.is_floating_point()] or tensors
+        own = self._tracing.operations(any(one.dtype == torch.float64 for one in floats))
         for at, one in enumerate(results):
             if at and not one.is_floating_point():
                 step = operations.stepwise(f"{name}'s indices", partial(native, at=at), steps, NEAR_TIES)
             else:
-                step = self._modelled(name, given, options, partial(native, at=at), steps)
+                step = _modelled(own, name, given, options, partial(native, at=at), steps)
             self.hold(one, self._cast(step, one.dtype))
         return real
 
-    def _modelled(
-        self,
-        name: str,
-        words: Sequence[Any],
-        options: Mapping[str, Any],
-        native: Callable[..., Array],
-        steps: list[Step],
-    ) -> Step:
-        """`words` has steps in place of tensors. `native` is the operator on the values of `steps`."""
 
-        def operand(index: int) -> Step:
-            return words[index] if isinstance(words[index], Step) else operations.constant(words[index])
+def _modelled(
+    own: Operations,
+    name: str,
+    words: Sequence[Any],
+    options: Mapping[str, Any],
+    native: Callable[..., Array],
+    steps: list[Step],
+) -> Step:
+    """`words` has steps in place of tensors. `native` is the operator on the values of `steps`."""
 
-        def word(index: int, key: str, default: Any) -> Any:
-            return words[index] if index < len(words) else options.get(key, default)
+    def operand(index: int) -> Step:
+        return words[index] if isinstance(words[index], Step) else own.constant(words[index])
 
-        if name in ("_to_copy", "copy"):
-            return steps[-1]
-        if name in _ARITHMETIC:
-            a, b = (operand(1), operand(0)) if name == "rsub" else (operand(0), operand(1))
-            if (alpha := word(2, "alpha", 1)) != 1:
-                b = operations.arithmetic(np.multiply, b, operations.constant(alpha))
-            return operations.arithmetic(_ARITHMETIC[name], a, b)
-        if name in _COMPARISONS:
-            return operations.comparison(_COMPARISONS[name], operand(0), operand(1))
-        if name in operations.FUNCTIONS:
-            return operations.function(name, native, steps[0])
-        if name in _STEPWISE or name in _CHOICES or options.get("rounding_mode"):
-            full = f"{name} with {', '.join(options)}" if any(options.values()) else name
-            return operations.stepwise(full, native, steps, NEAR_TIES if name in _CHOICES else LAST_STEP)
-        if name in ("div", "pow"):
-            return (operations.quotient if name == "div" else operations.power)(operand(0), operand(1))
-        if name == "sigmoid":
-            return operations.sigmoid(steps[0])
-        if name in ("sum", "mean"):
-            add = operations.total if name == "sum" else operations.mean
-            return add(steps[0], word(1, "dim", None) or None, word(2, "keepdim", False), self._accumulate)
-        if name == "cumsum":
-            return operations.scan(steps[0], words[1], self._accumulate)
-        adds = name in ("index_add", "scatter_add") or ("index_put" in name and word(3, "accumulate", False))
-        if (adds and options.get("alpha", 1) == 1) or name == "convolution":
-            return self._products(native, steps)
-        if name in _MOVES and "reduce" not in options:
-            return moved(native, steps)
-        if not any(step.is_float for step in steps) and not (whole := derived(native, steps)).is_float:
-            return whole
-        raise unmodelled(f"torch's {name}")
+    def word(index: int, key: str, default: Any) -> Any:
+        return words[index] if index < len(words) else options.get(key, default)
 
-    def _products(self, native: Callable[..., Array], steps: list[Step]) -> Step:
-        """Its integer arguments are places."""
-        if any(step.inexact and not step.is_float for step in steps):
-            raise unmodelled("places that are not exact", NEAR_TIES)
+    if name in ("_to_copy", "copy"):
+        return steps[-1]
+    if name in _ARITHMETIC:
+        a, b = (operand(1), operand(0)) if name == "rsub" else (operand(0), operand(1))
+        if (alpha := word(2, "alpha", 1)) != 1:
+            b = own.arithmetic(np.multiply, b, own.constant(alpha))
+        return own.arithmetic(_ARITHMETIC[name], a, b)
+    if name in _COMPARISONS:
+        return operations.comparison(_COMPARISONS[name], operand(0), operand(1))
+    if name in operations.FUNCTIONS:
+        return own.function(name, native, steps[0])
+    if name in _STEPWISE or name in _CHOICES or options.get("rounding_mode"):
+        full = f"{name} with {', '.join(options)}" if any(options.values()) else name
+        return operations.stepwise(full, native, steps, NEAR_TIES if name in _CHOICES else LAST_STEP)
+    if name in ("div", "pow"):
+        return (own.quotient if name == "div" else own.power)(operand(0), operand(1))
+    if name == "sigmoid":
+        return own.sigmoid(steps[0])
+    if name in ("sum", "mean"):
+        add = own.total if name == "sum" else own.mean
+        return add(steps[0], word(1, "dim", None) or None, word(2, "keepdim", False))
+    if name == "cumsum":
+        return own.scan(steps[0], words[1])
+    adds = name in ("index_add", "scatter_add") or ("index_put" in name and word(3, "accumulate", False))
+    if (adds and options.get("alpha", 1) == 1) or name == "convolution":
+        return _products(own, native, steps)
+    if name in _MOVES and "reduce" not in options:
+        return moved(native, steps)
+    if not any(step.is_float for step in steps) and not (whole := derived(native, steps)).is_float:
+        return whole
+    raise unmodelled(f"torch's {name}")
 
-        def compute(*floats: Array) -> Array:
-            left = iter(floats)
-            return native(*(next(left) if step.is_float else step.value for step in steps))
 
-        return operations.products(compute, [step for step in steps if step.is_float], self._accumulate)
+def _products(own: Operations, native: Callable[..., Array], steps: list[Step]) -> Step:
+    """Its integer arguments are places."""
+    if any(step.inexact and not step.is_float for step in steps):
+        raise unmodelled("places that are not exact", NEAR_TIES)
+
+    def compute(*floats: Array) -> Array:
+        left = iter(floats)
+        return native(*(next(left) if step.is_float else step.value for step in steps))
+
+    return own.products(compute, [step for step in steps if step.is_float])
 
 
 class _Functions(TorchFunctionMode):  # type: ignore[misc]
     """For what does not reach the operators as itself."""
 
+    def __init__(self, operators: _Operators) -> None:
+        super().__init__()
+        self._operators = operators
+
     def __torch_function__(self, function: Any, types: Any, words: Any = (), options: Any = None) -> Any:
-        name = getattr(function, "__name__", "")
+        name, options = getattr(function, "__name__", ""), options or {}
         if name in ("numpy", "tolist", "__array__") and words[0].is_floating_point():
             raise unmodelled(f"{name.strip('_')}() on floats", "keep them in tensors")
-        return (attention if name == "scaled_dot_product_attention" else function)(*words, **(options or {}))
+        if name != "scaled_dot_product_attention":
+            return function(*words, **options)
+        return self._operators.inspected(
+            name, partial(attention, *words, **options), function, words, options
+        )
 
 
-def trace(function: Callable[..., Any], inputs: Mapping[Any, tuple[Step, str]], accumulate: str) -> Any:
-    """`function` takes a mapping of tensors. Returns what it does, with a result for each tensor."""
-    operators, tensors = _Operators(accumulate), {}
-    for key, (step, dtype) in inputs.items():
-        own = getattr(torch, dtype, torch.float32) if step.is_float else None
-        tensors[key] = operators.hold(_tensor(step.value).to("cpu", own, copy=True), step)
-    with torch.no_grad(), _Functions(), operators:
+def plain(values: Array, dtype: str) -> torch.Tensor:
+    """An input as the function gets it."""
+    return _tensor(values).to("cpu", torch_dtype(dtype) if values.dtype.kind == "f" else None, copy=True)
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    """Of the numbers that an input is widened to, if torch lacks its own."""
+    return torch.int8 if name.endswith("int4") else getattr(torch, name, torch.float32)
+
+
+def trace(function: Call, inputs: Mapping[Any, tuple[Step, str]], tracing: Tracing) -> Any:
+    """Returns what the function does, with a result for each tensor."""
+    operators = _Operators(tracing)
+    tensors = {key: operators.hold(plain(step.value, dtype), step) for key, (step, dtype) in inputs.items()}
+    with torch.no_grad(), _Functions(operators), operators:
         returned = function(tensors)
     leaves, with_leaves = bound(returned, _is_tensor)
-    return with_leaves(*(Result(operators.step(leaf), _name(leaf.dtype)) for leaf in leaves))
+    return with_leaves(
+        *(Result(operators.step(leaf), _name(leaf.dtype), leaf.dtype == torch.float64) for leaf in leaves)
+    )
+
+
+def run(function: Call, inputs: Mapping[Any, tuple[Array, str]]) -> list[Array]:
+    with torch.no_grad():
+        return list(map(values_of, function({key: plain(*given) for key, given in inputs.items()})))

@@ -39,12 +39,22 @@ def _yaml_number(number: float) -> str:
 
 
 @dataclass(frozen=True)
+class Guess:
+    """How a failing kernel may differ from its reference. Only a diagnosis makes one."""
+
+    left_out: str = ""  # a function
+    roundings: Mapping[str, str] = field(default_factory=dict)  # formats, by a plain formula's expression
+    is_literal: bool = False  # those roundings are really made, and only the values are wanted
+
+
+@dataclass(frozen=True)
 class Arithmetic:
     subnormals: str = "ieee"
     accumulator: str = "ieee"
     ties: str = "ieee"
     overflow: str = ""  # unless it is stated, the output's last rounding may clamp, and nothing else
     functions: Mapping[str, Accuracy] = field(default_factory=dict)
+    guess: Guess | None = None
 
     @property
     def flushes(self) -> bool:
@@ -128,7 +138,7 @@ _ASSUMED: ContextVar[tuple[Arithmetic, set[str]]] = ContextVar("arithmetic")
 
 @contextmanager
 def assuming(arithmetic: Arithmetic) -> Iterator[set[str]]:
-    """Estimates made inside allow for this. The set gathers the functions that they use."""
+    """Estimates made inside allow for this. The set gathers the functions and expressions that they use."""
     token = _ASSUMED.set((arithmetic, used := set[str]()))
     try:
         yield used
@@ -140,7 +150,14 @@ def assumed() -> Arithmetic:
     return _ASSUMED.get((IEEE, None))[0]
 
 
+def note_use(name: str) -> None:
+    _ASSUMED.get((IEEE, set[str]()))[1].add(name)
+
+
 def accuracy_of(function: str) -> Accuracy:
-    arithmetic, used = _ASSUMED.get((IEEE, set[str]()))
-    used.add(function)
-    return arithmetic.functions.get(function, Accuracy())
+    note_use(function)
+    return assumed().functions.get(function, Accuracy())
+
+
+def is_left_out(function: str) -> bool:
+    return bool(function and (guess := assumed().guess) and guess.left_out == function)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from dataclasses import field as default
 from functools import partial
@@ -15,8 +16,8 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from kernelgold.numerics.arithmetic import FUNCTIONS, ULP, accuracy_of, assumed
-from kernelgold.numerics.formats import FORMATS, MX, Array, Format, format_of, mx_scales
+from kernelgold.numerics.arithmetic import FUNCTIONS, ULP, accuracy_of, assumed, is_left_out
+from kernelgold.numerics.formats import FORMATS, MX, Array, Format, format_of, mx_scales, rest_of
 from kernelgold.numerics.uncertainty import Amount, Shift, Variance, is_zero
 from kernelgold.system.errors import Refusal, unknown
 
@@ -37,12 +38,15 @@ class Estimate:
     shift: Shift = default(default_factory=Shift)
     is_sum: bool = False  # which often lies just between two numbers of its terms' format
     by_constant: float = 0.0  # the relative error that float32 has in a constant that it was just scaled by
+    rest: Array | None = None  # of an exact integer, what `value` cannot hold
 
     __array_ufunc__ = None  # makes `array * estimate` come here
 
     def __post_init__(self) -> None:
         stored = np.asarray(self.value)
         object.__setattr__(self, "value", stored.astype(np.float64, copy=False))
+        if stored.dtype.kind in "iu":
+            object.__setattr__(self, "rest", rest_of(stored))
         if assumed().flushes and (format := FORMATS.get(stored.dtype.name)):
             object.__setattr__(self, "shift", self.shift + _flushed(self.value, 0.0, format))
 
@@ -65,8 +69,9 @@ class Estimate:
         if not min(ulps, absolute) >= 0:
             raise Refusal("a function's `ulps` and `absolute` error must be at least 0")
         own = getattr(function, "__name__", "")
-        result = _derived(function, (self, slope(self.value)))
-        return _approximate(result, name or _SAME_UNIT.get(own, own), ulps, absolute)
+        if is_left_out(unit := name or _SAME_UNIT.get(own, own)):
+            return self
+        return _approximate(_derived(function, (self, slope(self.value))), unit, ulps, absolute)
 
     def exact_where(self, mask: Array) -> Estimate:
         """Claim that nothing is rounded for these elements, so that they are compared at zero tolerance."""
@@ -219,10 +224,16 @@ class Markable(ABC):
     def marked(self, format: str) -> Any: ...
 
 
+# While a plain formula runs on plain arrays. A mark then changes nothing.
+IS_UNTRACED = ContextVar("untraced", default=False)
+
+
 def rounded(x: Operand, format: str) -> Estimate:
     """`x` rounded once to `format`. A quantised format clamps it too."""
     if isinstance(x, Markable):
         return cast(Estimate, x.marked(format))
+    if IS_UNTRACED.get():
+        return cast(Estimate, x)
     x, to, arithmetic = as_estimate(x), format_of(format), assumed()
     if x.format and (x.format == format or (not to.quantised and to.holds(format_of(x.format)))):
         return x
@@ -267,4 +278,5 @@ def rearranged(move: Callable[..., Array], *estimates: Estimate) -> Estimate:
         np.asarray(moved(x.overflow for x in estimates), np.uint8),
         formats.pop() if len(formats) == 1 else None,
         Shift(next(ends), next(ends), next(ends), all(shift.varies for shift in shifts)),
+        rest=None if any(x.rest is None for x in estimates) else move(*(x.rest for x in estimates)),
     )

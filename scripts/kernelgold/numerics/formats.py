@@ -1,5 +1,6 @@
 """Number formats: their names, their precision, and rounding to them."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -57,7 +58,10 @@ QUANTISED = {
 # The elements' formats, where each 32 along the last axis share a scale that is a power of two.
 MX = {"mxfp8": "float8_e4m3fn", "mxfp8_e5m2": "float8_e5m2", "mxfp4": "float4_e2m1fn"}
 MX_BLOCK = 32
-ROUNDINGS = {**FORMATS, **QUANTISED, **{name: QUANTISED[element] for name, element in MX.items()}}
+SINGLE, DOUBLE = "float32", "float64"
+# A reference is itself computed in float64, and so can vouch for 48 bits. Smaller numbers have no square.
+_DOUBLE = _float(47, -450, sys.float_info.max)
+ROUNDINGS = {**FORMATS, DOUBLE: _DOUBLE, **QUANTISED, **{name: QUANTISED[own] for name, own in MX.items()}}
 # Dtypes of files with two elements in each byte, the first in its low half.
 PACKED = {"int4_x2": "int4", "float4_e2m1fn_x2": "float4_e2m1fn"}
 
@@ -94,7 +98,7 @@ def format_of(name: str) -> Format:
 def accumulator(name: str) -> Format:
     if format_of(name).quantised:
         raise Refusal(f"a sum cannot be accumulated in {name} (valid: {', '.join(FORMATS)})")
-    return FORMATS[name]
+    return format_of(name)
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -104,6 +108,15 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         return np.dtype(getattr(ml_dtypes, element, element))
     except TypeError:
         raise Refusal(unknown("dtype", name, [*FORMATS, *QUANTISED, *PACKED])) from None
+
+
+def rest_of(whole: Array) -> Array:
+    """What float64 loses of these integers."""
+    wide = whole.astype(np.float64)
+    if whole.itemsize < 8:
+        return np.zeros_like(wide)
+    high, low = np.divmod(whole, whole.dtype.type(1 << 32))
+    return np.asarray(high * 2.0**32 - wide + low)
 
 
 def binade(values: Array) -> Array:

@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from kernelgold.numerics.tensors import Folder, Tensor
 from kernelgold.operator.arguments import inputs_of
 from kernelgold.operator.case import Case, Field, Value
 from kernelgold.operator.family import Family, Output, Rounding, Work
+from kernelgold.operator.profiled import profiled
 from kernelgold.operator.rules import Chosen, Rule, TopK
 from kernelgold.rank.arrays import Unfit
 from kernelgold.rank.function import parameters_of, results_by_name
@@ -24,6 +26,8 @@ from kernelgold.system.errors import Refusal
 
 if TYPE_CHECKING:
     from kernelgold.numerics.estimate import Estimate
+
+_PROFILES = (*PROFILES, "small")
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Formula:
             chooses, dtype = isinstance(output.rule, TopK | Chosen), numpy_dtype(output.tensor.dtype).name
             formats = () if chooses else {dtype, *[rounding["output"]] * (dtype in FORMATS)}
             wanted.setdefault(
-                str(output.reference), Wanted(output.tensor.shape, formats, "int" in dtype and not chooses)
+                str(output.reference), Wanted(output.tensor.shape, "" if chooses else dtype, formats)
             )
 
         def call(arrays: Mapping[str, Any]) -> list[Any]:
@@ -101,7 +105,7 @@ class _Declared:
 
 
 def _drawn(case: Case, tensor: Tensor, index: int, has_profile: bool) -> Iterator[Array]:
-    """Only the first input has the profile: the others are taken to be weights."""
+    """Only the first input of floats has the profile: the others are taken to be weights."""
     random, dtype = np.random.default_rng((case.seed, index)), numpy_dtype(tensor.dtype)
     for rows in row_blocks(tensor.shape[0], tensor.size // tensor.shape[0]):
         shape = (rows.stop - rows.start, *tensor.shape[1:])
@@ -144,15 +148,16 @@ def family_of(
         ),
         Field("dtype", "float32", tuple(FORMATS)),
         Field("seed", 0, minimum=0),
-        Field("inputs", "normal", (*PROFILES, "small")),
+        Field("inputs", "normal", _PROFILES),
     ]
     by_name = {field.name: field for field in (*fields, *members.pop("fields", ()))}
     name = members.pop("name", function.__name__)
 
     def generate(case: Case) -> Iterator[dict[str, Array]]:
-        for index, declared in enumerate(given):
-            tensor = declared.tensor(case)
-            yield from ({tensor.file: rows} for rows in _drawn(case, tensor, index, has_profile=index == 0))
+        tensors = [declared.tensor(case) for declared in given]
+        first = next((tensor for tensor in tensors if "float" in tensor.dtype), None)
+        for index, tensor in enumerate(tensors):
+            yield from ({tensor.file: rows} for rows in _drawn(case, tensor, index, tensor is first))
 
     def outputs_of(case: Case) -> Iterator[Output]:
         by_indices = {f"{declared.name}.bin": declared.name for declared in made}
@@ -166,7 +171,7 @@ def family_of(
             [name, *(f"{size}_{{{size}}}" for size, field in by_name.items() if field.default is None)]
         ),
         "tensors": lambda case: [declared.tensor(case) for declared in given],
-        "generate": generate,
+        "generate": partial(profiled, members.pop("generate", generate), _PROFILES),
         "outputs": outputs_of,
         "reference": Formula(function, arrays),
         "probes": ["inputs"],

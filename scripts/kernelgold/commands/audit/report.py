@@ -1,6 +1,7 @@
 """Run an audit and print it."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from kernelgold.commands.audit.trial import Outcome, probes_of, trial_of
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic
 from kernelgold.operator.case import Case
 from kernelgold.operator.family import Rounding
+from kernelgold.operator.profiled import IdleProfile
 from kernelgold.system.errors import Refusal
 
 
@@ -20,7 +22,7 @@ def _exposing_probes(
     """For each fault, the profiles on which it fails."""
     found: dict[str, list[str]] = {name: [] for name in faults}
     for profile, probe in probes_of(case) if faults else ():
-        with trial_of(probe, declared, arithmetic) as trial:
+        with suppress(IdleProfile), trial_of(probe, declared, arithmetic) as trial:
             for name in faults:
                 if name in trial.faulty and not ((outcome := trial.run(name)).passed or outcome.inconclusive):
                     found[name].append(f"`{profile}`")

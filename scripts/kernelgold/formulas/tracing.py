@@ -1,0 +1,23 @@
+"""What both tracers are told."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from kernelgold.formulas.operations import Operations
+from kernelgold.formulas.steps import Step
+from kernelgold.numerics.formats import DOUBLE, SINGLE, Array
+
+Call: TypeAlias = Callable[[Mapping[Any, Any]], Any]  # the reference, on its inputs by their keys
+# From an operation's name, a result of it, and what computes that by the operation itself: the step to keep.
+Inspect: TypeAlias = Callable[[str, Step, Callable[[], Array]], Step]
+
+
+@dataclass(frozen=True)
+class Tracing:
+    accumulate: str = SINGLE
+    has_doubles: bool = False  # or else the kernel computes in float32 what the reference does in float64
+    inspect: Inspect | None = None
+
+    def operations(self, is_double: bool) -> Operations:
+        return Operations(DOUBLE if is_double and self.has_doubles else SINGLE, self.accumulate)

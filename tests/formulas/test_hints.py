@@ -1,0 +1,99 @@
+"""What a failure against a plain reference is put down to."""
+
+import re
+
+import pytest
+
+from kernelgold.testing import assert_right
+from torch_support import require_torch
+
+
+@pytest.fixture
+def torch():
+    require_torch()
+    import torch
+
+    torch.manual_seed(0)
+    return torch
+
+
+def patterns(actual, reference, *arguments):
+    with pytest.raises(AssertionError, match="FAIL") as failure:
+        assert_right(actual, reference, *arguments)
+    return " | ".join(re.findall("pattern +(.*)", str(failure.value)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("cap", [10, 30, 50])
+def test_a_soft_cap_that_is_left_out_is_named_and_the_hardware_is_not_blamed(torch, cap, dtype):
+    def attention(q, k, v, cap=cap):
+        scores = q.float() @ k.float().mT / 8
+        return ((cap * (scores / cap).tanh() if cap else scores).softmax(-1) @ v.float()).to(q.dtype)
+
+    q, k, v = torch.randn(3, 2, 128, 64).to(getattr(torch, dtype))
+    found = patterns(attention(q, k, v, 0), attention, q, k, v)
+    assert found == "tanh, as in a soft cap, is left out: this is the right output without it"
+
+
+def norm(x, weight, normed_as=None, scale_as=None):
+    scale = (x.float().square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+    normed = x.float() * (scale.to(scale_as) if scale_as else scale)
+    return ((normed.to(normed_as) if normed_as else normed).float() * weight).to(x.dtype)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "place", "format", "expression"),
+    [
+        ("bfloat16", "normed_as", "bfloat16", "`x.float() * (scale"),
+        ("float16", "normed_as", "float16", "`x.float() * (scale"),
+        ("float32", "normed_as", "float16", "`x.float() * (scale"),
+        ("float16", "scale_as", "bfloat16", "1e-6).rsqrt()`"),
+    ],
+)
+def test_one_more_rounding_is_named_by_its_expression(torch, dtype, place, format, expression):
+    x, weight = (torch.randn(shape).to(getattr(torch, dtype)) for shape in ((64, 512), 512))
+    found = patterns(norm(x, weight, **{place: getattr(torch, format)}), norm, x, weight)
+    assert re.search(
+        rf"{re.escape(expression)}.* \(test_hints.py:\d+\) rounded to {format} explains", found
+    ), found
+    assert found.endswith("a bug in the kernel is the other explanation")
+
+
+def test_so_are_inputs_that_the_kernel_narrows(torch):
+    a, b = torch.randn(2, 128, 128)
+    found = patterns(a.bfloat16().float() @ b.bfloat16().float(), torch.matmul, a, b)
+    assert {*re.findall(r"the input (\d) rounded to bfloat16", found)} == {"0", "1"}, found
+    found = patterns((a.half().float() @ b).numpy(), lambda a, b: a @ b, a.numpy(), b.numpy())
+    assert "has: the input 0 rounded to float16 explains it" in found
+
+
+@pytest.mark.parametrize("is_normalised_first", [True, False])
+def test_and_attention_s_rounded_p(torch, is_normalised_first):
+    def attention(q, k, v):
+        scores = q.float() @ k.float().mT / 8
+        return scores.softmax(-1) @ v.float()
+
+    q, k, v = torch.randn(3, 2, 256, 64).bfloat16()
+    p = (q.float() @ k.float().mT / 8 - 5).exp()
+    p = p / p.sum(-1, keepdim=True) if is_normalised_first else p
+    found = patterns(p.bfloat16().float() @ v.float() / p.sum(-1, keepdim=True), attention, q, k, v)
+    assert re.search(r"`scores.softmax\(-1\)` \S+ rounded to bfloat16", found), found
+
+
+@pytest.mark.parametrize(
+    "faulty",
+    [
+        lambda x, w: x.float() * (x.float().square().mean(-1, keepdim=True) + 3e-3).rsqrt() * w,
+        lambda x, w: x.float() * (x.float()[:, :-1].square().mean(-1, keepdim=True) + 1e-6).rsqrt() * w,
+        lambda x, w: (
+            (x.float() - x.float().mean(-1, keepdim=True) / 30)
+            * x.float().square().mean(-1, keepdim=True).rsqrt()
+            * w
+        ),
+        lambda x, w: norm(x.float(), w) + 1e-3 * x.roll(1, 1),
+    ],
+    ids=["ε", "a lost column", "a stray mean", "a neighbour's share"],
+)
+def test_a_small_bug_is_not_put_down_to_a_rounding(torch, faulty):
+    x, weight = torch.randn(64, 512).half(), torch.randn(512).half()
+    assert "rounded to" not in patterns(faulty(x, weight).half(), norm, x, weight)
