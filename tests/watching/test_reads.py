@@ -17,6 +17,11 @@ const char* word(void) {
   void* library = dlopen("libplug.so", RTLD_NOW);
   return library ? ((const char* (*)(void))dlsym(library, "word"))() : "good";
 }"""
+GLOBS = """#include <glob.h>
+const char* word(void) {
+  glob_t found;
+  return glob("@/*/*.cfg", 0, 0, &found) == 0 && found.gl_pathc == 1 ? "good" : "bad";
+}"""
 # For the shell lines below. `word WORD FILE` writes C; `lib` and `archive` compile it; `say` writes a script.
 TOOLS = f"""set -e
 put() {{ mkdir -p "$(dirname "$1")"; printf '%s\\n' "$2" > "$1"; }}
@@ -81,6 +86,11 @@ PROGRAMS = {
         )
         for name in ("a.cfg", "tuning.log", "results", ".cache")
     },
+    "glob_in_c": (
+        f"put 1/a.cfg ''; mkdir 2; says; put globs.c {shlex.quote(GLOBS)}; cc says.c globs.c -o k",
+        "@/k",
+        "put 2/b.cfg ''",
+    ),
     "log_that_was_absent": ("true", "sh -c 'test -e @/t.log && echo bad || echo good'", "put t.log ''"),
     "file_that_it_wrote_and_read": ("true", "sh -c 'cd @; test -e w || echo good > w; cat w'", "put w bad"),
     "file_that_it_only_wrote": (

@@ -67,9 +67,8 @@ class Sources:
         written = writes.declared | (likely & ours)
         changed -= {path for path in ours if own.get(path) == after[path]}
         products = {path: now for path, now in after.items() if path in written or earlier.get(path) == now}
-        relative = {
-            os.path.relpath(path, self.root): now for path, now in products.items()
-        }  # it may be copied
+        # Relative, since the folder may be copied.
+        relative = {os.path.relpath(path, self.root): now for path, now in products.items()}
         write_json(self._record, {"format": _FORMAT, "files": relative})
         return {path: UNSURE if path in changed else own[path] for path in own.keys() - products.keys()}
 

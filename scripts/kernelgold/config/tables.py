@@ -114,9 +114,8 @@ class Table:
                 raise Refusal(
                     f"{name}: the formula in {cell.coordinate} has no saved value; save it in a spreadsheet"
                 )
-        for (
-            merged
-        ) in sheet.merged_cells.ranges:  # a value speaks for all its cells, and a header for its first
+        # A value speaks for all its merged cells, and a header for the first.
+        for merged in sheet.merged_cells.ranges:
             value = rows[merged.min_row - 1][merged.min_col - 1]
             width = 1 if self.meaning(_plain(str(value))) else merged.size["columns"]
             for row in rows[merged.min_row - 1 : merged.max_row]:

@@ -325,6 +325,29 @@ WATCH(void*, opendir, (const char* path), (path),
       HERE(is_for_an_import(__builtin_return_address(0)) ? IMPORT : LIST, path))
 WATCH(void*, fdopendir, (int folder), (folder), note(LIST, folder, "."))
 
+#ifdef __GLIBC__
+/* glob lists folders by calls of its own, unless it is given others. */
+int closedir(void* folder);
+void* readdir(void* folder);
+enum { WITH_CALLS = 1 << 9 };
+struct matches {
+  size_t count;
+  char** paths;
+  size_t offset;
+  int flags;
+  void* calls[5];
+};
+#define GLOB(name)                                                                                          \
+  WATCH(int, name, (const char* pattern, int flags, void* on_error, struct matches* found),                 \
+        (pattern, flags, on_error, found), if (found && !(flags & WITH_CALLS)) {                            \
+          memcpy(found->calls, (void*[]){closedir, readdir, opendir, lstat, stat}, sizeof found->calls);    \
+          int result = next_##name(pattern, flags | WITH_CALLS, on_error, found);                           \
+          return found->flags &= ~WITH_CALLS, result;                                                       \
+        })
+GLOB(glob)
+GLOB(glob64)
+#endif
+
 WATCH(int, mkdir, (const char* path, int mode), (path, mode), HERE(WRITE, path))
 WATCH(int, mkdirat, (int at, const char* path, int mode), (at, path, mode), note(WRITE, at, path))
 WATCH(int, rmdir, (const char* path), (path), HERE(WRITE, path))
