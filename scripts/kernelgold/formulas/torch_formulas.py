@@ -81,9 +81,8 @@ class _Operators(DispatchMode):
     def __init__(self, tracing: Tracing) -> None:
         super().__init__()
         self._tracing, self._inspect = tracing, tracing.inspect
-        self._stores: dict[
-            int, tuple[Store, torch.Tensor]
-        ] = {}  # the tensor keeps its address from being reused
+        # The tensor keeps its address from being reused.
+        self._stores: dict[int, tuple[Store, torch.Tensor]] = {}
 
     def _view(self, tensor: torch.Tensor) -> View:
         storage = tensor.untyped_storage()
