@@ -1,13 +1,15 @@
 """`kernelgold compare`, on summaries that runs wrote and on made-up ones."""
 
+import os
 import shutil
+import subprocess
 import tarfile
 
 import pytest
 
 from helpers import ROOT
 from kernelgold.commands.cli import main
-from workspaces import COPY_TFA, TFA, Workspace, cases
+from workspaces import BIN, COPY_TFA, TFA, Workspace, cases
 
 USUAL = {
     "family": "tfa",
@@ -115,6 +117,12 @@ def test_a_summary_that_a_spreadsheet_saved(compare):
     saved = summary([{"kernel_us": 200.5, "shared": "FALSE"}]).replace(",", ";").replace(".", ",")
     status, text = compare([{}], "\ufeff" + saved.replace("\n", "\r\n"))
     assert (status, "200.5" in text) == (1, True)
+
+
+def test_a_terminal_that_lacks_a_character_is_no_slowdown(tmp_path):
+    (file := tmp_path / "s.csv").write_text(summary([{}]))
+    words, env = [BIN / "kernelgold", "compare", file, file], os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert b"0 of 1 time" in subprocess.run(words, env=env, capture_output=True, check=True).stdout
 
 
 def test_the_released_summary(compare):

@@ -211,7 +211,7 @@ def test_malformed_json_is_refused_with_the_file_s_name(names, value, message):
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gbk"]
 )
-@pytest.mark.parametrize("header", ["行数", "列", "×"])
+@pytest.mark.parametrize("header", ["行数", "列", "×", "\x1b[32mrows\x1b[0m"])
 def test_a_short_sheet_is_read_in_each_encoding(tmp_path, encoding, header):
     (tmp_path / "s.csv").write_bytes(f"{header}\n16\n".encode(encoding))
     assert read_text(tmp_path / "s.csv") == f"{header}\n16\n"

@@ -1,6 +1,7 @@
 """The `kernelgold` command."""
 
 import argparse
+import io
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -252,6 +253,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may have no µ
     words = list(sys.argv[1:] if words is None else words)
     end = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
     arguments = _parser().parse_args(words[:end], argparse.Namespace(flags=words[end + 1 :]))

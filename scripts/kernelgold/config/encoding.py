@@ -1,5 +1,6 @@
 """Text files as editors and spreadsheets save them."""
 
+import math
 import re
 from pathlib import Path
 
@@ -24,11 +25,8 @@ def read_text(path: Path) -> str:
     data = read_bytes(path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise Refusal(f"{path} is a workbook, not text; save it as CSV, or as xlsx under a name that ends so")
-    readings = {
-        encoding: str(match)
-        for match in from_bytes(data, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
-        for encoding in match.could_be_from_charset
-    }
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    readings = {encoding: str(match) for match in matches for encoding in match.could_be_from_charset}
     for text in (readings[encoding] for encoding in _ENCODINGS if encoding in readings):
         if "\0" not in text and re.search(r"[\t-~]{2}|\A.?\Z", text, re.DOTALL):  # any bytes are UTF-16
             return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
