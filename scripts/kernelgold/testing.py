@@ -15,8 +15,9 @@ from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.findings import check_outputs
 from kernelgold.checking.references import References
 from kernelgold.checking.verdict import verdict_on
-from kernelgold.formulas.aliases import is_array, is_torch, refuse_shared_memory
+from kernelgold.formulas.aliases import refuse_shared_memory
 from kernelgold.formulas.blocks import Evaluation, Wanted
+from kernelgold.formulas.holdings import copy_of, is_array, is_torch, with_each_array
 from kernelgold.formulas.tracing import Call
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE
 from kernelgold.numerics.estimate import Estimate
@@ -53,8 +54,10 @@ def _tensor(name: str, array: Array) -> Tensor:
 def _call(
     reference: Callable[..., Any], words: Mapping[Any, Any], count: int, arrays: Mapping[Any, Any]
 ) -> list[Any]:
-    """With these arrays in place of those among the words."""
-    given = {**words, **arrays}
+    """With these arrays in place of those among the words. It may write to any, so the others are copies."""
+    given = {
+        key: arrays[key] if key in arrays else with_each_array(word, copy_of) for key, word in words.items()
+    }
     by_keyword = {key: given.pop(key) for key in words if isinstance(key, str)}
     returned = reference(*given.values(), **by_keyword)
     results = list(returned) if isinstance(returned, list | tuple) else [returned]

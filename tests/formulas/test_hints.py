@@ -97,3 +97,19 @@ def test_and_attention_s_rounded_p(torch, is_normalised_first):
 def test_a_small_bug_is_not_put_down_to_a_rounding(torch, faulty):
     x, weight = torch.randn(64, 512).half(), torch.randn(512).half()
     assert "rounded to" not in patterns(faulty(x, weight).half(), norm, x, weight)
+
+
+def test_a_rounding_within_one_of_torch_s_operators_is_named(torch):
+    linear, rms_norm = torch.nn.functional.linear, torch.nn.functional.rms_norm
+    a, b, c = (torch.randn(shape).half() for shape in ((64, 256), (64, 256), 64))
+    found = patterns((a.float() @ b.float().T).half() + c, lambda *words: linear(*words), a, b, c)
+    assert re.search(r"what precedes the weight or bias in `linear.* to float16 explains", found), found
+    x, weight = a.bfloat16(), b[0].bfloat16()
+    found = patterns(norm(x, weight, torch.bfloat16), lambda x, w: rms_norm(x, [256], w, 1e-6), x, weight)
+    assert re.search(r" in `rms_norm.* to bfloat16 explains", found), found
+
+
+def test_a_lost_tail_or_a_wrong_large_integer_is_not_put_down_to_a_rounding(torch):
+    x, large = 2 * torch.randn(64, 128), torch.randint(2**60, 2**61, (16, 16))
+    assert "rounded" not in patterns(1 - x.erf(), torch.erfc, x)
+    assert "rounded" not in patterns(large * 3 + 2, lambda x: x * 3 + 1, large)

@@ -1,6 +1,8 @@
 """References whose own precision, casts or memory once let a wrong output pass."""
 
+import collections
 import functools
+import types
 
 import ml_dtypes
 import numpy as np
@@ -228,12 +230,26 @@ def test_an_output_in_an_input_s_memory_is_refused(torch):
     x = torch.randn(8, 16).relu()
     x[3] = 1000
     array = x.numpy()
+
+    class Cache(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("kv", x)
+
+        def forward(self):
+            return self.kv.index_fill(0, torch.tensor([1]), 0)
+
+    x[1] = 0
     for output, reference, *arguments in [
         (x, torch.relu, x),
         (x, torch.relu_, x),
         (x[2:], lambda x: x[2:].relu(), x),
         (x, lambda both: both[0].relu(), [x, 1]),
         (x, lambda: x.relu()),
+        (x, lambda p: p.data.clamp_(min=0), x),
+        (x, lambda state: state.hidden.relu(), types.SimpleNamespace(hidden=x)),
+        (x, lambda pair: pair.a.relu(), collections.namedtuple("Pair", "a b")(x, 1)),
+        (x, Cache()),
         (x, functools.partial(torch.relu, x)),
         (x, lambda a: np.maximum(a, 0), array),
         (array, lambda a: np.maximum(a, 0, out=a), array),
@@ -250,3 +266,65 @@ def test_unless_the_reference_gives_such_a_view_or_the_two_only_interleave(torch
         assert_right((y := x + 1).view(-1), torch.flatten, y)
     x[:, ::2] = x[:, 1::2].relu()
     assert_right(x[:, ::2], torch.relu, x[:, 1::2])
+
+
+def test_a_reference_may_name_the_output_without_reading_it_and_write_to_a_listed_input(torch):
+    x, state = torch.randn(2, 8, 16)
+    out, before = 2 * x, state.clone()
+    assert_right(out, lambda x: (2 * x).to(out.dtype), x)
+    assert_right(state + x, lambda x, states: states[0].add_(x), x, [state])
+    assert out.equal(2 * x) and state.equal(before)
+
+
+def test_float64_work_that_ends_in_an_integer(random):
+    def microseconds(t):
+        return np.round(t * 1e6).astype(np.int64)
+
+    t = 1.7e9 + random.random((32, 64))
+    tells_apart(microseconds(t), microseconds(t) + 1000, microseconds, t)
+
+
+def test_float64_by_promotion_or_by_a_keyword(torch, random):
+    x, weights = random.standard_normal((32, 64), np.float32), random.standard_normal((64, 8))
+    tells_apart(x @ weights, (x @ weights.astype("f4")).astype("f8"), lambda x: x @ weights, x)
+    counts = random.integers(2**25, 2**30, x.shape, np.int32)
+    tells_apart(counts * x, (counts.astype("f4") * x).astype("f8"), np.multiply, counts, x)
+    norm, x = functools.partial(torch.linalg.vector_norm, dim=-1, dtype=torch.float64), torch.from_numpy(x)
+    tells_apart(norm(x), x.norm(dim=-1).double(), norm, x)
+
+
+def test_a_float64_scalar_or_another_output_does_not_make_a_result_float64_work(torch):
+    x, scale = torch.randn(16, 64), torch.tensor(0.3, dtype=torch.float64)
+    y = x.softmax(-1)
+    tells_apart(y * 0.3, y * 0.3001, lambda x, s: (x.double().softmax(-1) * s).float(), x, scale)
+    both = lambda x: (x.double().sum(-1), x.double().softmax(-1).float())  # noqa: E731
+    tells_apart((x.double().sum(-1), y), (x.sum(-1).double(), y), both, x)
+
+
+def test_a_reference_that_adds_in_16_bits_by_itself_is_judged(torch, random):
+    x = random.random((8, 1024), np.float32)
+    right = x.astype(ml_dtypes.bfloat16).astype("f4").sum(1)
+    tells_apart(right, right * 1.01, lambda x: x.astype(ml_dtypes.bfloat16).sum(1), x)
+    x = torch.randn(16, 64)
+    right = x.half().float().sum(-1).half()
+    tells_apart(right, right * 1.02, lambda x: x.sum(-1, dtype=torch.float16), x)
+
+
+def test_a_threshold_may_be_rounded_to_the_array_s_format_and_is_otherwise_sharp():
+    def kept(x, least=0.1):
+        return np.where(x >= least, x, 0)
+
+    x = np.float16(0.1) + np.arange(-3, 4, dtype=np.float16) * np.spacing(np.float16(0.1))
+    assert_right(kept(x.astype("f4")).astype("f2"), kept, x)
+    for wrong in (kept(x, x[2]), kept(x, x[5])):
+        tells_apart(kept(x), wrong, kept, x)
+
+
+def test_zeros_do_not_pass_for_a_tail_that_is_a_small_part(torch):
+    edges = torch.tensor([1e-10, 1e-8, 1e-7, 1e-4, 0.1, 0.5, 1, 2])
+    tells_apart(edges.expm1(), edges.exp() - 1, torch.expm1, edges)
+    x = torch.randn(64, 128) * 2e-4
+    x[5] *= 1e-5
+    tells_apart(x.tanh(), x.tanh().index_fill(0, torch.tensor([5]), 0), torch.tanh, x)
+    x, softplus = 5 * torch.randn(64, 128), torch.nn.functional.softplus
+    tells_apart(softplus(x), softplus(x) * (x > -16), softplus, x, saying="a tail is lost")

@@ -8,12 +8,12 @@ from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.evidence import OR_A_BUG, Evidence
 from kernelgold.checking.guesses import one_more_rounding, single_for_double
 from kernelgold.checking.noise_tests import RMS
-from kernelgold.checking.patterns import NEVER_WRITTEN, find_patterns
+from kernelgold.checking.patterns import LOST_TAIL, NEVER_WRITTEN, find_patterns
 from kernelgold.checking.precision import likely_roundings
 from kernelgold.checking.statistics import NOT_FINITE
 from kernelgold.numerics.arithmetic import Guess
 
-_MAY_BE_HARDWARE = (NEVER_WRITTEN, "a constant factor", "a bias", "a finite number")
+_MAY_BE_HARDWARE = (NEVER_WRITTEN, LOST_TAIL, "a constant factor", "a bias", "a finite number")
 _LARGE = 1 << 20  # elements, above which a second reference is not made for a fault that has a place
 
 

@@ -37,7 +37,7 @@ def single_for_double(evidence: Evidence) -> str | None:
         return None
     error, size = (np.abs(x[usable]).mean() for x in (errors.actual - errors.expected, errors.expected))
     if 1 / 64 < error / size / FORMATS[SINGLE].unit < 1024:
-        return "errors as large as float32's, where the reference computes in float64"
+        return f"errors as large as float32's, where the reference computes in float64{OR_A_BUG}"
     return None
 
 
@@ -71,7 +71,10 @@ def _effects(subject: Subject) -> tuple[Array, dict[tuple[str, str], Array]]:
             own: ((values(dict([own])) - plain) / scale)[usable] for own in product(expressions, _NARROW)
         }
         z = ((errors.actual - plain) / scale)[usable]
-    return z, {own: effect for own, effect in effects.items() if np.isfinite(effect).all() and effect.any()}
+    # A rounding touches most elements. One that fits only a few, as by losing a tail, is not the cause.
+    most = 16 * np.median(np.abs(z))
+    finite = {own: effect for own, effect in effects.items() if np.isfinite(effect).all() and effect.any()}
+    return z, {own: effect for own, effect in finite.items() if np.median(np.abs(effect)) <= most}
 
 
 def _spelled(roundings: Mapping[str, str]) -> str:

@@ -20,6 +20,8 @@ _MOST_TRANSPOSED = 1 << 26  # elements; it is read whole
 _MOST_SEARCHED = 1 << 24  # elements of wrong rows among which the right order is sought
 _SAMPLE_ROWS = 64
 _NOISE = 4.0  # the mean z² that may remain once a cause is taken out
+_TAIL = 2.0**-20  # of the largest result
+LOST_TAIL = "zeros for all results up to"
 NEVER_WRITTEN = "never written: every wrong element is zero"
 
 
@@ -72,7 +74,7 @@ def _quantiser_truncates(evidence: Evidence) -> str | None:
     if not (comparison.storage and comparison.grid.quantised) or comparison.grid.floors:
         return None
     errors = comparison.errors(comparison.blocks()[0])
-    if errors is None or errors.wrong.sum() < FEWEST:
+    if errors is None or (errors.wrong & (errors.actual != errors.expected)).sum() < FEWEST:
         return None
     step = 2 * half_step(errors.expected, comparison.grid)
     for rounds, what in ((np.trunc, "toward zero"), (np.floor, "down"), (np.ceil, "up")):
@@ -83,10 +85,17 @@ def _quantiser_truncates(evidence: Evidence) -> str | None:
 
 
 def _zeros(evidence: Evidence) -> str | None:
-    wrong = evidence.measurement.wrong
-    if wrong >= 2 and evidence.error_map.wrong_zeros == wrong:
-        return NEVER_WRITTEN
-    return None
+    wrong, comparison = evidence.measurement.wrong, evidence.comparison
+    if wrong < 2 or evidence.error_map.wrong_zeros != wrong:
+        return None
+    if not comparison.is_copy and not isinstance(comparison, Choice):
+        sizes = comparison.map(
+            lambda e: [np.abs(e.expected).max(where=own, initial=0) for own in (e.wrong, ~e.wrong)]
+        )
+        lost, kept = np.max(list(sizes), axis=0)
+        if lost < _TAIL * kept < np.inf:
+            return f"{LOST_TAIL} {lost:.2g}: a tail is lost, as in 1 − erf(x)"
+    return NEVER_WRITTEN
 
 
 def _transposed(evidence: Evidence) -> str | None:

@@ -40,11 +40,13 @@ def storage_of(case: Case, output: Output, dtype: str, declared: Declared, has_f
     )
     if isinstance(rule, Quantised) and not (quantised and format_of(quantised).quantised):
         raise Refusal(f"{file} is {quantised or dtype}, so Quantised needs a quantised `format`")
+    usual = _declared_format(case, output, replace(declared, rounding=case.family.rounding_for(case, {})))
+    is_double = first == DOUBLE or (has_format == DOUBLE and first == usual)
     if quantised:
         grid, limits = format_of(quantised), rule.limits if isinstance(rule, Quantised) else None
         if isinstance(rule, Quantised) and rule.scale:  # a scale is there so that nothing overflows
             limits = limits or (grid.lowest, grid.largest)
-        wide = [] if grid.floors else [first if first in FORMATS else "float32"]
+        wide = [] if grid.floors else [DOUBLE if is_double else first if first in FORMATS else "float32"]
         formats = (*filter(None, wide), MX.get(quantised, quantised))
         return Storage(formats, has_format, declared.arithmetic, limits, on_grid=True)
     if "float" in dtype and dtype not in (*FORMATS, "float64"):
@@ -53,8 +55,7 @@ def storage_of(case: Case, output: Output, dtype: str, declared: Declared, has_f
         raise Refusal(f"{first} cannot be the format of {file}, which is {dtype}")
     if first and format_of(first).quantised:
         return Storage((first,), has_format, declared.arithmetic)
-    usual = _declared_format(case, output, replace(declared, rounding=case.family.rounding_for(case, {})))
-    if dtype == DOUBLE and (first == DOUBLE or (has_format == DOUBLE and first == usual)):
+    if dtype == DOUBLE and is_double:
         return Storage((DOUBLE,), has_format, declared.arithmetic)
     formats = tuple(name for name in (first, dtype) if name and name in FORMATS)
     return Storage(formats or ("float32",), has_format, declared.arithmetic)

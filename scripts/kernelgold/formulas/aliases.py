@@ -1,25 +1,17 @@
 """An output that lies in an input's memory has changed that input, and would be judged against itself."""
 
-import functools
-import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelgold.formulas.steps import bound
+from kernelgold.formulas.holdings import copy_of, held_by, is_array, is_torch, with_each_array
 from kernelgold.system.errors import Refusal
 
-
-def is_torch(word: Any) -> bool:
-    return "torch" in sys.modules and isinstance(word, sys.modules["torch"].Tensor)
-
-
-def is_array(word: Any) -> bool:
-    return isinstance(word, np.ndarray) or is_torch(word)
+_Call: TypeAlias = Callable[[Any], Sequence[Any]]
 
 
 def _addresses(array: Any) -> Any:
@@ -33,56 +25,73 @@ def _addresses(array: Any) -> Any:
 
 
 def _overlap(a: Any, b: Any) -> bool:
-    if not (is_array(a) and all(a.shape) and all(b.shape)):
-        return False
-    devices = {str(x.device) if is_torch(x) else "cpu" for x in (a, b)}
-    return len(devices) == 1 and np.shares_memory(_addresses(a), _addresses(b))
-
-
-def _captured(function: Any) -> Iterator[tuple[str, Any]]:
-    """What a function holds by itself, and not as an argument."""
-    if isinstance(function, functools.partial):
-        yield "what is bound to the reference", (function.args, function.keywords)
-        yield from _captured(function.func)
-    with suppress(TypeError, ValueError):
-        held = inspect.getclosurevars(function)
-        for name, word in {**held.globals, **held.nonlocals}.items():
-            yield f"the reference's variable {name}", word
-        yield "a default of the reference", (function.__defaults__, function.__kwdefaults__)
-
-
-def _guarded(array: Any) -> Any:
-    """It cannot be written to unnoticed."""
-    if is_torch(array):
-        return array.detach().clone()
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _gives_a_view(call: Callable[[Any], Sequence[Any]], words: Mapping[Any, Any], at: int, of: Any) -> bool:
-    """Whether the reference's result is a view of that array, which it leaves as it is."""
-    arrays, with_arrays = bound(dict(words), is_array)
-    with sys.modules["torch"].inference_mode(False) if "torch" in sys.modules else nullcontext():
-        copies = list(map(_guarded, arrays))
-        own = next((copy for array, copy in zip(arrays, copies, strict=True) if array is of), of)
-        with suppress(ValueError, RuntimeError):
-            before = getattr(own, "_version", 0)
-            return _overlap(call(with_arrays(*copies))[at], own) and getattr(own, "_version", 0) == before
+    with suppress(RuntimeError):  # a sparse tensor, say, has no addresses
+        if is_array(a) and all(a.shape) and all(b.shape):
+            devices = {str(x.device) if is_torch(x) else "cpu" for x in (a, b)}
+            return len(devices) == 1 and np.shares_memory(_addresses(a), _addresses(b))
     return False
 
 
+def _state(word: Any) -> bytes:
+    return (word.detach().cpu().double().numpy() if is_torch(word) else np.asarray(word)).tobytes()
+
+
+def _scramble(array: Any) -> None:
+    values = np.asarray(4 * np.random.default_rng(0).standard_normal(array.shape))
+    if is_torch(array):
+        array.data.copy_(sys.modules["torch"].from_numpy(values))
+    else:
+        array[...] = values
+
+
+def _gives_a_view(call: _Call, words: Mapping[Any, Any], at: int, of: Any) -> bool:
+    """Whether the reference's result is a view of that array, which it leaves as it is."""
+    _scramble(stand_in := copy_of(of))  # or a step in place may find its work done
+    if not is_torch(stand_in):
+        stand_in.flags.writeable = False
+    copies = with_each_array(dict(words), lambda array: stand_in if array is of else copy_of(array))
+
+    def writes() -> object:
+        is_counted = is_torch(of) and not of.is_inference()
+        return _state(stand_in), getattr(stand_in, "_version", 0), is_counted and of._version
+
+    with suppress(ValueError, RuntimeError, IndexError):
+        before, result = writes(), call(copies)[at]
+        return writes() == before and (_overlap(result, stand_in) or _overlap(result, of))
+    return False
+
+
+def _is_read(call: _Call, words: Mapping[Any, Any], output: Any) -> bool:
+    """Whether the reference's results change with the output's values, which are put back."""
+
+    def results() -> list[bytes]:
+        return list(map(_state, call(with_each_array(dict(words), copy_of))))
+
+    with suppress(Exception):
+        before, kept = results(), copy_of(output)
+        _scramble(output)
+        try:
+            return results() != before
+        finally:
+            (output.data if is_torch(output) else output)[...] = kept
+    return True
+
+
 def refuse_shared_memory(
-    outputs: Mapping[str, Any], reference: Any, call: Callable[[Any], Sequence[Any]], words: Mapping[Any, Any]
+    outputs: Mapping[str, Any], reference: Any, call: _Call, words: Mapping[Any, Any]
 ) -> None:
     """`call` runs the reference on words like these."""
-    holders = [*((f"the input {key}", word) for key, word in words.items()), *_captured(reference)]
+    held = list(held_by([reference, words]))
     for at, (name, output) in enumerate(outputs.items()):
-        shared = [
-            (what, x) for what, word in holders for x in bound(word, is_array)[0] if _overlap(output, x)
-        ]
-        if shared and not any(_gives_a_view(call, words, at, x) for _, x in shared):
-            raise Refusal(
-                f"{name} shares memory with {shared[0][0]}, so it would be judged against a changed "
-                "input: clone that before the kernel runs, and give the reference the clone"
-            )
+        inputs = {f"the input {key}": x for key, x in words.items() if is_array(x) and _overlap(output, x)}
+        if not (shared := list(inputs.values()) or [x for x in held if _overlap(output, x)]):
+            continue
+        with sys.modules["torch"].inference_mode(False) if "torch" in sys.modules else nullcontext():
+            is_view = any(_gives_a_view(call, words, at, x) for x in shared)
+            if is_view or not (inputs or _is_read(call, words, output)):
+                continue
+        what = next(iter(inputs), "a tensor that the reference reads")
+        raise Refusal(
+            f"{name} shares memory with {what}, so it would be judged against a changed input: "
+            "clone that before the kernel runs, and give the reference the clone"
+        )

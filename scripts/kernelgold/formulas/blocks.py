@@ -16,7 +16,7 @@ import numpy as np
 
 from kernelgold.formulas.agreement import difference, refuse_another_value
 from kernelgold.formulas.guesses import guessing, with_guess
-from kernelgold.formulas.last_steps import before_quantising, before_rounding
+from kernelgold.formulas.last_steps import before_quantising, before_rounding, rounds_doubles
 from kernelgold.formulas.operations import stored
 from kernelgold.formulas.rehearsal import Rehearsal
 from kernelgold.formulas.replicas import estimate_of
@@ -49,7 +49,8 @@ class Wanted:
 
 def _estimate(result: Result, wanted: Wanted) -> Estimate:
     step = before_quantising(result.step) if "int" in wanted.dtype else result.step
-    if result.is_double and wanted.dtype in (DOUBLE, "") and step.format not in FORMATS:
+    is_double = result.is_double and wanted.dtype in (DOUBLE, "") and step.format not in FORMATS
+    if is_double or ("int" in wanted.dtype and rounds_doubles(result.step)):
         return replace(estimate_of(step), format=DOUBLE)
     step = before_rounding(step, set(wanted.formats) - {SINGLE})
     # The last step in float32 stays, since a kernel may take another way to it.
@@ -94,8 +95,9 @@ class Evaluation:
             load_torch("cpu", "a torch reference")
         self._arrays, self._library = arrays, import_module(f"kernelgold.formulas.{arrays}_formulas")
         self._call, self._inputs, self._wanted, self._guess = call, inputs, wanted, assumed().guess
-        has_doubles = DOUBLE in [*(dtype for _, dtype in inputs.values()), *(own.dtype for own in wanted)]
-        self._tracing = Tracing(accumulate, has_doubles, guessing(self._guess) if self._guess else None)
+        # A single number is a constant, which Python and NumPy make float64.
+        self._takes_doubles = any(dtype == DOUBLE and values.shape for values, dtype in inputs.values())
+        self._tracing = guessing(self._guess, Tracing(accumulate)) if self._guess else Tracing(accumulate)
         self._whole = cache(self._read_whole)
 
     def _read_whole(self, key: Any) -> Step:
@@ -108,24 +110,30 @@ class Evaluation:
             for key, (values, dtype) in self._inputs.items()
         }
 
-    def _trace(self, cut: Collection[Any], rows: slice) -> list[Result]:
+    def _trace(self, cut: Collection[Any], rows: slice, tracing: Tracing | None = None) -> list[Result]:
+        """float64 work is the kernel's own if it takes float64, or gives that result in float64."""
         inputs = self._steps(cut, rows)
         if guess := self._guess:
             inputs = {
                 k: (with_guess(guess, f"the input {k}", step), dtype) for k, (step, dtype) in inputs.items()
             }
-        results = self._library.trace(self._call, inputs, self._tracing)
-        for result in (result for result in results if not isinstance(result, Result)):
-            raise Refusal(f"the reference gave a {type(result).__name__}, not an array")
-        if not self._tracing.has_doubles:
-            return [replace(result, is_double=False) for result in results]
-        narrowed = (
-            r.is_double and own.dtype in FORMATS for r, own in zip(results, self._wanted, strict=True)
-        )
-        if any(narrowed) and all(own.dtype != DOUBLE for own in self._wanted):
-            self._tracing = replace(self._tracing, has_doubles=False)  # it stands for a narrower kernel
-            return self._trace(cut, rows)
-        return list(results)
+
+        @cache
+        def traced(has_doubles: bool) -> list[Result]:
+            own = replace(tracing or self._tracing, has_doubles=has_doubles)
+            results = list(self._library.trace(self._call, inputs, own))
+            for result in (result for result in results if not isinstance(result, Result)):
+                raise Refusal(f"the reference gave a {type(result).__name__}, not an array")
+            return results
+
+        def result(at: int, dtype: str) -> Result:
+            """A float64 result for a narrower output stands for a float32 kernel."""
+            may_be_double = self._takes_doubles or dtype == DOUBLE
+            if may_be_double and not (traced(True)[at].is_double and dtype in FORMATS):
+                return traced(True)[at]
+            return replace(traced(False)[at], is_double=False)
+
+        return [result(at, own.dtype) for at, own in enumerate(self._wanted)]
 
     def _rehearsal(self, cut: Collection[Any], rows: int, guide: Rehearsal | None = None) -> Rehearsal:
         rehearse = import_module(f"kernelgold.formulas.{self._arrays}_rehearsal").rehearse
@@ -185,9 +193,10 @@ class Evaluation:
                     outcome = error
                 yield outcome
 
-    def _require_agreement(
+    def _disagreement(
         self, cut: Collection[Any], rows: slice, results: Sequence[Result], estimates: Sequence[Estimate]
-    ) -> None:
+    ) -> str | None:
+        """Unless one of the plain runs agrees."""
         problems = []
         for outcome in self._plain_runs(cut, rows):
             if isinstance(outcome, Exception):
@@ -199,12 +208,24 @@ class Evaluation:
                     difference(plain, r.step, estimate, own.formats) for plain, r, estimate, own in parts
                 )
                 if not (text := next(filter(None, found), None)):
-                    return
+                    return None
             problems.append(f"gives {text}")
-        self._tracing = replace(self._tracing, inspect=refuse_another_value)
-        self._trace(cut, rows)
+        return min(problems)
+
+    def _require_agreement(
+        self, cut: Collection[Any], rows: slice, results: Sequence[Result], estimates: Sequence[Estimate]
+    ) -> None:
+        if not (problem := self._disagreement(cut, rows, results, estimates)):
+            return
+        self._trace(cut, rows, replace(self._tracing, inspect=refuse_another_value))
+        # Widened inputs do not reach a weight or a cast, after which the library may even add in 16 bits.
+        formats = {step.format for step in in_order(result.step for result in results)}
+        if narrow := next((name for name in ("bfloat16", "float16") if name in formats), None):
+            coarse = self._trace(cut, rows, Tracing(narrow, working=narrow))
+            if not self._disagreement(cut, rows, *self._estimates(coarse)):
+                return
         raise Refusal(
-            f"the reference cannot be judged: run by itself and not traced, it {min(problems)}. "
+            f"the reference cannot be judged: run by itself and not traced, it {problem}. "
             "Is it random, or does it go by the type of its arguments or by earlier calls?"
         )
 

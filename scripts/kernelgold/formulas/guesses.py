@@ -3,14 +3,15 @@
 import inspect
 import linecache
 import os
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from types import CodeType
 
 from kernelgold.formulas.operations import rounding
 from kernelgold.formulas.steps import Step, derived
+from kernelgold.formulas.tracing import Tracing
 from kernelgold.numerics.arithmetic import Guess, note_use
-from kernelgold.numerics.formats import Array, round_to
+from kernelgold.numerics.formats import round_to
 
 _LIBRARIES = ("kernelgold", "numpy", "torch", "functools", "contextlib")
 _LONGEST = 60
@@ -49,5 +50,9 @@ def with_guess(guess: Guess, name: str, step: Step) -> Step:
     )
 
 
-def guessing(guess: Guess) -> Callable[[str, Step, Callable[[], Array]], Step]:
-    return lambda operation, step, _: with_guess(guess, _name(operation), step)
+def guessing(guess: Guess, tracing: Tracing) -> Tracing:
+    return replace(
+        tracing,
+        inspect=lambda operation, step, _: with_guess(guess, _name(operation), step),
+        inspect_part=lambda part, operation, step: with_guess(guess, f"{part} in {_name(operation)}", step),
+    )

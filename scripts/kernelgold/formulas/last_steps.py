@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection
 from functools import cache
 
-from kernelgold.formulas.steps import Step, derived
+from kernelgold.formulas.steps import Step, derived, in_order
+from kernelgold.numerics.formats import DOUBLE
 from kernelgold.system.errors import Refusal
 
 
@@ -42,3 +43,8 @@ def before_quantising(result: Step) -> Step:
         )
     except (IndexError, TypeError, RuntimeError):  # it was an index
         raise Refusal(result.refusal) from None
+
+
+def rounds_doubles(result: Step) -> bool:
+    """Whether all that round() is given on the way to it is float64 work."""
+    return {step.arguments[0].format for step in in_order([result]) if step.kind == "whole"} == {DOUBLE}

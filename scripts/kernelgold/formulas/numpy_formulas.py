@@ -16,7 +16,7 @@ from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES, Operations
 from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled, widened
 from kernelgold.formulas.tracing import Call, Tracing
 from kernelgold.numerics.estimate import Markable
-from kernelgold.numerics.formats import DOUBLE, Array, numpy_dtype
+from kernelgold.numerics.formats import Array, numpy_dtype
 
 _MOVES = set(
     """absolute fabs negative positive maximum minimum fmax fmin isnan isinf isfinite
@@ -95,9 +95,11 @@ class Traced(ArrayLike):
         return Traced(View.of(step), self._tracing, dtype)
 
     def _operations(self, words: Any) -> Operations:
-        """A plain array of float64 does not count, since NumPy makes every constant so."""
-        floats = [leaf.dtype.name for leaf in bound(words, _is_traced)[0] if "float" in leaf.dtype.name]
-        return self._tracing.operations(DOUBLE in floats or not floats)
+        """As NumPy promotes arrays. A plain number does not count, since NumPy makes every constant wide."""
+        arrays = bound(words, lambda word: isinstance(word, Traced | np.ndarray))[0]
+        arrays = [array for array in arrays if array.ndim or _is_traced(array)]
+        is_wide = any(not np.can_cast(array.dtype, np.float32) for array in arrays)
+        return self._tracing.operations(is_wide or not any("float" in array.dtype.name for array in arrays))
 
     def _made(self, words: Any, make: Callable[[Operations], Step]) -> Traced:
         own = self._operations(words)
@@ -135,8 +137,8 @@ class Traced(ArrayLike):
         return wrapped(results, lambda same: same)
 
     def _kept(self, leaves: list[Traced]) -> Any:
-        dtypes = {leaf.dtype for leaf in leaves if "float" in leaf.dtype.name}
-        return dtypes.pop() if len(dtypes) == 1 else self._operations(leaves).working
+        floats = [leaf for leaf in leaves if "float" in leaf.dtype.name]
+        return floats[0].dtype if len({x.dtype for x in floats}) == 1 else self._operations(floats).working
 
     def __getitem__(self, index: Any) -> Any:
         return self._moved(lambda values, at: values[at], self, index)
@@ -232,7 +234,8 @@ class Traced(ArrayLike):
             )
         result = result.astype(options["dtype"]) if options.get("dtype") else result
         if out and isinstance(out[0], Traced):
-            out[0]._view.write((result if result.step.is_float else result.astype(out[0].dtype)).step)
+            is_cast = not result.step.is_float or out[0].dtype == np.float32
+            out[0]._view.write((result.astype(out[0].dtype) if is_cast else result).step)
             return out[0]
         if out and out[0] is not words[0]:
             raise unmodelled("a plain array as `out`")

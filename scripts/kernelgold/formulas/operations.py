@@ -53,6 +53,7 @@ FUNCTIONS = {
 NEAR_TIES = "near-ties may go either way, so give the scores as the reference, and the output the rule TopK"
 LAST_STEP = "give the value that precedes it as the reference of an integer output"
 _TAIL_ERROR = 2.0**-10  # of a result in a tail
+_FALSE_TAILS = 1e-7  # the chance that a zero crossing is taken for one
 
 
 def stored(values: Array, dtype: str) -> Step:
@@ -121,10 +122,22 @@ def cast(x: Step, format: str) -> Step:
 
 def comparison(compute: Callable[..., Array], a: Step, b: Step) -> Step:
     """Its argument is the margin, so that the replicas can see how near it is to going the other way."""
-    if not (a.inexact or b.inexact):
-        return derived(compute, [a, b])
-    margin = derived(np.subtract, [as_float(a), as_float(b)])
-    return Step(np.asarray(compute(a.value, b.value)), None, [margin], "comparison")
+
+    def as_compared(x: Step, other: Step) -> Array:
+        """A library rounds a number to the array's format first, and a kernel may or may not."""
+        is_rounded = x.is_float and not x.value.ndim and other.format in FORMATS
+        return round_to(x.value, str(other.format)) if is_rounded else x.value
+
+    outcome = np.asarray(compute(a.value, b.value))
+    is_open = compute(as_compared(a, b), as_compared(b, a)) != outcome
+    if not (a.inexact or b.inexact or is_open.any()):
+        return Step(outcome)
+
+    def error() -> Error:
+        return Error(ends=(0.0, np.where(is_open, -margin.value, 0)))
+
+    margin = derived(np.subtract, [as_float(a), as_float(b)], error=error if is_open.any() else None)
+    return Step(outcome, None, [margin], "comparison")
 
 
 def stepwise(name: str, compute: Callable[..., Any], arguments: Sequence[Step], remedy: str = "") -> Step:
@@ -155,11 +168,20 @@ def _reshaped(x: Estimate, shape: tuple[int, ...]) -> Estimate:
 def _sparing_a_tail(absolute: float, values: Array, crosses_zero: bool) -> Amount:
     """An absolute error would let zeros pass for results that are smaller still.
 
-    Where a function crosses zero, a few are so by chance, and a thousand times as many come that near.
+    Where a function crosses zero, a few are so by chance, and 1,024 times as many come that near. A tail is
+    where there are far more: in the whole, or along a row or a column.
     """
     size = np.abs(values)
-    lost, near = (np.count_nonzero((size > 0) & (size < absolute * times)) for times in (2, 2048))
-    return np.minimum(absolute, _TAIL_ERROR * size) if lost > 3 + near / 32 or not crosses_zero else absolute
+    lost, near = ((size > 0) & (size < absolute * times) for times in (2, 2048))
+    is_tail = np.asarray(not crosses_zero)
+    for axis in {None, *range(size.ndim)} if np.count_nonzero(lost) > 1 else ():
+        count, usual = lost.sum(axis, keepdims=True), near.sum(axis, keepdims=True) / 1024
+        # Chernoff's bound on a Poisson count.
+        surprise = count * np.log(np.maximum(count / (usual + 1e-9), 1)) - count + usual
+        is_tail = is_tail | ((count > 2 * usual) & (surprise > np.log(count.size / _FALSE_TAILS)))
+    return (
+        np.where(is_tail, np.minimum(absolute, _TAIL_ERROR * size), absolute) if is_tail.any() else absolute
+    )
 
 
 @dataclass(frozen=True)

@@ -48,8 +48,13 @@ def _normalised(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Ten
     return _wide(x) * scale - mean * scale, mean, scale
 
 
+def _passed_on(x: Tensor) -> Tensor:
+    """A kernel in two stages would store it. The copy lets a diagnosis try a rounding there."""
+    return x.clone()
+
+
 def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequence[int]) -> Tensor:
-    y = y if weight is None else y * weight.reshape(shape)
+    y = y if weight is None else _passed_on(y) * weight.reshape(shape)
     return y if bias is None else y + bias.reshape(shape)
 
 
@@ -79,7 +84,7 @@ def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 
 
 def _norm(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    size = _wide(x).abs()
+    size = _wide(x.to(dtype or x.dtype)).abs()
     if math.isinf(ord):
         result = (size.amax if ord > 0 else size.amin)(dim or (), keepdim)
     else:
@@ -89,7 +94,7 @@ def _norm(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, *, 
 
 def _add_product(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     product = a @ _wide(b) if alpha == 1 else a @ _wide(b) * alpha
-    return product + (bias if beta == 1 else bias * beta) if beta else product
+    return _passed_on(product) + (bias if beta == 1 else bias * beta) if beta else product
 
 
 def _rounded_once(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

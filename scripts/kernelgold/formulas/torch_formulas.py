@@ -80,7 +80,8 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
 class _Operators(DispatchMode):
     def __init__(self, tracing: Tracing) -> None:
         super().__init__()
-        self._tracing, self._inspect = tracing, tracing.inspect
+        self._tracing, self._within = tracing, ""  # the operator whose parts these are
+        self.function = ""  # that the reference has called
         # The tensor keeps its address from being reused.
         self._stores: dict[int, tuple[Store, torch.Tensor]] = {}
 
@@ -113,9 +114,18 @@ class _Operators(DispatchMode):
             )
         return operations.cast(step, _name(dtype))
 
+    def _part(self, name: str) -> str | None:
+        """What to call this step, if a kernel in several stages might round it."""
+        if not self._tracing.inspect_part:
+            return None
+        if self._within:
+            return "what precedes the weight or bias" if name == "clone" else None
+        return "each product" if name == "mul" and "mul" not in self.function else None
+
     def inspected(self, name: str, follow: Callable[[], Any], function: Any, words: Any, options: Any) -> Any:
-        """What `follow` makes of a call of `function`. Its parts are not inspected."""
-        if not (inspect := self._inspect):
+        """What `follow` makes of a call of `function`. Its parts are inspected only for a diagnosis."""
+        part = self._part(name)
+        if not (inspect := self._tracing.inspect) or (self._within and not part):
             return follow()
         tensors, with_tensors = bound((words, options), _is_tensor)
         with _disable_current_modes():
@@ -127,13 +137,17 @@ class _Operators(DispatchMode):
                 own_options["dtype"] = torch.float64
             return values_of(bound(function(*own, **own_options), _is_tensor)[0][at])
 
-        self._inspect = None
+        outer, self._within = self._within, self._within or name
         returned = follow()
-        self._inspect = inspect
+        operation, self._within = f"torch's {self._within}", outer
         with _disable_current_modes():
             for at, one in enumerate(bound(returned, _is_tensor)[0]):
                 step = self.step(one)
-                if (kept := inspect(f"torch's {name}", step, partial(by_torch, at))) is not step:
+                if part and self._tracing.inspect_part:
+                    kept = self._tracing.inspect_part(part, operation, step)
+                else:
+                    kept = inspect(operation, step, partial(by_torch, at))
+                if kept is not step:
                     self.hold(one, kept)
         return returned
 
@@ -218,6 +232,11 @@ def _modelled(
     def word(index: int, key: str, default: Any) -> Any:
         return words[index] if index < len(words) else options.get(key, default)
 
+    def terms() -> Step:
+        """torch casts them to the sum's `dtype` first."""
+        is_cast = steps[0].is_float and getattr(options.get("dtype"), "is_floating_point", False)
+        return operations.cast(steps[0], _name(options["dtype"])) if is_cast else steps[0]
+
     if name in ("_to_copy", "copy"):
         return steps[-1]
     if name in _ARITHMETIC:
@@ -238,9 +257,9 @@ def _modelled(
         return own.sigmoid(steps[0])
     if name in ("sum", "mean"):
         add = own.total if name == "sum" else own.mean
-        return add(steps[0], word(1, "dim", None) or None, word(2, "keepdim", False))
+        return add(terms(), word(1, "dim", None) or None, word(2, "keepdim", False))
     if name == "cumsum":
-        return own.scan(steps[0], words[1])
+        return own.scan(terms(), words[1])
     adds = name in ("index_add", "scatter_add") or ("index_put" in name and word(3, "accumulate", False))
     if (adds and options.get("alpha", 1) == 1) or name == "convolution":
         return _products(own, native, steps)
@@ -274,6 +293,7 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
         name, options = getattr(function, "__name__", ""), options or {}
         if name in ("numpy", "tolist", "__array__") and words[0].is_floating_point():
             raise unmodelled(f"{name.strip('_')}() on floats", "keep them in tensors")
+        self._operators.function = name
         if name != "scaled_dot_product_attention":
             return function(*words, **options)
         return self._operators.inspected(

@@ -17,7 +17,10 @@ Inspect: TypeAlias = Callable[[str, Step, Callable[[], Array]], Step]
 class Tracing:
     accumulate: str = SINGLE
     has_doubles: bool = False  # or else the kernel computes in float32 what the reference does in float64
+    working: str = SINGLE  # the format of all other work
     inspect: Inspect | None = None
+    # For a step within an operation: from the step's name and the operation's.
+    inspect_part: Callable[[str, str, Step], Step] | None = None
 
     def operations(self, is_double: bool) -> Operations:
-        return Operations(DOUBLE if is_double and self.has_doubles else SINGLE, self.accumulate)
+        return Operations(DOUBLE if is_double and self.has_doubles else self.working, self.accumulate)

@@ -1,0 +1,63 @@
+"""Find the arrays that a reference can reach: in its arguments, or by itself."""
+
+import gc
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from kernelgold.formulas.steps import bound
+
+_MOST_VISITED = 20_000
+_LIBRARIES = ("numpy", "torch", "kernelgold", "builtins")
+
+
+def is_torch(word: Any) -> bool:
+    return "torch" in sys.modules and issubclass(type(word), sys.modules["torch"].Tensor)
+
+
+def is_array(word: Any) -> bool:
+    return issubclass(type(word), np.ndarray) or is_torch(word)
+
+
+def copy_of(array: Any) -> Any:
+    return array.detach().clone() if is_torch(array) else array.copy()
+
+
+def with_each_array(words: Any, change: Callable[[Any], Any]) -> Any:
+    """In plain lists, tuples and dicts. Any other container stays as it is."""
+    leaves, with_leaves = bound(words, lambda word: type(word) not in (list, tuple, dict))
+    if not any(map(is_array, leaves)):
+        return words
+    return with_leaves(*(change(leaf) if is_array(leaf) else leaf for leaf in leaves))
+
+
+def _is_users(thing: type | FunctionType) -> bool:
+    return str(thing.__module__).partition(".")[0] not in _LIBRARIES
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (own for own in code.co_consts if isinstance(own, CodeType))
+    return [*code.co_names, *(name for own in inner for name in _names_in(own))]
+
+
+def held_by(word: Any) -> Iterator[Any]:
+    """Through items, attributes, methods and functions' variables, the nearest first. It may read none."""
+    seen, pending = dict[int, Any](), deque([word])
+    while pending and len(seen) < _MOST_VISITED:
+        kind = type(one := pending.popleft())
+        if id(one) in seen or issubclass(kind, ModuleType | FrameType | str | int | float):
+            continue
+        seen[id(one)] = one
+        if is_array(one):
+            yield one
+        elif issubclass(kind, type):
+            pending += [*vars(one).values(), *one.__bases__] if _is_users(one) else []
+        elif kind is FunctionType:
+            pending += [one.__closure__, one.__defaults__, one.__kwdefaults__]
+            pending += map(one.__globals__.get, _names_in(one.__code__) if _is_users(one) else ())
+        else:
+            pending += [*gc.get_referents(one), kind]
