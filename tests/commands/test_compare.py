@@ -22,6 +22,7 @@ USUAL = {
     "kernel_spread_us": "",
     "shared": "false",
     "runs": 1,
+    "wall_s": "",
 }
 
 
@@ -77,6 +78,14 @@ def test_only_a_judged_time_of_a_repeated_kernel_stands_for_the_others(compare):
     assert compare(old, [{"runs": 3, "shared": "true"}, {"case": "b"}])[0] == 3
     assert compare(old, [{"runs": 3, "shared": "true"}, {"case": "b", "runs": 3}])[0] == 0
     assert compare(old, [{"runs": 3, "shared": "true"}, {"case": "b", "status": "FAIL"}])[0] == 1
+
+
+def test_a_time_that_was_not_taken_again_does_not_stand_for_one_that_was(compare):
+    kept = {"case": "b", "runs": 3, "wall_s": 0.0123}
+    old, slower = [{"runs": 3}, kept], {"runs": 3, "shared": "true", "kernel_us": 150}
+    assert compare(old, [slower, kept])[0] == 3
+    assert compare(old, [slower, kept | {"wall_s": 0.0124}])[0] == 0
+    assert compare([slower | {"wall_s": 1}, kept], [slower | {"wall_s": 1}, kept])[0] == 0
 
 
 def test_the_mean_is_geometric_and_takes_only_judged_times(compare):

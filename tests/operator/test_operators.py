@@ -85,6 +85,7 @@ def twice(ids, x):
 STATE = np.random.default_rng(0)
 GENERATORS = {
     "ignores": lambda case: np.random.default_rng(case.seed).standard_normal(64),
+    "seeds by the name": lambda case: np.random.default_rng(list(case.name.encode())).standard_normal(64),
     "has a state": lambda case: STATE.standard_normal(64),
     "knows two": lambda case: kg.with_profile(np.linspace(-1, 1, 64), case.values.get("inputs")),
 }
@@ -95,6 +96,7 @@ GENERATORS = {
     [
         ("ignores", []),
         ("has a state", []),
+        ("seeds by the name", []),
         ("knows two", ["positive", "outliers"]),
         (None, ["positive", "outliers", "small"]),
     ],

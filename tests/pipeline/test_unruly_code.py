@@ -51,7 +51,8 @@ def workspace(snapshot):
 
 
 @pytest.mark.parametrize(
-    ("place", "line"), [*((place, "sys.exit(0)") for place in LINES), ("top", "helper.leave()")]
+    ("place", "line"),
+    [*((place, "sys.exit(0)") for place in LINES), ("top", "helper.leave()"), ("top", "os._exit(0)")],
 )
 def test_an_operator_that_exits_is_named_and_leaves_no_pass(workspace, place, line):
     workspace.edit("twice.py", f'"{place}"', line)
@@ -68,7 +69,15 @@ def test_an_operator_that_exits_is_named_and_leaves_no_pass(workspace, place, li
 
 @pytest.mark.parametrize(
     ("line", "words"),
-    [("1 / 0", "twice.py:7: ZeroDivisionError"), ("x = np.arctan(x)", "the reference uses np.arctan")],
+    [
+        ("1 / 0", "twice.py:7: ZeroDivisionError"),
+        ("x = np.arctan(x)", "the reference uses np.arctan"),
+        (
+            "raise type('Skipped', (BaseException,), {})('no card')",
+            "twice.py:7: RuntimeError: Skipped: no card",
+        ),
+        ("os._exit(0)", "check: could not be made: its process has crashed"),
+    ],
 )
 def test_a_failure_inside_the_reference_reaches_the_report_and_goes_when_it_is_fixed(workspace, line, words):
     workspace.edit("twice.py", '"reference"', line)
@@ -85,7 +94,7 @@ def files_in(folder):
 
 def test_code_that_changes_its_working_folder_passes_and_the_files_there_stay(workspace):
     change = f"os.chdir({str(workspace / 'k')!r})"
-    for place in ("top", "reference", "generate"):
+    for place in LINES:
         workspace.edit("twice.py", f'"{place}"', change)
     workspace.write("k/kernel.py", f"import os\n{change}\ndef run(x):\n    return 2 * x\n")
     shutil.copytree(ROOT / "kernels/include", workspace / "include")

@@ -4,12 +4,13 @@ import os
 import sys
 import types
 from collections.abc import Sequence
-from contextlib import chdir, suppress
+from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 
 from kernelgold.operator.family import Family
+from kernelgold.operator.shielding import shield, shielded, without_hard_exit
 from kernelgold.system.errors import ERRORS, OPERATOR_MODULE, Refusal, explain
 from kernelgold.watching.installed import is_installed
 
@@ -73,7 +74,7 @@ def load_operator(file: Path) -> list[Family]:
     if not file.is_file():
         raise Refusal(f"the operator file {file} does not exist")
     try:
-        with chdir("."):  # the file may change it
+        with shielded(), without_hard_exit():
             found = _execute(file.resolve(), file.read_bytes())
     except Refusal as refusal:
         raise Refusal(*(f"{file}: {problem}" for problem in refusal.problems)) from None
@@ -82,6 +83,8 @@ def load_operator(file: Path) -> list[Family]:
         raise Refusal(problem.removeprefix("kernelgold: ")) from None
     if not found:
         raise Refusal(f"{file} defines no kernelgold.Family")
+    for family in found:
+        shield(family)
     return found
 
 

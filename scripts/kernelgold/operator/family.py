@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import chdir
 from dataclasses import KW_ONLY, dataclass
 from dataclasses import field as default
 from importlib import import_module
@@ -33,14 +32,8 @@ _RESERVED_FIELDS = {*VARIABLE_NAMES, "family", "values", "name", "stem", "ranks"
 
 
 def stream(make: Callable[..., Blocks[Part]], *arguments: Any) -> Iterator[Mapping[str, Part]]:
-    """The blocks that an operator's function gives. The working folder is put back if it changes that."""
-    with chdir("."):
-        blocks = iter([made] if isinstance(made := make(*arguments), Mapping) else made)
-    while True:
-        with chdir("."):
-            if (block := next(blocks, None)) is None:
-                return
-        yield block
+    """The blocks that an operator's function gives."""
+    yield from [made] if isinstance(made := make(*arguments), Mapping) else made
 
 
 @dataclass(frozen=True)

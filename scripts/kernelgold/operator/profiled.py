@@ -31,6 +31,12 @@ def _digest(block: Mapping[str, Array]) -> list[bytes]:
     return [xxhash.xxh3_128_digest(np.asarray(rows).tobytes()) for rows in block.values()]
 
 
+def _with_its_name(case: Case, values: Mapping[str, Value]) -> Case:
+    """A generator may take its seed from the name, which is not following the profile."""
+    vars(other := replace(case, values=values))["name"] = case.name
+    return other
+
+
 def profiled(
     generate: Callable[[Case], Blocks[Array]], profiles: Collection[str], case: Case
 ) -> Iterator[Mapping[str, Array]]:
@@ -40,11 +46,11 @@ def profiled(
         yield from stream(generate, case)
         return
     values, digests, is_as_asked = _Values(case.values), [], False
-    for block in stream(generate, replace(case, values=values)):
+    for block in stream(generate, _with_its_name(case, values)):
         digests.append(_digest(block))
         is_as_asked |= case.inputs == "positive" and any((np.asarray(x) >= 0).all() for x in block.values())
         yield block
-    plain = stream(generate, replace(case, values={**case.values, "inputs": usual}))
+    plain = stream(generate, _with_its_name(case, {**case.values, "inputs": usual}))
     is_changed = is_as_asked or any(_digest(block) != own for block, own in zip(plain, digests, strict=False))
     if not (values.was_asked and is_changed):
         raise IdleProfile(

@@ -52,13 +52,16 @@ class Job:
 @contextmanager
 def _reporting_errors(receipt: Path) -> Iterator[None]:
     """A step that breaks down leaves no verdict, so the reports learn the cause from a file."""
-    remove(file := error_file(receipt))
+    file = error_file(receipt)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(file, f"its process has crashed, was stopped or still runs; see {file.with_suffix('.log')}")
     try:
         yield
     except ERRORS as error:
         text = explain(error) or f"{type(error).__name__}: {error}; see {file.with_suffix('.log')}"
         write_whole(file, text.removeprefix("kernelgold: "))
         raise
+    remove(file)
 
 
 def _golden(job: Job, family: str, name: str) -> bool:

@@ -26,6 +26,7 @@ class Result:
     spread_us: float | None
     shared: bool
     is_repeated: bool
+    wall_s: float | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Pair:
         """A run that is not known to have failed before is taken to have passed."""
         old, new = self.statuses
         return new not in (*ACCEPTED, "absent") and old in (*ACCEPTED, "absent", "STALE")
+
+    @property
+    def is_one_measurement(self) -> bool:
+        """The run was not stale, so both summaries have its figures."""
+        return bool(self.old == self.new and self.new and self.new.wall_s)
 
     @property
     def ratio(self) -> float | None:
@@ -106,7 +112,10 @@ class Comparison:
             for pair in self.pairs
             if pair.ratio and pair.statuses == ("PASS", "PASS") and pair.new and pair.new.is_repeated
         ]
-        return bool(timed) and all(pair.why_not_judged for pair in timed)
+        judged = [pair for pair in timed if not pair.why_not_judged]
+        if any(pair.why_not_judged and not pair.is_one_measurement for pair in timed):
+            judged = [pair for pair in judged if not pair.is_one_measurement]
+        return bool(timed) and not judged
 
     def means(self) -> dict[tuple[str, str], tuple[int, float]]:
         """By family and kernel: how many times were judged, and the geometric mean of their ratios."""

@@ -35,7 +35,8 @@ def _result(row: Mapping[str, str], delimiter: str) -> Result:
     time, spread = (_number(row, column, delimiter) for column in ("kernel_us", "kernel_spread_us"))
     device, shared = f"{row['device']} ({row['chip']})", _TRUTH[row["shared"].lower()]
     is_repeated = "runs" in row and (_number(row, "runs", delimiter) or 0) > 1
-    return Result(row["status"], device, time, spread, shared, is_repeated)
+    wall_s = _number(row, "wall_s", delimiter) if "wall_s" in row else None
+    return Result(row["status"], device, time, spread, shared, is_repeated, wall_s)
 
 
 def read_summary(path: Path) -> dict[RunName, Result]:

@@ -48,6 +48,7 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, Refusal):
         lines = list(error.problems)
     elif isinstance(error, SystemExit):
+        frames = [frame for frame in frames if frame[0] != "kernelgold.operator.shielding"]
         if not theirs and frames[-1][0].partition(".")[0] in ("kernelgold", "argparse"):
             return None
         where = theirs[-1] if theirs else f"{frames[-1][1].f_code.co_filename}:{frames[-1][2]}"
