@@ -137,6 +137,38 @@ def test_pip_install_as_the_build_takes_in_edits_of_the_same_version_and_undoes_
     settles(workspace, "PASS")
     workspace.edit("../project/src/gainlib/__init__.py", "n: 1", "n: 2")
     settles(workspace, "FAIL")
+    workspace.write("../project/src/gainlib/fix.py", "gain = lambda n: 1")
+    fixed = "n: 2\ntry: from .fix import gain\nexcept ImportError: pass"
+    workspace.edit("../project/src/gainlib/__init__.py", "n: 2", fixed)
+    settles(workspace, "PASS")
+    (workspace / "../project/src/gainlib/fix.py").unlink()
+    settles(workspace, "FAIL")
+
+
+def test_two_builds_that_write_one_program_never_share_a_pass(tmp_path):
+    kernels = {}
+    for gain in (1, 2):
+        compiles = f"echo 'int gain() {{ return {gain}; }}' | cc -shared -xc - -o ../k/gain.so; sleep 1"
+        kernels[f"k{gain}"] = FUNCTION | {"source": f"../p{gain}", "build": ["sh", "-c", compiles]}
+    workspace = workspace_with(tmp_path, 'gain = ctypes.CDLL(f"{HERE}/gain.so").gain', **kernels)
+    for gain in (1, 2):
+        workspace.write(f"../p{gain}/README", "")
+    for _ in range(2):
+        assert (
+            "gain.so changed, and was written by the build of" in workspace.snakemake("-j4", status=1).output
+        )
+        assert [workspace.statuses()["twice/twice_n_4", k] for k in kernels] in (
+            ["PASS", "STALE"],
+            ["STALE", "FAIL"],
+        )
+
+
+def test_an_autotuner_s_cache_among_a_build_s_sources_is_no_edit(tmp_path):
+    workspace = workspace_with(tmp_path, TUNER, k=FUNCTION | {"source": "../k", "build": ["make"]})
+    workspace.write("../k/Makefile", "all: $(wildcard *.c); true\n")
+    settles(workspace, "PASS")
+    workspace.edit("../k/tuned.json", '"4": 1', '"4": 2')
+    settles(workspace, "FAIL")
 
 
 def copied(workspace, root):

@@ -1,6 +1,7 @@
 """Edits that no list of files would catch. Each program prints `good` until its edit, and `bad` after it."""
 
 import os
+import re
 import shlex
 import sys
 
@@ -230,6 +231,18 @@ PROJECTS = {
         + "file(GLOB ALL ${common_SOURCE_DIR}/*.c)\nlist(GET ALL -1 W)\nadd_executable(k says.c ${W})",
         "word bad common/2.c",
     ),
+    "fetched_and_also_read_by_cmake": (
+        "word good common/w.c",
+        FETCHED + "file(STRINGS @/common/w.c LINES)\nadd_executable(k says.c ${common_SOURCE_DIR}/w.c)",
+        "word bad common/w.c",
+    ),
+    "deleted_from_a_copied_sibling": (
+        INCLUDES + "word good common/w.h; put common/o.h ''; word bad b/w.h",
+        "file(COPY @/common/ DESTINATION a)\n"
+        + PROGRAM
+        + "target_include_directories(k PRIVATE ${CMAKE_BINARY_DIR}/a @/b)",
+        "rm common/w.h",
+    ),
     "copied_only_once": (
         "word good p/w.txt",
         "if(NOT EXISTS ${CMAKE_BINARY_DIR}/w.c)\nfile(COPY_FILE @/p/w.txt ${CMAKE_BINARY_DIR}/w.c)\nendif()\n"
@@ -247,6 +260,52 @@ PROJECTS = {
         "word bad w.c",
     ),
 }
+# And for `make` in `@/p`, which gives `@/k`: the lines that make it, the Makefile, and the edit.
+LINKS = "../k: says.c w.c; $(CC) $(FLAGS) $^ -o $@"
+OBJECTS = "CFLAGS = -I.\n../k: says.o w.o other.o; $(CC) $^ -o $@"
+MAKEFILES = {
+    "product_outside_and_an_unlisted_header": (
+        INCLUDES + "word good p/w.h",
+        f"FLAGS = -I.\n{LINKS}",
+        "word bad p/w.h",
+    ),
+    "product_outside_and_other_flags": (
+        INCLUDES + "word good a/w.h; word bad b/w.h",
+        f"FLAGS = -I../a\n{LINKS}",
+        "sed -i s,/a,/b, p/Makefile",
+    ),
+    "header_that_only_another_object_lists": (
+        INCLUDES + "word good p/w.h; put p/other.c '#define word other\n#include <w.h>'",
+        f"{OBJECTS}\nother.o: w.h",
+        "word bad p/w.h",
+    ),
+    "compiled_by_hand_before": (
+        INCLUDES + "word good p/w.h; put p/other.c 'int other;'; (cd p; cc -I. -c w.c)",
+        OBJECTS,
+        "word bad p/w.h",
+    ),
+    "header_that_it_made_once": (
+        INCLUDES + "word good p/first.h",
+        f"FLAGS = -I.\n{LINKS}\n../k: | w.h\nw.h: ; cp first.h $@",
+        "word bad p/w.h",
+    ),
+    "sibling_that_it_copies_once": (
+        INCLUDES + "word good common/w.h",
+        f"FLAGS = -Icopy\n{LINKS}\n../k: | copy\ncopy: ; cp -r ../common $@",
+        "word bad common/w.h",
+    ),
+    "deleted_from_a_sibling_that_it_copies": (
+        INCLUDES + "word good common/w.h; put common/o.h ''; word bad b/w.h",
+        "all: ; cp -r ../common . && $(CC) -Icommon -I../b says.c w.c -o ../k",
+        "rm common/w.h",
+    ),
+    "keeps_a_backup": (
+        "word good p/w.c",
+        f"{LINKS}; mkdir -p ../backup; cp -n w.c ../backup || true",
+        "word bad p/w.c",
+    ),
+}
+KERNELS = PROGRAMS | PROJECTS | MAKEFILES
 
 
 def shell(workspace, name, lines):
@@ -256,12 +315,15 @@ def shell(workspace, name, lines):
 
 
 def kernel_for(workspace, name):
-    made, how, _ = (PROGRAMS | PROJECTS)[name]
-    how = how.replace("@", str(workspace / name))
+    made, how, _ = KERNELS[name]
+    how = re.sub(r"(?<!\$)@", str(workspace / name), how)
     if name in PROGRAMS:
         shell(workspace, name, made)
         return {"command": shlex.split(how)}
     shell(workspace, name, f"{made}; cd p 2> /dev/null || {{ mkdir p; cd p; }}; says")
+    if name in MAKEFILES:
+        workspace.write(f"{name}/p/Makefile", f"{how}\n")
+        return {"source": f"{name}/p", "build": ["make"], "command": ["../k"]}
     workspace.write(
         f"{name}/p/CMakeLists.txt", f"cmake_minimum_required(VERSION 3.19)\nproject(p C)\n{how}\n"
     )
@@ -269,11 +331,15 @@ def kernel_for(workspace, name):
 
 
 @pytest.fixture(scope="module")
-def history(tmp_path_factory):
+def workspace(tmp_path_factory):
+    return Workspace(tmp_path_factory.mktemp("reads") / "workspace")
+
+
+@pytest.fixture(scope="module")
+def history(workspace):
     """The rows and steps of four invocations: the first, an idle one, one after the edits, an idle one."""
-    workspace = Workspace(tmp_path_factory.mktemp("reads") / "workspace")
     workspace.env["PATH"] = f"{BIN}:{os.environ['PATH']}"
-    kernels = {name: kernel_for(workspace, name) | {"success": "^good$"} for name in PROGRAMS | PROJECTS}
+    kernels = {name: kernel_for(workspace, name) | {"success": "^good$"} for name in KERNELS}
     workspace.config = {"cases": cases(TFA), "kernels": {"tfa": kernels}}
     workspace.save()
 
@@ -282,12 +348,12 @@ def history(tmp_path_factory):
         return workspace.table(), steps
 
     before = [invoke(), invoke()]
-    for name, (*_, edit) in (PROGRAMS | PROJECTS).items():
+    for name, (*_, edit) in KERNELS.items():
         shell(workspace, name, edit)
     return [*before, invoke(), invoke()]
 
 
-@pytest.mark.parametrize("name", PROGRAMS | PROJECTS)
+@pytest.mark.parametrize("name", KERNELS)
 def test_it_passes_until_its_edit_and_is_never_run_for_nothing(history, name):
     rows = [table[TFA, name] for table, _ in history]
     assert [row["status"] for row in rows] == ["PASS", "PASS", "FAIL", "FAIL"], [
@@ -298,3 +364,9 @@ def test_it_passes_until_its_edit_and_is_never_run_for_nothing(history, name):
 
 def test_a_second_invocation_does_nothing(history):
     assert history[1][1] == history[3][1] == set()
+
+
+def test_a_copy_that_the_build_does_not_use_is_left_alone_and_another_is_kept_aside(workspace, history):
+    assert "good" in (workspace / "keeps_a_backup/backup/w.c").read_text()
+    kept = [file.read_text() for file in workspace.path.glob("results/build/*/outdated/*/w.h")]
+    assert len(kept) == 2 and all("good" in text for text in kept)

@@ -9,7 +9,7 @@ from kernelgold.building.build_files import replaced_file
 from kernelgold.building.commands import Builder
 from kernelgold.building.fileapi import Project, Target
 from kernelgold.building.generators import all_headers
-from kernelgold.building.history import History, passed_over
+from kernelgold.building.history import History, commands_in, passed_over
 from kernelgold.building.program import Built, Failure, Program, content_digest
 from kernelgold.building.sources import Sources, Writes, changed_since
 from kernelgold.building.state import FORMAT, State, file_time_now, put_state, repairs_for, take_state
@@ -115,9 +115,10 @@ class _Update:
         events, configured_from = self._events(), self.history.configured_from
         for_cmake = [change for change in self.taken_in if os.path.abspath(change.path) in configured_from]
         listings = [change for change in self.taken_in if kind_of(change.then) == "names"]
-        return passed_over(listings, events) or passed_over(
-            for_cmake, (e for e in events if e.pid in configurers)
-        )
+        configuring = [event for event in events if event.pid in configurers]
+        commands = commands_in(self.watch.observe(configuring, self.started_ns)) if configuring else []
+        is_repeated = self.history.repeated(for_cmake, commands)
+        return not is_repeated or passed_over(listings, events) or passed_over(for_cmake, configuring)
 
     def _compile(
         self, names: Sequence[str], be_alone: Callable[[], None]
@@ -187,6 +188,7 @@ class _Update:
             noticed=sorted(history.noticed),
             configured_from=sorted(history.configured_from),
             unreported=sorted(history.unreported),
+            commands=sorted(map(sorted, history.commands)),
             fixed={path: self.digests.of(path) for path in filter(os.path.isfile, history.fixed)},
             finished_ns=file_time_now(self.builder.folder),
         )

@@ -2,10 +2,12 @@
 
 import os
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from kernelgold.building.history import History, passed_over
+from kernelgold.building.copies import Copies
+from kernelgold.building.history import History, commands_in, passed_over
 from kernelgold.building.program import Built, Failure, Program
 from kernelgold.building.sources import Sources, Writes
 from kernelgold.building.state import FORMAT, State, file_time_now, put_state, take_state
@@ -16,11 +18,13 @@ from kernelgold.machine.processes import Command, status_of
 from kernelgold.system.blocks import thread_count
 from kernelgold.system.digests import changed_paths, signature
 from kernelgold.system.errors import Refusal
+from kernelgold.system.files import locked
 from kernelgold.system.paths import portable_path
 from kernelgold.system.progress import progress
 from kernelgold.watching.installed import is_installed
 from kernelgold.watching.journal import Event, unwatched
 from kernelgold.watching.reads import Change, Lookout, store_reads
+from kernelgold.watching.side_effects import side_effects
 from kernelgold.watching.states import UNSURE, kind_of, state_at
 from kernelgold.watching.watch import UNWATCHED, Watch
 
@@ -34,29 +38,36 @@ def build_with_script(
 ) -> Built:
     folder.mkdir(parents=True, exist_ok=True)
     sources = Sources(tree.source, folder.parent)
-    with sources.turn() as be_alone:
+    # One at a time, or two that install the same file would each take it for their own.
+    with locked(folder.parent / ".scripts.lock"), sources.turn() as be_alone:
         be_alone()
         return _Script(tree, folder, sources, watch, held).run(dict(setting))
 
 
 class _Script:
     """A script is taken to be incremental, and to go by mtimes as make does. Where those would mislead it,
-    its earlier products are made to look old. Nothing in the project is deleted."""
+    its earlier products are made to look old. Nothing in the project is lost."""
 
     def __init__(self, tree: Tree, folder: Path, sources: Sources, watch: Watch, held: Sequence[int]) -> None:
         self.tree, self.folder, self.sources, self.watch, self.held = tree, folder, sources, watch, held
         self.digests, self.history = watch.digests, History()
 
     def run(self, setting: dict[str, str]) -> Built:
+        copies = Copies(self.sources.root, self.folder, self.digests)
+        copies.renew()
         own, state = self._own_files(), take_state(self.folder)
         edited = self._prepare(state, setting, own)
         started_ns = file_time_now(self.folder)
         own = self._own_files()
         failure = self._call()
-        if not failure and passed_over(edited, self._events()):  # it does not know that it depends on these
-            self._age_products()
-            failure = self._call()
         seen = self.watch.observe(self._events(), started_ns)
+        is_repeated = self.history.repeated(edited, commands_in(seen))
+        if not failure and (not is_repeated or passed_over(edited, self._events())):
+            self._age_products()  # it does not know all that depends on these
+            failure = self._call()
+            seen = self.watch.observe(self._events(), started_ns)
+            self.history.repeated((), commands_in(seen))
+        copies.add(seen, self._events())
         written = set(map(os.path.abspath, seen.written))
         own = self.sources.settle(own, Writes(started_ns, written, set(), written, set()), self.digests)
         products, source_digest = self.sources.products(), self.sources.digest(own)
@@ -66,7 +77,7 @@ class _Script:
         programs = sorted(
             path
             for path in filter(os.path.isfile, {*written, *(state["fixed"] if state else ())})
-            if is_installed(path) or (path in products and _is_program(path))
+            if is_installed(path) or (_is_program(path) and (path in products or path not in own))
         )
         if failure:  # with no state, since it may have stopped before it took an edit in
             return Built(source_digest, failures={SCRIPT: failure})
@@ -95,7 +106,7 @@ class _Script:
     ) -> list[Change]:
         """Returns the edited files that an earlier build has read, and so this one must."""
         if state is None or state["setting"] != setting:
-            self._age_products()
+            self._age_products(filter(_is_compiled, own))  # a build by hand has shown none of its headers
             return []
         changes = list(
             Lookout(self.digests).changes(state["read"], self.watch.owner, self.watch.path_variable)
@@ -109,16 +120,28 @@ class _Script:
                 if os.stat(path).st_mtime_ns <= state["finished_ns"] and os.access(path, os.W_OK):
                     os.utime(path)
         overwritten = any(self.digests.of(path) != content for path, content in state["fixed"].items())
-        if overwritten or len(compiled) < len(changes):
+        if overwritten or own.keys() & self.sources.products() or len(compiled) < len(changes):
             self._age_products()
             return []
         return compiled
 
     @unwatched()
-    def _age_products(self) -> None:
-        for path, content in self.sources.products().items():
-            if self.digests.of(path) == content and not os.path.islink(path):
-                os.utime(path, _LONG_AGO)
+    def _age_products(self, others: Iterable[str] = ()) -> None:
+        """Those that are as it left them, in the project or outside."""
+        products, root = self.sources.products(), os.path.realpath(self.sources.root)
+        inside = [path for path, content in products.items() if self.digests.of(path) == content]
+        outside = [
+            path
+            for path, effect in side_effects().items()
+            if effect.owner == self.watch.owner
+            and not (is_installed(path) or os.path.abspath(path).startswith(f"{root}/"))
+            and effect.state == state_at(path, self.digests)
+        ]
+        for path in filter(os.path.isfile, [*inside, *outside, *others]):
+            if not os.path.islink(path):
+                with suppress(PermissionError):
+                    os.utime(path, _LONG_AGO)
+        self.history.commands.clear()
 
     def _call(self) -> Failure | None:
         tree, log, threads = self.tree, self.folder / "build.log", str(thread_count())
@@ -145,6 +168,7 @@ class _Script:
             noticed=[],
             configured_from=[],
             unreported=[],
+            commands=sorted(map(sorted, self.history.commands)),
             fixed={path: self.digests.of(path) for path in programs},
             finished_ns=file_time_now(self.folder),
         )
@@ -152,3 +176,9 @@ class _Script:
 
 def _is_program(path: str) -> bool:
     return os.access(path, os.X_OK) or ".so" in os.path.basename(path)
+
+
+def _is_compiled(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(7).startswith((b"\x7fELF", b"!<arch>"))
+    return False

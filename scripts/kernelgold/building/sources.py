@@ -10,7 +10,8 @@ from pathlib import Path
 from kernelgold.system.digests import Digests, digest
 from kernelgold.system.files import read_json, write_json
 from kernelgold.system.paths import RESULTS
-from kernelgold.watching.states import UNSURE
+from kernelgold.watching.side_effects import side_effects
+from kernelgold.watching.states import CONTENT, UNSURE
 
 _FORMAT = 1
 _READ_BY_CMAKE = (".txt", ".cmake", ".in")
@@ -91,7 +92,11 @@ class Sources:
         return digests.under(Path(self.root), [RESULTS])
 
     def without_products(self, files: Mapping[str, str]) -> dict[str, str]:
-        products = self.products()
+        """Nor what runs have left there, such as an autotuner's cache."""
+        root, products = os.path.realpath(self.root), self.products()
+        for path, effect in side_effects().items():
+            if not effect.is_of_a_build and (path := os.path.abspath(path)).startswith(f"{root}/"):
+                products.setdefault(self.root + path.removeprefix(root), effect.state.removeprefix(CONTENT))
         return {path: content for path, content in files.items() if products.get(path) != content}
 
     def digest(self, files: Mapping[str, str]) -> str:

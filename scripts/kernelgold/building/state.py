@@ -11,7 +11,7 @@ from kernelgold.system.files import read_json, write_json
 from kernelgold.watching.reads import Change
 from kernelgold.watching.states import kind_of
 
-FORMAT = 3  # a tree with the state of another format starts anew
+FORMAT = 4  # a tree with the state of another format starts anew
 
 
 class State(TypedDict):
@@ -22,6 +22,7 @@ class State(TypedDict):
     noticed: list[str]  # the files whose edits the generator sees
     configured_from: list[str]  # those that were read while configuring
     unreported: list[str]  # those that were read while building, by a tool that does not tell the generator
+    commands: list[list[str]]  # the files that each process read, where no generator answers for it
     fixed: dict[str, str]  # compilers, libraries, build files and programs, which it takes on trust
     finished_ns: int
 
@@ -80,6 +81,8 @@ def repairs_for(
         ):
             return None
     unnoticed, unreported = edits.difference(state["noticed"]), edits.intersection(state["unreported"])
+    if not all(map(os.path.exists, edited.intersection([*state["configured_from"], *state["unreported"]]))):
+        return None  # a copy of it may have stayed
     if unnoticed & (unreported | edited.difference(state["configured_from"])):
         return None
     return Repairs(

@@ -26,6 +26,7 @@ from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove, write_json
 from kernelgold.system.paths import BUILDS, RUN_FILES, programs_file
 from kernelgold.watching.receipts import read_receipt, write_receipt
+from kernelgold.watching.side_effects import BUILD_OF
 from kernelgold.watching.states import state_at
 from kernelgold.watching.watch import Watch, prune_reads
 
@@ -60,12 +61,8 @@ def build_step(
     receipts = {name: ledger.build_receipt(Build(tree, name)) for name in targets}
     for receipt in receipts.values():
         remove(receipt)
-    watch, folder = (
-        Watch(
-            tree.name if tree.script else str(tree.source), ledger.digests, ledger.path_variable(tree.setup)
-        ),
-        BUILDS / tree.name,
-    )
+    owner, folder = f"{BUILD_OF}{tree.name if tree.script else tree.source}", BUILDS / tree.name
+    watch = Watch(owner, ledger.digests, ledger.path_variable(tree.setup))
     if tree.script:
         from kernelgold.building.script import build_with_script
 

@@ -12,7 +12,7 @@ from kernelgold.system.files import read_json, write_json
 from kernelgold.system.paths import RESULTS, portable_path
 from kernelgold.watching import states
 from kernelgold.watching.observation import ON_PATH
-from kernelgold.watching.side_effects import SideEffect, side_effects
+from kernelgold.watching.side_effects import BUILD_OF, SideEffect, side_effects
 from kernelgold.watching.states import MADE, MODULES, REWRITTEN
 
 _FORMAT = 2
@@ -113,7 +113,8 @@ class Lookout:
                     states.link_at(path) if os.path.islink(path) else now,
                 )
                 if not ((is_ours and is_left_so) or (then_signature == MADE and now == ABSENT)):
-                    yield Change(path, then, f"{path} {'was added' if then == ABSENT else 'changed'}")
+                    by = f", and was written by {effect.owner}" if effect and is_left_so else ""
+                    yield Change(path, then, f"{path} {'was added' if then == ABSENT else 'changed'}{by}")
 
     def _state_like(self, path: str, then: str) -> str:
         if then.startswith(states.LINK):
@@ -136,7 +137,8 @@ class Lookout:
         for name in sorted(removed | (now - names)):
             path = portable_path(f"{folder}{name}")
             effect = None if is_edited else self._side_effects.get(path)
-            if effect and (effect.owner == owner or is_log(name)):
+            came_after_the_build = effect and owner.startswith(BUILD_OF) and not effect.is_of_a_build
+            if effect and (effect.owner == owner or is_log(name) or came_after_the_build):
                 continue
             if path != str(RESULTS) and (kind != MODULES or states.is_importable(path)):
                 yield Change(folder, then, f"{path} was {'removed' if name in names else 'added'}")

@@ -11,12 +11,17 @@ from kernelgold.system.paths import READS
 _FORMAT = 2
 _FILE = READS / "side-effects.json"
 _MOST_GONE = 256  # they matter only to the steps that ran at the same time
+BUILD_OF = "the build of "  # how a build's name as an owner begins
 
 
 class SideEffect(NamedTuple):
     state: str  # as the step left it
     owner: str  # the kernel, family or project whose step it was
     sources: Sequence[str] = ()  # the files with what that step read, and with what its tools did
+
+    @property
+    def is_of_a_build(self) -> bool:
+        return self.owner.startswith(BUILD_OF)
 
 
 def side_effects() -> dict[str, SideEffect]:
