@@ -31,7 +31,7 @@ def diagnose(evidence: Evidence, criteria: Criteria, passes: Callable[[Criteria]
     if cause and not cause.startswith(_MAY_BE_HARDWARE):
         return found
     if behaviour := undeclared_behaviours(evidence, accepts):
-        return [behaviour, *([cause] if cause and cause != NEVER_WRITTEN else [])]
+        return [behaviour, *([cause] if cause and not cause.startswith((NEVER_WRITTEN, LOST_TAIL)) else [])]
     measurement = evidence.measurement
     if region or measurement.failed(NOT_FINITE) or (measurement.wrong == 1 and not measurement.failed(RMS)):
         return found
