@@ -17,10 +17,10 @@ from kernelgold.checking.references import References
 from kernelgold.checking.verdict import verdict_on
 from kernelgold.formulas.aliases import refuse_shared_memory
 from kernelgold.formulas.blocks import Evaluation, Wanted
-from kernelgold.formulas.holdings import copy_of, is_array, is_torch, with_each_array
+from kernelgold.formulas.holdings import is_array, is_torch, with_own_arrays
 from kernelgold.formulas.tracing import Call
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE
-from kernelgold.numerics.estimate import Estimate
+from kernelgold.numerics.estimate import IS_UNTRACED, Estimate
 from kernelgold.numerics.formats import Array
 from kernelgold.numerics.tensors import Folder, Tensor
 from kernelgold.operator.capture_files import write_capture
@@ -51,19 +51,25 @@ def _tensor(name: str, array: Array) -> Tensor:
     return Tensor(name, array.dtype.name, dict(zip(axes, shape, strict=True)))
 
 
-def _call(
-    reference: Callable[..., Any], words: Mapping[Any, Any], count: int, arrays: Mapping[Any, Any]
-) -> list[Any]:
-    """With these arrays in place of those among the words. It may write to any, so the others are copies."""
-    given = {
-        key: arrays[key] if key in arrays else with_each_array(word, copy_of) for key, word in words.items()
-    }
-    by_keyword = {key: given.pop(key) for key in words if isinstance(key, str)}
-    returned = reference(*given.values(), **by_keyword)
+def _call(reference: Callable[..., Any], count: int, words: Mapping[Any, Any]) -> list[Any]:
+    by_keyword = {key: word for key, word in words.items() if isinstance(key, str)}
+    returned = reference(*(word for key, word in words.items() if key not in by_keyword), **by_keyword)
     results = list(returned) if isinstance(returned, list | tuple) else [returned]
     if len(results) != count:
         raise _Mismatch(f"there are {count} outputs, and the reference gives {len(results)}")
     return results
+
+
+def _repeatable(call: Call, words: Mapping[Any, Any]) -> Call:
+    """On other arrays. An argument may have a state, which only the first trace may advance."""
+    before, unused = {key: with_own_arrays(word) for key, word in words.items()}, [words]
+
+    def with_arrays(arrays: Mapping[Any, Any]) -> Any:
+        if unused and not IS_UNTRACED.get():
+            return call({**unused.pop(), **arrays})
+        return call({**{key: with_own_arrays(word) for key, word in before.items()}, **arrays})
+
+    return with_arrays
 
 
 def _family(outputs: Mapping[str, Array], call: Call, words: Mapping[Any, Any], arrays: str) -> Family:
@@ -128,8 +134,8 @@ def assert_right(
         else "numpy"
     )
     device = results[0].device.type if is_torch(results[0]) else "cpu"
-    call = partial(_call, reference, words, len(outputs))
-    case = Case(_family(outputs, call, words, arrays), {"n": 1})
+    call = partial(_call, reference, len(outputs))
+    case = Case(_family(outputs, _repeatable(call, words), words, arrays), {"n": 1})
     with tempfile.TemporaryDirectory(prefix="kernelgold-") as folder:
         try:
             criteria = Criteria(arithmetic=DEVICE_DEFAULTS.get(device, IEEE).declaring(arithmetic or {}))

@@ -113,3 +113,10 @@ def test_a_lost_tail_or_a_wrong_large_integer_is_not_put_down_to_a_rounding(torc
     x, large = 2 * torch.randn(64, 128), torch.randint(2**60, 2**61, (16, 16))
     assert "rounded" not in patterns(1 - x.erf(), torch.erfc, x)
     assert "rounded" not in patterns(large * 3 + 2, lambda x: x * 3 + 1, large)
+
+
+def test_a_function_that_is_computed_as_a_difference_is_named_with_its_declaration(torch):
+    x, softplus = 6 * torch.randn(64, 128), torch.nn.functional.softplus
+    found = patterns((1 + x.exp()).log(), softplus, x)
+    assert "`arithmetic: {log: {absolute: 6.00e-07}}` would accept it; a bug" in found, found
+    assert_right((1 + x.exp()).log(), softplus, x, arithmetic={"log": {"absolute": 6e-7}})

@@ -268,12 +268,13 @@ def test_unless_the_reference_gives_such_a_view_or_the_two_only_interleave(torch
     assert_right(x[:, ::2], torch.relu, x[:, 1::2])
 
 
-def test_a_reference_may_name_the_output_without_reading_it_and_write_to_a_listed_input(torch):
+def test_a_reference_may_name_the_output_without_reading_it_and_advances_a_state_once(torch):
     x, state = torch.randn(2, 8, 16)
     out, before = 2 * x, state.clone()
     assert_right(out, lambda x: (2 * x).to(out.dtype), x)
     assert_right(state + x, lambda x, states: states[0].add_(x), x, [state])
-    assert out.equal(2 * x) and state.equal(before)
+    assert_right(state + x, lambda x, cache: cache.state.add_(x), x, types.SimpleNamespace(state=state))
+    assert out.equal(2 * x) and state.equal(before + x + x)
 
 
 def test_float64_work_that_ends_in_an_integer(random):
@@ -328,3 +329,44 @@ def test_zeros_do_not_pass_for_a_tail_that_is_a_small_part(torch):
     tells_apart(x.tanh(), x.tanh().index_fill(0, torch.tensor([5]), 0), torch.tanh, x)
     x, softplus = 5 * torch.randn(64, 128), torch.nn.functional.softplus
     tells_apart(softplus(x), softplus(x) * (x > -16), softplus, x, saying="a tail is lost")
+
+
+def test_a_tail_that_is_added_to_something_larger_or_merely_small_results_may_cancel(torch):
+    def gated(z, u):
+        return torch.nn.functional.softplus(z) * u + u
+
+    z, u = torch.randn(2, 64, 128) * torch.tensor([8.0, 1]).view(2, 1, 1)
+    tells_apart((1 + z.exp()).log() * u + u, gated(z, u) * 1.0001, gated, z, u)
+    x = u / 1000
+    tells_apart(30 * (2 * (x / 15).sigmoid() - 1), x * 0.9, lambda x: 30 * (x / 30).tanh(), x)
+    x = torch.linspace(5e-7, 9e-7, 64)
+    tells_apart(x.tanh(), 0.8 * x, torch.tanh, x)
+
+
+def test_what_a_reference_keeps_for_later_calls_is_real_or_refused(torch):
+    @functools.cache
+    def mask(rows, columns):
+        (made := torch.zeros(rows, columns))[:, 200:] = -1e9
+        return made
+
+    def masked(x):
+        return (x + mask(*x.shape)).softmax(-1)
+
+    x, kept = torch.randn(1024, 256), {}
+    with pytest.raises(AssertionError, match="FAIL"):
+        assert_right(x.softmax(-1), masked, x)
+    assert_right(masked(x), masked, x)
+    with pytest.raises(ValueError, match="keeps a tensor from an earlier call"):
+        assert_right(2 * x, lambda x: x + kept.setdefault("x", x * 1), x)
+
+
+def test_a_module_that_takes_on_its_input_s_dtype_is_left_in_that(torch):
+    layer, x = torch.nn.Linear(16, 16).bfloat16(), torch.randn(8, 16).bfloat16()
+    assert_right(layer(x), lambda x: layer.to(x.dtype)(x), x)
+    assert layer.weight.dtype == torch.bfloat16
+
+
+def test_a_float64_table_beside_float32_data_leaves_a_float32_result_to_float32(random):
+    x, table = random.standard_normal((32, 64), np.float32), random.standard_normal(64)
+    right = np.exp(x + table.astype("f4"))
+    tells_apart(right, right * np.float32(1.0001), lambda x, t: np.exp(x + t).astype("f4"), x, table)

@@ -76,6 +76,11 @@ TORCH = {
         "f.pad(x.exp(), (0, 0, 1, -1))",
         "f.scaled_dot_product_attention(x, x, x)",
         "x.exp() + lib.full((n, 1), float(n))",
+        "x.exp() + assigned(lib.zeros(n, 256), slice(1000, 1003), 1)",
+        "assigned(lib.zeros(n, 256).add_(x.exp()), slice(1000, 1003), 1)",
+        "((y := lib.zeros(n + 1, 256))[1:].copy_(x.exp()), y[:-1])[1]",
+        "((y := lib.zeros(n, 256)).view(-1)[256 * 1000 :].fill_(1), y.add_(x.exp()))[1]",
+        "(z := (y := lib.zeros(n, 256)).view(256, n).T, y.add_(x.exp()))[0] * 2",
     ],
 }
 

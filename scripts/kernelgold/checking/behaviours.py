@@ -22,6 +22,7 @@ _NAMES = {
     "ties": "ties rounded away from zero",
     "overflow": "arithmetic that saturates",
 }
+_ABSOLUTE = 6e-7  # the most that any function is allowed outside a tail
 _ULPS = [1 << power for power in range(1, 15)]  # up to 9 correct bits
 _FEWEST = 256  # elements in which one function's errors can be told from others
 _BEYOND_DOUBT = 20.0  # times an element's limit
@@ -150,4 +151,17 @@ def approximate_function(
                 wider = _sample(evidence, {name: ulps}).errors(errors.rows)
                 if by_row or (wider and advantage(errors, wider) > -DECISIVE):
                     return _advice(f"an approximate {name}", {name: ulps})
+    return None
+
+
+def lost_tail(evidence: Evidence, accepts: Callable[[Keys], bool]) -> str | None:
+    """A function that is computed as a difference, as log(1 + x) is, has an absolute error."""
+    sample, used = evidence.subject.first_rows
+    with np.errstate(all="ignore"):
+        for name in (name for name in ("log", "exp", "tanh", "erf", "sin", "cos") if name in used):
+            keys: Keys = {name: {"absolute": _ABSOLUTE}}
+            if not measure(sample).passed and _sample_passes(evidence, keys) and accepts(keys):
+                line = f"`arithmetic: {{{name}: {Accuracy(absolute=_ABSOLUTE)}}}`"
+                remedy = f"if they do not matter, {line} would accept it{OR_A_BUG}"
+                return f"the smallest results of {name} are lost, as in a difference: {remedy}"
     return None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from kernelgold.checking.behaviours import Keys, approximate_function, undeclared_behaviours
+from kernelgold.checking.behaviours import Keys, approximate_function, lost_tail, undeclared_behaviours
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.evidence import OR_A_BUG, Evidence
 from kernelgold.checking.guesses import one_more_rounding, single_for_double
@@ -33,6 +33,9 @@ def diagnose(evidence: Evidence, criteria: Criteria, passes: Callable[[Criteria]
     if behaviour := undeclared_behaviours(evidence, accepts):
         return [behaviour, *([cause] if cause and not cause.startswith((NEVER_WRITTEN, LOST_TAIL)) else [])]
     measurement = evidence.measurement
+    may_be_a_tail = measurement.wrong and (not cause or cause.startswith(LOST_TAIL))
+    if may_be_a_tail and (tail := lost_tail(evidence, accepts)):
+        return [*found, tail]
     if region or measurement.failed(NOT_FINITE) or (measurement.wrong == 1 and not measurement.failed(RMS)):
         return found
 

@@ -96,7 +96,7 @@ class Evaluation:
         self._arrays, self._library = arrays, import_module(f"kernelgold.formulas.{arrays}_formulas")
         self._call, self._inputs, self._wanted, self._guess = call, inputs, wanted, assumed().guess
         # A single number is a constant, which Python and NumPy make float64.
-        self._takes_doubles = any(dtype == DOUBLE and values.shape for values, dtype in inputs.values())
+        self._floats = {dtype for values, dtype in inputs.values() if "float" in dtype and values.shape}
         self._tracing = guessing(self._guess, Tracing(accumulate)) if self._guess else Tracing(accumulate)
         self._whole = cache(self._read_whole)
 
@@ -127,8 +127,9 @@ class Evaluation:
             return results
 
         def result(at: int, dtype: str) -> Result:
-            """A float64 result for a narrower output stands for a float32 kernel."""
-            may_be_double = self._takes_doubles or dtype == DOUBLE
+            """For a narrower output, a float64 result or a float64 mask stands for a float32 kernel."""
+            takes_doubles = self._floats == {DOUBLE} if dtype in FORMATS else DOUBLE in self._floats
+            may_be_double = takes_doubles or dtype == DOUBLE
             if may_be_double and not (traced(True)[at].is_double and dtype in FORMATS):
                 return traced(True)[at]
             return replace(traced(False)[at], is_double=False)
@@ -176,9 +177,9 @@ class Evaluation:
         return (), [_ALL]
 
     def _plain_runs(self, cut: Collection[Any], rows: slice) -> Iterator[list[Array] | Exception]:
-        """On widened inputs first. A function may not take those, or may go by their dtype."""
+        """On inputs of each width in turn. A function may not take wide ones, or may go by their dtype."""
         steps, tried = self._steps(cut, rows), []
-        for least in (DOUBLE, SINGLE, ""):
+        for least in self._library.PLAIN_WIDTHS:
             dtypes = [least if least and dtype != DOUBLE else dtype for _, dtype in steps.values()]
             if dtypes not in tried:
                 tried.append(dtypes)
@@ -219,7 +220,8 @@ class Evaluation:
             return
         self._trace(cut, rows, replace(self._tracing, inspect=refuse_another_value))
         # Widened inputs do not reach a weight or a cast, after which the library may even add in 16 bits.
-        formats = {step.format for step in in_order(result.step for result in results)}
+        steps = in_order(result.step for result in results)
+        formats = {own.format for step in steps for own in (step, *step.arguments)}
         if narrow := next((name for name in ("bfloat16", "float16") if name in formats), None):
             coarse = self._trace(cut, rows, Tracing(narrow, working=narrow))
             if not self._disagreement(cut, rows, *self._estimates(coarse)):

@@ -1,9 +1,11 @@
 """Find the arrays that a reference can reach: in its arguments, or by itself."""
 
+import copy
 import gc
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -61,3 +63,23 @@ def held_by(word: Any) -> Iterator[Any]:
             pending += map(one.__globals__.get, _names_in(one.__code__) if _is_users(one) else ())
         else:
             pending += [*gc.get_referents(one), kind]
+
+
+class _Copies(dict[int, Any]):
+    """A memo for `deepcopy`, which cannot copy a tensor that has a history or is being traced."""
+
+    def __init__(self, arrays: Iterable[Any]) -> None:
+        self.arrays = {id(array): array for array in arrays}
+
+    def get(self, key: int, default: Any = None) -> Any:
+        if key in self.arrays and key not in self:
+            self[key] = copy_of(self.arrays[key])
+        return super().get(key, default)
+
+
+def with_own_arrays(word: Any) -> Any:
+    """A copy of an argument that holds arrays, such as a cache. One that cannot be copied stays itself."""
+    with suppress(Exception):
+        if not is_array(word) and (memo := _Copies(held_by(word))).arrays:
+            return copy.deepcopy(word, memo)
+    return word

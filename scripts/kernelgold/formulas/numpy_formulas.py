@@ -16,7 +16,7 @@ from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES, Operations
 from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled, widened
 from kernelgold.formulas.tracing import Call, Tracing
 from kernelgold.numerics.estimate import Markable
-from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.numerics.formats import DOUBLE, SINGLE, Array, numpy_dtype
 
 _MOVES = set(
     """absolute fabs negative positive maximum minimum fmax fmin isnan isinf isfinite
@@ -25,6 +25,7 @@ _MOVES = set(
     array_split hsplit vsplit tile repeat roll flip fliplr flipud pad take take_along_axis triu tril diagonal
     diag append delete atleast_1d atleast_2d sliding_window_view""".split()  # noqa: SIM905
 )
+PLAIN_WIDTHS = (DOUBLE, SINGLE, "")  # of a plain run's inputs; last their own
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _STEPWISE = {"floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod"}
 _CHOICES = {"argmax", "argmin", "argsort", "argpartition", "searchsorted"}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelgold.formulas.steps import Error, Step, derived, moved, unmodelled, widened
+from kernelgold.formulas.tails import sparing_tails
 from kernelgold.numerics import estimate, sums
 from kernelgold.numerics.arithmetic import accuracy_of, assumed, is_left_out
 from kernelgold.numerics.estimate import Estimate
@@ -52,8 +53,6 @@ FUNCTIONS = {
 }
 NEAR_TIES = "near-ties may go either way, so give the scores as the reference, and the output the rule TopK"
 LAST_STEP = "give the value that precedes it as the reference of an integer output"
-_TAIL_ERROR = 2.0**-10  # of a result in a tail
-_FALSE_TAILS = 1e-7  # the chance that a zero crossing is taken for one
 
 
 def stored(values: Array, dtype: str) -> Step:
@@ -165,25 +164,6 @@ def _reshaped(x: Estimate, shape: tuple[int, ...]) -> Estimate:
     return Estimate(change(x.value), x.variance.map(change), change(x.overflow), shift=x.shift.map(change))
 
 
-def _sparing_a_tail(absolute: float, values: Array, crosses_zero: bool) -> Amount:
-    """An absolute error would let zeros pass for results that are smaller still.
-
-    Where a function crosses zero, a few are so by chance, and 1,024 times as many come that near. A tail is
-    where there are far more: in the whole, or along a row or a column.
-    """
-    size = np.abs(values)
-    lost, near = ((size > 0) & (size < absolute * times) for times in (2, 2048))
-    is_tail = np.asarray(not crosses_zero)
-    for axis in {None, *range(size.ndim)} if np.count_nonzero(lost) > 1 else ():
-        count, usual = lost.sum(axis, keepdims=True), near.sum(axis, keepdims=True) / 1024
-        # Chernoff's bound on a Poisson count.
-        surprise = count * np.log(np.maximum(count / (usual + 1e-9), 1)) - count + usual
-        is_tail = is_tail | ((count > 2 * usual) & (surprise > np.log(count.size / _FALSE_TAILS)))
-    return (
-        np.where(is_tail, np.minimum(absolute, _TAIL_ERROR * size), absolute) if is_tail.any() else absolute
-    )
-
-
 @dataclass(frozen=True)
 class Operations:
     """Those that round, in a kernel that computes in `working`: at least float32."""
@@ -219,16 +199,22 @@ class Operations:
         relative = (
             max(own.ulps, declared.ulps) + (np.abs(x.value) / 2 if own.scales_argument else 0)
         ) * self._ulp
-        absolute = own.absolute and _sparing_a_tail(
-            own.absolute * self._ulp / 2, exact.value, own.crosses_zero
+        usual = own.absolute * self._ulp / 2
+        in_tails = np.maximum(
+            usual and sparing_tails(usual, exact.value, own.crosses_zero), declared.absolute
         )
-        return self._approximate(exact, relative, np.maximum(absolute, declared.absolute))
+        return self._approximate(exact, relative, max(usual, declared.absolute), in_tails)
 
-    def _approximate(self, exact: Step, relative: Amount, absolute: Amount) -> Step:
-        def error() -> Error:
+    def _approximate(self, exact: Step, relative: Amount, absolute: float, in_tails: Amount = np.inf) -> Step:
+        def ends(absolute: Amount) -> tuple[Array, Array]:
             reach = relative * exact.value + np.copysign(absolute, exact.value)
             reach = np.nan_to_num(reach, posinf=0, neginf=0)
-            return Error(ends=(reach, -reach))
+            return reach, -reach
+
+        def error() -> Error:
+            return Error(
+                ends=ends(absolute), tail_ends=ends(in_tails) if np.any(in_tails < absolute) else None
+            )
 
         has_error = np.any(absolute) or np.any(relative)
         return rounding(

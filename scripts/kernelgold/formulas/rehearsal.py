@@ -84,7 +84,7 @@ class Rehearsal:
         leaves, with_leaves = bound(words, lambda word: isinstance(word, Outline) or library.is_array(word))
         self.log.append(repr(with_leaves(*map(spelled, leaves))))
 
-    def _choose(self, axes: Iterable[int]) -> int | None:
+    def choose(self, axes: Iterable[int]) -> int | None:
         self._choices.append(next(self._guide) if self._guide else next(iter(axes), None))
         return self._choices[-1]
 
@@ -120,7 +120,7 @@ class Rehearsal:
         shape = np.broadcast_to(False, x.shape).reshape(sizes).shape
         before = math.prod(x.shape[: x.axis])
         fitting = (a for a, n in enumerate(shape) if math.prod(shape[:a]) == before and n % self.rows == 0)
-        if (axis := self._choose(fitting)) is None:
+        if (axis := self.choose(fitting)) is None:
             raise Entangled
         self.log.append(("reshape", x.serial))
         return self.outline(shape, x.dtype, axis)
@@ -132,9 +132,7 @@ class Rehearsal:
         if isinstance(x, Outline):
             axis: int | None = x.axis + len(shape) - len(x.shape)
         else:
-            axis = self._choose(
-                a for a, length in enumerate(shape) if own[a] == 1 and length in self._lengths
-            )
+            axis = self.choose(a for a, length in enumerate(shape) if own[a] == 1 and length in self._lengths)
         if axis is None:
             return None
         self.note(library, "broadcast", x)

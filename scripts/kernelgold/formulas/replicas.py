@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelgold.formulas.sharing import Sample
 from kernelgold.formulas.steps import Step, in_order, unmodelled
+from kernelgold.formulas.tails import TAIL_ERROR
 from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Estimate
 from kernelgold.numerics.formats import Array
 from kernelgold.numerics.tensors import matrix_shape
@@ -22,6 +23,7 @@ _SPARE_SIGNS = 1 << 16
 _NEAR = 4.0  # times the furthest that a comparison's margin was seen to move
 _REACH, _HEAVY_REACH = 3.5, 8.0  # in σ, of an error that too many results share for it to be noise
 
+Ends = tuple[Amount, Amount]
 Change = Callable[[Array], Array]
 
 
@@ -75,7 +77,15 @@ class _Replicas:
 
         return self._deviation({step: change(step) for step, sigma in sigmas.items() if not is_zero(sigma)})
 
-    def _directed(self, step: Step, ends: tuple[Amount, Amount]) -> tuple[Shift, bool]:
+    def _ends(self, step: Step, ends: Ends, tail_ends: Ends | None) -> Ends:
+        """A tail matters only if a result is made of it. Added to something larger, it may be lost."""
+        if tail_ends is None:
+            return ends
+        moved = np.abs(self._deviation({step: lambda values: values + (ends[0] - tail_ends[0])}))
+        size = np.abs(self._result.value)
+        return tail_ends if (moved > size / 2).any() or np.mean(moved > TAIL_ERROR * size) > 0.5 else ends
+
+    def _directed(self, step: Step, ends: Ends) -> tuple[Shift, bool]:
         """Its shift, and whether its elements' errors meet in a result, which makes them noise too."""
         a, b = (self._deviation({step: lambda values, end=end: values + end}) for end in ends)
         mixed = self._deviation({step: lambda values: values + np.where(self._signs(step) > 0, *ends)})
@@ -120,12 +130,11 @@ class _Replicas:
         sigmas, shifts = {step: error.sigma for step, error in errors.items()}, list[Shift]()
         for step, error in errors.items():
             if error.ends:
-                shift, is_noise_too = self._directed(step, error.ends)
+                ends = self._ends(step, error.ends, error.tail_ends)
+                shift, is_noise_too = self._directed(step, ends)
                 shifts.append(shift)
                 if is_noise_too and not error.spread:
-                    sigmas[step] = np.sqrt(
-                        np.square(error.sigma) + np.square(error.ends[0] - error.ends[1]) / 12
-                    )
+                    sigmas[step] = np.sqrt(np.square(error.sigma) + np.square(ends[0] - ends[1]) / 12)
             if step.value.size == 1 < value.size and np.any(error.sigma):
                 shifts.append(self._as_shift(step))
                 sigmas[step] = 0.0

@@ -22,6 +22,7 @@ class Error:
     sigma: Amount = 0.0
     heavy: Amount = 0.0  # the σ of the part that has exponential tails
     ends: tuple[Amount, Amount] | None = None  # of an error with a direction
+    tail_ends: tuple[Amount, Amount] | None = None  # in their place, for a result that they would swamp
     overflowed: Array | None = None  # the values, with the infinities that they may become
     spread: Callable[[Array], Array] | None = None  # from independent errors to those of the result
 
@@ -35,7 +36,7 @@ class Error:
         ends = np.where(value < 0, shift.low, shift.high), np.where(value < 0, shift.high, shift.low)
         bits = np.where(np.isfinite(value), estimate.overflow, 0) if np.any(estimate.overflow) else 0
         overflowed = np.choose(bits, [value, np.inf, -np.inf, np.nan]) if np.any(bits) else None
-        return Error(sigma, heavy, ends if shift else None, overflowed)
+        return Error(sigma, heavy, ends if shift else None, overflowed=overflowed)
 
 
 @dataclass(eq=False)

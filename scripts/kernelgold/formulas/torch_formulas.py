@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -20,7 +21,8 @@ from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES, Operations
 from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled
 from kernelgold.formulas.torch_composites import COMPOSITES, attention
 from kernelgold.formulas.tracing import Call, Tracing
-from kernelgold.numerics.formats import Array
+from kernelgold.numerics.formats import DOUBLE, SINGLE, Array
+from kernelgold.system.errors import Refusal
 
 _MOVES = set(
     """abs neg relu clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin max min amax amin
@@ -34,6 +36,9 @@ _COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.g
 _COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
 _STEPWISE = {"round", "floor", "ceil", "trunc", "sign", "sgn", "floor_divide", "remainder", "fmod", "frac"}
 _CHOICES = {"argmax", "argmin", "searchsorted", "bucketize"}
+# Of a plain run's inputs. Their own comes first, since a module may take on its input's dtype and keep it.
+PLAIN_WIDTHS = ("", SINGLE, DOUBLE)
+WITHOUT_VALUES = WeakSet[Any]()  # the storages of a rehearsal's outlines
 _PRODUCTS = {"mm", "bmm", "mv", "dot"}
 _MAKERS = {
     "zero",
@@ -87,6 +92,10 @@ class _Operators(DispatchMode):
 
     def _view(self, tensor: torch.Tensor) -> View:
         storage = tensor.untyped_storage()
+        if storage in WITHOUT_VALUES:
+            raise Refusal(
+                "the reference keeps a tensor from an earlier call's inputs, so it cannot be judged"
+            )
         store, owner = self._stores.get(storage._cdata, (None, tensor))
         if store and owner.dtype != tensor.dtype and store.step.inexact:
             raise unmodelled("a view of inexact values as another dtype")
@@ -323,6 +332,18 @@ def trace(function: Call, inputs: Mapping[Any, tuple[Step, str]], tracing: Traci
     )
 
 
+class _WideProducts(DispatchMode):
+    """Most processors multiply matrices slowly in 16 bits."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, words: Any = (), options: Any = None) -> Any:
+        is_product = operator.overloadpacket.__name__ in (*_PRODUCTS, "addmm", "baddbmm")
+        if is_product and not options and words[0].dtype in (torch.float16, torch.bfloat16):
+            return operator(*(word.float() for word in words)).to(words[0].dtype)
+        return operator(*words, **options or {})
+
+
 def run(function: Call, inputs: Mapping[Any, tuple[Array, str]]) -> list[Array]:
-    with torch.no_grad():
-        return list(map(values_of, function({key: plain(*given) for key, given in inputs.items()})))
+    tensors = {key: plain(*given) for key, given in inputs.items()}
+    with torch.no_grad(), _WideProducts():
+        returned = function(tensors)
+    return list(map(values_of, returned))

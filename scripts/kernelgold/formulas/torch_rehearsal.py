@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelgold.formulas.rehearsal import Library, Outline, Rehearsal, require
 from kernelgold.formulas.steps import bound
-from kernelgold.formulas.torch_formulas import DispatchMode, plain, torch_dtype, values_of
+from kernelgold.formulas.torch_formulas import WITHOUT_VALUES, DispatchMode, plain, torch_dtype, values_of
 from kernelgold.formulas.tracing import Call
 from kernelgold.numerics.formats import Array
 
@@ -23,7 +23,7 @@ _TORCH = Library(
 _ANY_AXIS = set(
     """_to_copy copy fill zero masked_fill where hardtanh gelu silu softplus leaky_relu floor_divide alias
     detach permute transpose t unsqueeze stack constant_pad_nd mm bmm mv addmm addmv baddbmm native_layer_norm
-    _fused_rms_norm zeros_like ones_like empty_like full_like""".split()  # noqa: SIM905
+    _fused_rms_norm""".split()  # noqa: SIM905
 )
 _ALONG_DIM = set(
     """sum mean var std amax amin max min aminmax argmax argmin any all cumsum cummax cummin sort topk
@@ -59,38 +59,69 @@ def _keeps_rows_apart(name: str, operator: Any, words: Any, options: Mapping[str
     return not any(has_rows) and not any(x.is_among(given.get("dim", given.get("dims"))) for x in outlines)
 
 
+def _is_alike(tensor: torch.Tensor, axis: int) -> bool:
+    return bool(tensor.equal(tensor.narrow(axis, 0, 1).expand_as(tensor)))
+
+
 class _Operators(DispatchMode):
-    """An outline's tensor has memory that is never touched."""
+    """An outline's tensor has memory that is never touched.
+
+    All that needs no row's values is really computed, since the function may keep it for later calls.
+    """
 
     def __init__(self, rehearsal: Rehearsal) -> None:
         super().__init__()
         self._rehearsal, self._outlines = rehearsal, WeakKeyDictionary[Any, Outline]()
+        self._buffers = WeakKeyDictionary[Any, Outline]()  # constants that rows were written to, as matrices
 
     def tensor(self, outline: Outline) -> torch.Tensor:
         tensor = torch.empty(outline.shape, dtype=outline.dtype, device="cpu")
         self._outlines[tensor.untyped_storage()] = outline
+        WITHOUT_VALUES.add(tensor.untyped_storage())
         return tensor
+
+    def _outline(self, tensor: torch.Tensor) -> Any:
+        if not (buffer := self._buffers.get(tensor.untyped_storage())):
+            return self._outlines.get(tensor.untyped_storage(), tensor)
+        spans, offset = list(zip(tensor.shape, tensor.stride(), strict=True)), tensor.storage_offset()
+        axis = spans.index((buffer.shape[0], buffer.shape[1]))  # whose length and stride are the rows'
+        others = [(size, stride) for at, (size, stride) in enumerate(spans) if at != axis]
+        require(offset + sum((size - 1) * stride for size, stride in others) < buffer.shape[1])
+        self._rehearsal.note(_TORCH, "part of", buffer, offset, others)
+        return self._rehearsal.outline(tensor.shape, tensor.dtype, axis)
 
     def outlined(self, words: Any) -> Any:
         tensors, with_tensors = bound(words, torch.is_tensor)
-        return with_tensors(*(self._outlines.get(tensor.untyped_storage(), tensor) for tensor in tensors))
+        return with_tensors(*map(self._outline, tensors))
 
-    def _sized(self, name: str, operator: Any, words: Any, options: Any) -> Outline | None:
-        if name != "expand":  # a maker, whose sizes follow the tensor that it may take its dtype from
-            at = int(name.startswith("new_"))
-            like = [_TORCH.empty((), x.dtype) for x in words[:at]]
-            words = operator(*like, (), *words[at + 1 :], **options), words[at]
-            if "empty" in name:
-                words[0].zero_()
-        return self._rehearsal.broadcast(_TORCH, *words[:2])
+    def _for_each_row(self, constant: torch.Tensor, length: int, is_written: bool) -> Any:
+        """The outline of one that gives every row the same values. Any other stays as it is."""
+        rehearsal, shape = self._rehearsal, constant.shape
+        axis = rehearsal.choose(a for a, n in enumerate(shape) if n == length and _is_alike(constant, a))
+        if axis is None:
+            return constant
+        require(shape[axis] == length and _is_alike(constant, axis))
+        if is_written:
+            whole = constant.new_empty(0).set_(constant.untyped_storage()).view(length, -1)
+            self._buffers[constant.untyped_storage()] = self._for_each_row(whole, length, is_written=False)
+            return self._outline(constant)
+        rehearsal.note(_TORCH, "for each row", constant.narrow(axis, 0, 1))
+        return rehearsal.outline(shape, constant.dtype, axis)
 
     def follow(self, name: str, operator: Any, words: Any, options: Any) -> Any:
+        if name.removeprefix("new_").removesuffix("_like") in _MAKERS:
+            made = operator(*words, **options)
+            return made.zero_() if "empty" in name else made
         rehearsal, (own, own_options) = self._rehearsal, self.outlined((list(words), options))
-        if name == "expand" or name.removeprefix("new_") in _MAKERS:
-            outline = self._sized(name, operator, own, own_options)
-            return self.tensor(outline) if outline else operator(*words, **options)
-        if not bound((own, own_options), _is_outline)[0]:
+        if not (outlines := bound((own, own_options), _is_outline)[0]):
             return operator(*words, **options)
+        if name == "expand":
+            return self.tensor(cast(Outline, rehearsal.broadcast(_TORCH, *own[:2])))
+        is_in_place = name != _ATTENTION and operator._schema.is_mutable
+        constants, with_constants = bound((own, own_options), torch.is_tensor)
+        own, own_options = with_constants(
+            *(self._for_each_row(x, outlines[0].length, is_in_place and x is words[0]) for x in constants)
+        )
         if name in ("view", "_unsafe_view", "_reshape_alias"):
             return self.tensor(rehearsal.reshaped(own[0], own[1]))
         if name == "slice" and own[0].is_among(own[1:2] or 0):
@@ -107,7 +138,6 @@ class _Operators(DispatchMode):
         outlines, with_outlines = bound(
             rehearsal.through(_TORCH, str(operator), operator, own, own_options), _is_outline
         )
-        is_in_place = name != _ATTENTION and operator._schema.is_mutable
         return words[0] if is_in_place else with_outlines(*map(self.tensor, outlines))
 
     def __torch_dispatch__(self, operator: Any, types: Any, words: Any = (), options: Any = None) -> Any:
