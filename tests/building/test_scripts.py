@@ -116,3 +116,23 @@ def test_build_errors(workspace, edit, message):
     workspace.snakemake(status=1)
     assert workspace.statuses() == {(TFA, "k"): "BUILD_ERROR"}
     assert message in workspace.report(TFA)
+
+
+def test_an_edit_that_is_undone_after_a_failed_build_is_built_again(workspace):
+    workspace.edit("../project/gain.h", "1", "2")
+    workspace.edit("../project/Makefile", "$(CC) $< -o $@", "false")
+    workspace.snakemake(status=1)
+    workspace.edit("../project/gain.h", "2", "1")
+    workspace.edit("../project/Makefile", "false", "$(CC) $< -o $@")
+    workspace.snakemake()
+    assert workspace.statuses() == {(TFA, "k"): "PASS"}
+
+
+def test_a_cmake_tree_is_not_removed_if_it_holds_a_file_of_the_user_s(workspace):
+    workspace.edit("../project/build.sh", "make ", "mkdir -p tree; touch tree/CMakeCache.txt; make ")
+    workspace.snakemake()
+    notes = workspace.write("../project/tree/notes.txt", "mine")
+    workspace.edit("../project/kernel.c", '#include "gain.h"', "#define GAIN 1")
+    (workspace / "../project/gain.h").unlink()
+    workspace.snakemake()
+    assert notes.read_text() == "mine"

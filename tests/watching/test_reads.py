@@ -263,6 +263,10 @@ PROJECTS = {
 # And for `make` in `@/p`, which gives `@/k`: the lines that make it, the Makefile, and the edit.
 LINKS = "../k: says.c w.c; $(CC) $(FLAGS) $^ -o $@"
 OBJECTS = "CFLAGS = -I.\n../k: says.o w.o other.o; $(CC) $^ -o $@"
+FETCHING = f"""cmake_minimum_required(VERSION 3.19)
+project(p C)
+{FETCHED}add_executable(k says.c ${{common_SOURCE_DIR}}/w.c)"""
+BY_CMAKE = "all: ; cmake -B build -G Ninja && cmake --build build && cp build/k .."
 MAKEFILES = {
     "product_outside_and_an_unlisted_header": (
         INCLUDES + "word good p/w.h",
@@ -289,19 +293,20 @@ MAKEFILES = {
         f"FLAGS = -I.\n{LINKS}\n../k: | w.h\nw.h: ; cp first.h $@",
         "word bad p/w.h",
     ),
-    "sibling_that_it_copies_once": (
-        INCLUDES + "word good common/w.h",
-        f"FLAGS = -Icopy\n{LINKS}\n../k: | copy\ncopy: ; cp -r ../common $@",
-        "word bad common/w.h",
+    "fetches_a_sibling_by_cmake": (
+        f"word good common/w.c; put p/CMakeLists.txt {shlex.quote(FETCHING)}",
+        BY_CMAKE,
+        "word bad common/w.c",
     ),
-    "deleted_from_a_sibling_that_it_copies": (
-        INCLUDES + "word good common/w.h; put common/o.h ''; word bad b/w.h",
-        "all: ; cp -r ../common . && $(CC) -Icommon -I../b says.c w.c -o ../k",
-        "rm common/w.h",
+    "fetched_by_hand_before": (
+        f"word good common/w.c; put p/CMakeLists.txt {shlex.quote(FETCHING)};"
+        " (cd p; says; cmake -B build -G Ninja)",
+        BY_CMAKE,
+        "word bad common/w.c",
     ),
-    "keeps_a_backup": (
+    "makes_a_source_executable": (
         "word good p/w.c",
-        f"{LINKS}; mkdir -p ../backup; cp -n w.c ../backup || true",
+        "all: ; chmod +x w.c; $(CC) says.c w.c -o ../k",
         "word bad p/w.c",
     ),
 }
@@ -331,13 +336,9 @@ def kernel_for(workspace, name):
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("reads") / "workspace")
-
-
-@pytest.fixture(scope="module")
-def history(workspace):
+def history(tmp_path_factory):
     """The rows and steps of four invocations: the first, an idle one, one after the edits, an idle one."""
+    workspace = Workspace(tmp_path_factory.mktemp("reads") / "workspace")
     workspace.env["PATH"] = f"{BIN}:{os.environ['PATH']}"
     kernels = {name: kernel_for(workspace, name) | {"success": "^good$"} for name in KERNELS}
     workspace.config = {"cases": cases(TFA), "kernels": {"tfa": kernels}}
@@ -364,9 +365,3 @@ def test_it_passes_until_its_edit_and_is_never_run_for_nothing(history, name):
 
 def test_a_second_invocation_does_nothing(history):
     assert history[1][1] == history[3][1] == set()
-
-
-def test_a_copy_that_the_build_does_not_use_is_left_alone_and_another_is_kept_aside(workspace, history):
-    assert "good" in (workspace / "keeps_a_backup/backup/w.c").read_text()
-    kept = [file.read_text() for file in workspace.path.glob("results/build/*/outdated/*/w.h")]
-    assert len(kept) == 2 and all("good" in text for text in kept)

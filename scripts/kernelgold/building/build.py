@@ -9,7 +9,7 @@ from kernelgold.building.build_files import replaced_file
 from kernelgold.building.commands import Builder
 from kernelgold.building.fileapi import Project, Target
 from kernelgold.building.generators import all_headers
-from kernelgold.building.history import History, commands_in, passed_over
+from kernelgold.building.history import History, commands_in
 from kernelgold.building.program import Built, Failure, Program, content_digest
 from kernelgold.building.sources import Sources, Writes, changed_since
 from kernelgold.building.state import FORMAT, State, file_time_now, put_state, repairs_for, take_state
@@ -21,7 +21,7 @@ from kernelgold.system.paths import portable_path
 from kernelgold.watching.journal import Event
 from kernelgold.watching.observation import Observation, reported
 from kernelgold.watching.reads import Change, Lookout, store_reads
-from kernelgold.watching.states import UNSURE, kind_of
+from kernelgold.watching.states import UNSURE
 from kernelgold.watching.watch import UNWATCHED, Watch
 
 
@@ -77,9 +77,8 @@ class _Update:
         declared = made | project.artifacts()
         seen = self._observe(events, targets, project, declared)
         folders = {folder for target in targets.values() for folder in output_folders(target, self.binary)}
-        writes = Writes(
-            self.started_ns, set(map(os.path.abspath, seen.written)), configured, declared, folders
-        )
+        written = set(map(os.path.abspath, seen.written))
+        writes = Writes(self.started_ns, written, configured, declared, folders, seen.restamped)
         self.own = self.sources.settle(self.own, writes, self.digests)
         source_digest = self.sources.digest(self.own)
         if failure := replaced_file(files, self.binary, events):
@@ -112,13 +111,11 @@ class _Update:
 
     def _has_passed_over_an_edit(self, configurers: set[int]) -> bool:
         """A step that runs only once, as FetchContent's copy does, keeps the old content in the tree."""
-        events, configured_from = self._events(), self.history.configured_from
-        for_cmake = [change for change in self.taken_in if os.path.abspath(change.path) in configured_from]
-        listings = [change for change in self.taken_in if kind_of(change.then) == "names"]
-        configuring = [event for event in events if event.pid in configurers]
-        commands = commands_in(self.watch.observe(configuring, self.started_ns)) if configuring else []
-        is_repeated = self.history.repeated(for_cmake, commands)
-        return not is_repeated or passed_over(listings, events) or passed_over(for_cmake, configuring)
+        configuring = [event for event in self._events() if event.pid in configurers]
+        commands = commands_in(configuring, self.watch.observe(configuring)) if configuring else {}
+        is_passed_over = self.history.passed_over(self.taken_in, self._events(), commands)
+        self.history.add_commands(commands, self.taken_in)
+        return is_passed_over
 
     def _compile(
         self, names: Sequence[str], be_alone: Callable[[], None]
@@ -188,7 +185,7 @@ class _Update:
             noticed=sorted(history.noticed),
             configured_from=sorted(history.configured_from),
             unreported=sorted(history.unreported),
-            commands=sorted(map(sorted, history.commands)),
+            commands={first: sorted(files) for first, files in history.commands.items()},
             fixed={path: self.digests.of(path) for path in filter(os.path.isfile, history.fixed)},
             finished_ns=file_time_now(self.builder.folder),
         )

@@ -5,32 +5,38 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from typing import TypeAlias
 
 from kernelgold.building.state import State
 from kernelgold.system.digests import Digests, Seen
+from kernelgold.system.paths import portable_path
 from kernelgold.watching.installed import is_installed, is_packages_folder
-from kernelgold.watching.journal import IMPORT, LIST, READ, RUN, WRITE, Event
+from kernelgold.watching.journal import IMPORT, LIST, READ, WRITE, Event
 from kernelgold.watching.observation import Observation
 from kernelgold.watching.reads import Change
 from kernelgold.watching.states import PRESENT, UNSURE, kind_of, listing_like, state_at
 
-_OF_THE_TOOLCHAIN = re.compile(r"^/(usr|lib|lib64|etc)/|/share/cmake")
+_OF_THE_SYSTEM = re.compile(r"^(/usr)?/(bin|etc|include|lib|lib64|libexec|share)/|/share/cmake")
+
+Commands: TypeAlias = dict[str, set[str]]  # the project's files that each read, by the first of them
 
 
-def passed_over(changes: Iterable[Change], events: Iterable[Event]) -> bool:
-    """Whether a build has left one of these files or folders unopened, and so kept what came of it before."""
-    opened = {os.path.realpath(event.path) for event in events if event.kind in (READ, RUN, LIST, IMPORT)}
-    return any(os.path.exists(c.path) and os.path.realpath(c.path) not in opened for c in changes)
-
-
-def commands_in(seen: Observation) -> list[frozenset[str]]:
-    """Each process, as the project's files that it read."""
-    files = defaultdict[int, set[str]](set)
-    for path, readers in seen.readers.items():
-        if not (is_installed(path) or _OF_THE_TOOLCHAIN.search(path) or path in seen.written):
-            for pid in readers:
-                files[pid].add(path)
-    return list(map(frozenset, files.values()))
+def commands_in(events: Sequence[Event], seen: Observation) -> Commands:
+    """Not git, which opens a file only to learn whether it is edited."""
+    firsts, commands = dict[int, str](), defaultdict[str, set[str]](set)
+    gits = {event.pid for event in events if event.path.endswith(".git/index")}
+    named = cache(lambda path: portable_path(os.path.realpath(path)))
+    sources = {
+        path
+        for path in seen.readers.keys() - seen.written.keys()
+        if kind_of(seen.read[path][1]) == "content"
+        and not (is_installed(path) or _OF_THE_SYSTEM.search(path))
+    }
+    for event in events:
+        if event.kind == READ and event.pid not in gits and (path := named(event.path)) in sources:
+            commands[firsts.setdefault(event.pid, path)].add(path)
+    return dict(commands)
 
 
 @dataclass
@@ -42,29 +48,36 @@ class History:
     configured_from: set[str] = field(default_factory=set)
     unreported: set[str] = field(default_factory=set)
     fixed: set[str] = field(default_factory=set)
-    commands: set[frozenset[str]] = field(default_factory=set)
+    commands: Commands = field(default_factory=dict)
 
     def carry_over(self, state: State, changes: Iterable[Change], digests: Digests) -> None:
         """From a tree that is kept, and whose next build takes these changes in."""
         self.read, self.noticed, self.fixed = dict(state["read"]), set(state["noticed"]), set(state["fixed"])
         self.configured_from, self.unreported = set(state["configured_from"]), set(state["unreported"])
-        self.commands = set(map(frozenset, state["commands"]))
+        self.commands = {first: set(files) for first, files in state["commands"].items()}
         for path, then, _ in changes:
             now = state_at(path, digests) if kind_of(then) == "content" else listing_like(path, then)
             self.read[path] = [UNSURE, now]
 
-    def repeated(self, changes: Iterable[Change], commands: Iterable[frozenset[str]]) -> bool:
-        """Whether each earlier command that read a changed file has run again. These take their place."""
-        edited, commands = {change.path for change in changes}, sorted(commands, key=len)
-        outdated, unmatched = {files for files in self.commands if files & edited}, list(commands)
-        self.commands = (self.commands - outdated).union(commands)
-        for files in sorted(outdated, key=len, reverse=True):
-            needed = set(filter(os.path.exists, files))
-            if needed & edited:
-                if not (again := next((own for own in unmatched if own >= needed), None)):
-                    return False
-                unmatched.remove(again)
-        return True
+    def passed_over(self, changes: Sequence[Change], events: Sequence[Event], commands: Commands) -> bool:
+        """Whether a build has kept what came of a file or folder before: what read it has not run again."""
+        listed = {os.path.realpath(event.path) for event in events if event.kind in (LIST, IMPORT)}
+        folders = {os.path.realpath(change.path) for change in changes if kind_of(change.then) == "names"}
+        edited = {change.path for change in changes}
+        skipped = (
+            path
+            for first, files in self.commands.items()
+            if os.path.exists(first)
+            for path in (files & edited) - commands.get(first, set())
+        )
+        return any(map(os.path.exists, [*(folders - listed), *skipped]))
+
+    def add_commands(self, commands: Commands, taken_in: Sequence[Change]) -> None:
+        """One that read a changed file, and still has not run again, is no longer part of the build."""
+        edited = {change.path for change in taken_in}
+        self.commands = {
+            first: files for first, files in self.commands.items() if not files & edited
+        } | commands
 
     def add_readers(self, seen: Observation, events: Sequence[Event], configurers: set[int]) -> None:
         """A compiler that writes a .d file has told the generator what it read."""

@@ -2,13 +2,17 @@
 
 import os
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from kernelgold.building.copies import Copies
-from kernelgold.building.history import History, commands_in, passed_over
+from kernelgold.building.history import History, commands_in
 from kernelgold.building.program import Built, Failure, Program
+from kernelgold.building.script_products import (
+    age_compiled_files,
+    age_products,
+    fetch_again,
+    remove_tools_folders,
+)
 from kernelgold.building.sources import Sources, Writes
 from kernelgold.building.state import FORMAT, State, file_time_now, put_state, take_state
 from kernelgold.building.tree import SCRIPT, Tree
@@ -22,15 +26,14 @@ from kernelgold.system.files import locked
 from kernelgold.system.paths import portable_path
 from kernelgold.system.progress import progress
 from kernelgold.watching.installed import is_installed
-from kernelgold.watching.journal import Event, unwatched
+from kernelgold.watching.journal import LOOK, Event, unwatched
 from kernelgold.watching.reads import Change, Lookout, store_reads
-from kernelgold.watching.side_effects import side_effects
-from kernelgold.watching.states import UNSURE, kind_of, state_at
+from kernelgold.watching.states import CONTENT, NAMES, UNSURE, kind_of, state_at
 from kernelgold.watching.watch import UNWATCHED, Watch
 
 # An edit of any other file that the build reads, such as a Makefile, may change what all its steps do.
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".cce", ".asc", ".h", ".hpp", ".inc")
-_LONG_AGO = (1, 1)  # Ninja takes an mtime of 0 for a missing file
+_NEVER = {"content": CONTENT, "names": f"{NAMES}."}  # states that no file or folder has
 
 
 def build_with_script(
@@ -50,26 +53,26 @@ class _Script:
 
     def __init__(self, tree: Tree, folder: Path, sources: Sources, watch: Watch, held: Sequence[int]) -> None:
         self.tree, self.folder, self.sources, self.watch, self.held = tree, folder, sources, watch, held
-        self.digests, self.history = watch.digests, History()
+        self.digests, self.history, self._is_aged = watch.digests, History(), False
+        self._looks: list[Event] = []  # at files whose times we changed, so that they are not taken for new
 
     def run(self, setting: dict[str, str]) -> Built:
-        copies = Copies(self.sources.root, self.folder, self.digests)
-        copies.renew()
         own, state = self._own_files(), take_state(self.folder)
-        edited = self._prepare(state, setting, own)
+        changes = self._prepare(state, setting, own)
         started_ns = file_time_now(self.folder)
         own = self._own_files()
-        failure = self._call()
-        seen = self.watch.observe(self._events(), started_ns)
-        is_repeated = self.history.repeated(edited, commands_in(seen))
-        if not failure and (not is_repeated or passed_over(edited, self._events())):
-            self._age_products()  # it does not know all that depends on these
-            failure = self._call()
-            seen = self.watch.observe(self._events(), started_ns)
-            self.history.repeated((), commands_in(seen))
-        copies.add(seen, self._events())
+        failure, seen = self._call(), self.watch.observe(self._events(), started_ns)
+        for remedy in (self._age, self._drop_copies):
+            events = self._events()
+            if failure or not self.history.passed_over(changes, events, commands_in(events, seen)):
+                break
+            self.watch.record_side_effects(seen.written)
+            if remedy():
+                failure, seen = self._call(), self.watch.observe(self._events(), started_ns)
+        self.history.add_commands(commands_in(self._events(), seen), [] if failure else changes)
         written = set(map(os.path.abspath, seen.written))
-        own = self.sources.settle(own, Writes(started_ns, written, set(), written, set()), self.digests)
+        writes = Writes(started_ns, written, set(), written, set(), seen.restamped)
+        own = self.sources.settle(own, writes, self.digests)
         products, source_digest = self.sources.products(), self.sources.digest(own)
         self.watch.record_side_effects(seen.written)
         self.history.add_reads(seen, products, [path for path in own if own[path] == UNSURE])
@@ -79,7 +82,10 @@ class _Script:
             for path in filter(os.path.isfile, {*written, *(state["fixed"] if state else ())})
             if is_installed(path) or (_is_program(path) and (path in products or path not in own))
         )
-        if failure:  # with no state, since it may have stopped before it took an edit in
+        if failure:  # it may have taken some changes in, so they stay changes even if they are undone
+            for change in changes:
+                self.history.read[change.path] = [UNSURE, _NEVER[kind_of(change.then)]]
+            put_state(self.folder, self._state(setting, own, programs) | {"has_failed": True})
             return Built(source_digest, failures={SCRIPT: failure})
         put_state(self.folder, self._state(setting, own, programs))
         made = {portable_path(path): [signature(path), state_at(path, self.digests)] for path in programs}
@@ -99,49 +105,51 @@ class _Script:
         return self.sources.without_products(self.sources.all_files(self.digests))
 
     def _events(self) -> list[Event]:
-        return [event for event in self.watch.events() or () if event.pid != os.getpid()]
+        return [*self._looks, *(event for event in self.watch.events() or () if event.pid != os.getpid())]
 
+    @unwatched()
     def _prepare(
         self, state: State | None, setting: Mapping[str, str], own: Mapping[str, str]
     ) -> list[Change]:
-        """Returns the edited files that an earlier build has read, and so this one must."""
+        """Returns the changes to what an earlier build has read, which this one must take in."""
         if state is None or state["setting"] != setting:
-            self._age_products(filter(_is_compiled, own))  # a build by hand has shown none of its headers
+            if not self.sources.products():
+                self._looks = [Event(LOOK, 0, signature(path), path) for path in age_compiled_files(own)]
+            self._drop_copies()
+            self._age()
             return []
         changes = list(
             Lookout(self.digests).changes(state["read"], self.watch.owner, self.watch.path_variable)
         )
-        compiled = [c for c in changes if kind_of(c.then) == "content" and c.path.endswith(_COMPILED)]
-        self.history.carry_over(state, (c for c in changes if kind_of(c.then) != "other"), self.digests)
-        for change in (change for change in changes if kind_of(change.then) == "other"):
+        edits = [change for change in changes if kind_of(change.then) != "other"]
+        self.history.carry_over(state, edits, self.digests)
+        for change in set(changes).difference(edits):
             del self.history.read[change.path]
-        with unwatched():
-            for path in filter(os.path.isfile, own.keys() & changed_paths(state["sources"], own)):
-                if os.stat(path).st_mtime_ns <= state["finished_ns"] and os.access(path, os.W_OK):
-                    os.utime(path)
-        overwritten = any(self.digests.of(path) != content for path, content in state["fixed"].items())
-        if overwritten or own.keys() & self.sources.products() or len(compiled) < len(changes):
-            self._age_products()
-            return []
-        return compiled
+        known = set[str]().union(*self.history.commands.values())
+        if any(change.path in known and not os.path.exists(change.path) for change in edits):
+            self._drop_copies()
+        is_overwritten = any(self.digests.of(path) != content for path, content in state["fixed"].items())
+        is_overwritten |= bool(own.keys() & self.sources.products())
+        is_incremental = all(change.path in known and change.path.endswith(_COMPILED) for change in changes)
+        if is_overwritten or state.get("has_failed") or not is_incremental:
+            self._age()
+        for path in filter(os.path.isfile, own.keys() & changed_paths(state["sources"], own)):
+            if os.stat(path).st_mtime_ns <= state["finished_ns"] and os.access(path, os.W_OK):
+                os.utime(path)
+                self._looks.append(Event(LOOK, 0, signature(path), path))
+        return edits
 
-    @unwatched()
-    def _age_products(self, others: Iterable[str] = ()) -> None:
-        """Those that are as it left them, in the project or outside."""
-        products, root = self.sources.products(), os.path.realpath(self.sources.root)
-        inside = [path for path, content in products.items() if self.digests.of(path) == content]
-        outside = [
-            path
-            for path, effect in side_effects().items()
-            if effect.owner == self.watch.owner
-            and not (is_installed(path) or os.path.abspath(path).startswith(f"{root}/"))
-            and effect.state == state_at(path, self.digests)
-        ]
-        for path in filter(os.path.isfile, [*inside, *outside, *others]):
-            if not os.path.islink(path):
-                with suppress(PermissionError):
-                    os.utime(path, _LONG_AGO)
-        self.history.commands.clear()
+    def _age(self) -> bool:
+        """Returns whether that is new."""
+        was_aged, self._is_aged = self._is_aged, True
+        if not was_aged:
+            age_products(self.sources, self.watch.owner, self.digests)
+        return not was_aged
+
+    def _drop_copies(self) -> bool:
+        """Returns whether there were any."""
+        is_removed = remove_tools_folders(self.sources, self.watch.owner, self.digests)
+        return fetch_again(self.sources.root) or is_removed
 
     def _call(self) -> Failure | None:
         tree, log, threads = self.tree, self.folder / "build.log", str(thread_count())
@@ -168,7 +176,7 @@ class _Script:
             noticed=[],
             configured_from=[],
             unreported=[],
-            commands=sorted(map(sorted, self.history.commands)),
+            commands={first: sorted(files) for first, files in self.history.commands.items()},
             fixed={path: self.digests.of(path) for path in programs},
             finished_ns=file_time_now(self.folder),
         )
@@ -176,9 +184,3 @@ class _Script:
 
 def _is_program(path: str) -> bool:
     return os.access(path, os.X_OK) or ".so" in os.path.basename(path)
-
-
-def _is_compiled(path: str) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(7).startswith((b"\x7fELF", b"!<arch>"))
-    return False

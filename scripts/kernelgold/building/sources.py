@@ -26,6 +26,7 @@ class Writes:
     while_configuring: set[str]
     declared: set[str]
     output_folders: set[str]
+    restamped: set[str]
 
 
 def changed_since(paths: Iterable[str], time_ns: int) -> set[str]:
@@ -66,7 +67,8 @@ class Sources:
         likely |= {path for path in changed if path not in own or path in earlier or path.startswith(folders)}
         ours = {path for path in changed if {path, os.path.realpath(path), _entry(path)} & writes.seen}
         written = writes.declared | (likely & ours)
-        changed -= {path for path in ours if own.get(path) == after[path]}
+        explained = ours | {path for path in changed if os.path.realpath(path) in writes.restamped}
+        changed -= {path for path in explained if own.get(path) == after[path]}
         products = {path: now for path, now in after.items() if path in written or earlier.get(path) == now}
         # Relative, since the folder may be copied.
         relative = {os.path.relpath(path, self.root): now for path, now in products.items()}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from kernelgold.system.digests import ABSENT, Digests, Seen, changed_paths
 from kernelgold.system.files import read_json, write_json
@@ -22,9 +22,10 @@ class State(TypedDict):
     noticed: list[str]  # the files whose edits the generator sees
     configured_from: list[str]  # those that were read while configuring
     unreported: list[str]  # those that were read while building, by a tool that does not tell the generator
-    commands: list[list[str]]  # the files that each process read, where no generator answers for it
+    commands: dict[str, list[str]]  # that no generator answers for: the files that each read, by the first
     fixed: dict[str, str]  # compilers, libraries, build files and programs, which it takes on trust
     finished_ns: int
+    has_failed: NotRequired[bool]  # only of a script
 
 
 def file_time_now(folder: Path) -> int:

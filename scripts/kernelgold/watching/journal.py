@@ -14,6 +14,7 @@ from typing import NamedTuple
 from kernelgold.watching.start import JOURNAL, new_journal
 
 READ, LOOK, WRITE, LIST, RUN = "r", "s", "w", "l", "x"
+STAMP = "c"  # chmod or utime, which move a file's times and leave its content
 IMPORT = "m"  # a listing in which Python looks for modules
 LOADED, SOUGHT, SEARCHED = "L", "n", "P"  # a library, a library's bare name, and a folder to find them in
 

@@ -14,7 +14,7 @@ from kernelgold.system.links import links_folder
 from kernelgold.system.paths import BUILDS, READS, RESULTS, STATE, portable_path
 from kernelgold.watching import states
 from kernelgold.watching.installed import is_installed, is_python_s_own
-from kernelgold.watching.journal import IMPORT, LIST, LOOK, READ, RUN, WRITE, Event
+from kernelgold.watching.journal import IMPORT, LIST, LOOK, READ, RUN, STAMP, WRITE, Event
 from kernelgold.watching.libraries import with_library_searches
 from kernelgold.watching.states import FOLDER, MADE, MODULES, NAMES, PRESENT, REWRITTEN, UNSURE
 from kernelgold.watching.ways import Ways
@@ -52,6 +52,7 @@ class Observation:
     written: dict[str, str] = field(default_factory=dict)  # each with the state it was left in
     # What it met and is gone, such as a lock, with whether it wrote that.
     passing: dict[str, bool] = field(default_factory=dict)
+    restamped: set[str] = field(default_factory=set)  # as real paths
 
 
 def reported(paths: Iterable[str], pid: int = 0) -> list[Event]:
@@ -65,6 +66,10 @@ def _now(path: str) -> str:
 
 def _is_under(path: str, folders: Iterable[str]) -> bool:
     return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders))
+
+
+def _but_times(signature: str) -> list[str]:
+    return [word for at, word in enumerate(signature.split()) if at not in (1, 2)]
 
 
 class _Observer:
@@ -147,6 +152,8 @@ class _Observer:
             was_there = events[0].kind != WRITE and events[0].there not in (ABSENT, FOLDER)
             return [REWRITTEN if was_there else MADE, states.state_at(path, self._digests)]
         met = {event.there for event in events}
+        if STAMP in kinds:
+            met = {now if _but_times(then) == _but_times(now) else then for then in met}
         if is_file and not self._content_counts(path, kinds):
             return [UNSURE, UNSURE if ABSENT in met or (met == {""} and self._is_new(path)) else PRESENT]
         state = states.state_at(path, self._digests)
@@ -195,6 +202,8 @@ class _Observer:
                 found.read[name] = seen
                 if readers := {event.pid for event in own if event.kind in (READ, RUN)}:
                     found.readers[name] = readers
+            if any(event.kind == STAMP for event in own):
+                found.restamped.add(path)
             if seen := self._names(path, own):
                 found.read[f"{name}/"] = seen
             if any(event.there not in ("", ABSENT) for event in own) and not os.path.lexists(path):

@@ -137,8 +137,8 @@ class Lookout:
         for name in sorted(removed | (now - names)):
             path = portable_path(f"{folder}{name}")
             effect = None if is_edited else self._side_effects.get(path)
-            came_after_the_build = effect and owner.startswith(BUILD_OF) and not effect.is_of_a_build
-            if effect and (effect.owner == owner or is_log(name) or came_after_the_build):
+            # A clean build may come before any other step, so it cannot count on their files.
+            if effect and (effect.owner == owner or is_log(name) or owner.startswith(BUILD_OF)):
                 continue
             if path != str(RESULTS) and (kind != MODULES or states.is_importable(path)):
                 yield Change(folder, then, f"{path} was {'removed' if name in names else 'added'}")

@@ -28,7 +28,7 @@ extern char** environ;
 #define EXPORT __attribute__((visibility("default")))
 #define APART __attribute__((noinline))
 
-enum { READ = 'r', LOOK = 's', WRITE = 'w', LIST = 'l', IMPORT = 'm', RUN = 'x' };
+enum { READ = 'r', LOOK = 's', WRITE = 'w', LIST = 'l', IMPORT = 'm', RUN = 'x', STAMP = 'c' };
 enum { LOADED = 'L', SOUGHT = 'n', SEARCHED = 'P' };
 enum { TYPE = 0170000, REGULAR = 0100000, FOLDER = 0040000, X_OK = 1, SLOTS = 1 << 15 };
 
@@ -348,6 +348,9 @@ GLOB(glob)
 GLOB(glob64)
 #endif
 
+WATCH(int, chmod, (const char* path, int mode), (path, mode), HERE(STAMP, path))
+WATCH(int, fchmodat, (int at, const char* path, int a, int b), (at, path, a, b), note(STAMP, at, path))
+WATCH(int, utimensat, (int at, const char* path, void* a, int b), (at, path, a, b), note(STAMP, at, path))
 WATCH(int, mkdir, (const char* path, int mode), (path, mode), HERE(WRITE, path))
 WATCH(int, mkdirat, (int at, const char* path, int mode), (at, path, mode), note(WRITE, at, path))
 WATCH(int, rmdir, (const char* path), (path), HERE(WRITE, path))
