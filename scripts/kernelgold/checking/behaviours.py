@@ -157,10 +157,13 @@ def approximate_function(
 def lost_tail(evidence: Evidence, accepts: Callable[[Keys], bool]) -> str | None:
     """A function that is computed as a difference, as log(1 + x) is, has an absolute error."""
     sample, used = evidence.subject.first_rows
+    names = [name for name in ("log", "exp", "tanh", "erf", "sin", "cos") if name in used]
     with np.errstate(all="ignore"):
-        for name in (name for name in ("log", "exp", "tanh", "erf", "sin", "cos") if name in used):
+        if not names or measure(sample).passed:
+            return None
+        for name in names:
             keys: Keys = {name: {"absolute": _ABSOLUTE}}
-            if not measure(sample).passed and _sample_passes(evidence, keys) and accepts(keys):
+            if _sample_passes(evidence, keys) and accepts(keys):
                 line = f"`arithmetic: {{{name}: {Accuracy(absolute=_ABSOLUTE)}}}`"
                 remedy = f"if they do not matter, {line} would accept it{OR_A_BUG}"
                 return f"the smallest results of {name} are lost, as in a difference: {remedy}"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelgold.formulas.numpy_formulas import ArrayLike, plain
-from kernelgold.formulas.rehearsal import Entangled, Library, Outline, Rehearsal, require
+from kernelgold.formulas.rehearsal import Entangled, Library, Outline, Rehearsal, is_outline, require
 from kernelgold.formulas.steps import bound
 from kernelgold.formulas.tracing import Call
 from kernelgold.numerics.formats import Array, numpy_dtype
@@ -33,19 +33,15 @@ _ALONG: dict[str, tuple[int, int | None]] = {
 }
 
 
-def _is_outline(word: Any) -> bool:
-    return isinstance(word, Outline)
-
-
 def _keeps_rows_apart(name: str, words: Any, options: Mapping[str, Any]) -> bool:
-    outlines = bound((words, options), _is_outline)[0]
+    outlines = bound((words, options), is_outline)[0]
     if name in _ALONG:
         at, usual = _ALONG[name]
         axes = words[at] if at < len(words) else options.get("axis", usual)
         return not any(x.is_among(axes) for x in outlines)
     if name == "einsum":
         terms = words[0].replace(" ", "").partition("->")[0].split(",")
-        letters = {(term[0], x.axis) for term, x in zip(terms, words[1:], strict=True) if _is_outline(x)}
+        letters = {(term[0], x.axis) for term, x in zip(terms, words[1:], strict=True) if is_outline(x)}
         return len(letters) == 1 and letters.pop()[1] == 0
     is_flattened = name == "outer" and any(len(x.shape) > 1 for x in outlines)
     return (name in _ANY_AXIS and not is_flattened) or (name == "where" and len(words) == 3)
@@ -62,7 +58,7 @@ class _Outlined(ArrayLike):
 
     def through(self, name: str, function: Callable[..., Any], *words: Any, **options: Any) -> Any:
         returned = self._rehearsal.through(_NUMPY, name, function, *_unwrapped((words, options)))
-        outlines, with_outlines = bound(returned, _is_outline)
+        outlines, with_outlines = bound(returned, is_outline)
         return with_outlines(*(_Outlined(self._rehearsal, outline) for outline in outlines))
 
     def marked(self, format: str) -> Any:

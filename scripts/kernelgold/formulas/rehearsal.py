@@ -50,6 +50,10 @@ class Outline:
         return not listed or self.axis in [axis % len(self.shape) for axis in listed]
 
 
+def is_outline(word: Any) -> bool:
+    return isinstance(word, Outline)
+
+
 @dataclass(frozen=True)
 class Library:
     is_array: Callable[[Any], bool]
@@ -97,7 +101,7 @@ class Rehearsal:
         not have one empty axis.
         """
         self.note(library, name, words, options)
-        outlines, with_outlines = bound((words, options), lambda word: isinstance(word, Outline))
+        outlines, with_outlines = bound((words, options), is_outline)
         require(len({outline.length for outline in outlines}) == 1)
         empties = [library.empty(outline.with_length(0), outline.dtype) for outline in outlines]
         own, own_options = with_outlines(*empties)

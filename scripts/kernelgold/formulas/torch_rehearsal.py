@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from kernelgold.formulas.rehearsal import Library, Outline, Rehearsal, require
+from kernelgold.formulas.rehearsal import Library, Outline, Rehearsal, is_outline, require
 from kernelgold.formulas.steps import bound
 from kernelgold.formulas.torch_formulas import WITHOUT_VALUES, DispatchMode, plain, torch_dtype, values_of
 from kernelgold.formulas.tracing import Call
@@ -38,17 +38,13 @@ _MAKERS = {"zeros", "ones", "empty", "full"}
 _READERS = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "untyped_storage"}
 
 
-def _is_outline(word: Any) -> bool:
-    return isinstance(word, Outline)
-
-
 def _keeps_rows_apart(name: str, operator: Any, words: Any, options: Mapping[str, Any]) -> bool:
-    outlines, constants = (bound((words, options), test)[0] for test in (_is_outline, torch.is_tensor))
+    outlines, constants = (bound((words, options), test)[0] for test in (is_outline, torch.is_tensor))
     if name in _BATCHED:
         return all(x.axis == 0 < len(x.shape) - _BATCHED[name] for x in outlines)
     if name == "convolution":
         return outlines == [words[0]] and words[0].axis == 0
-    if name in ("embedding", "index_select") and not _is_outline(words[0]):
+    if name in ("embedding", "index_select") and not is_outline(words[0]):
         return True
     given = {one.name: one.default_value for one in operator._schema.arguments}
     given |= dict(zip(given, words, strict=False)) | dict(options)
@@ -113,7 +109,7 @@ class _Operators(DispatchMode):
             made = operator(*words, **options)
             return made.zero_() if "empty" in name else made
         rehearsal, (own, own_options) = self._rehearsal, self.outlined((list(words), options))
-        if not (outlines := bound((own, own_options), _is_outline)[0]):
+        if not (outlines := bound((own, own_options), is_outline)[0]):
             return operator(*words, **options)
         if name == "expand":
             return self.tensor(cast(Outline, rehearsal.broadcast(_TORCH, *own[:2])))
@@ -136,7 +132,7 @@ class _Operators(DispatchMode):
             require(own[3] == own[0].length)
             own[3] = 0
         outlines, with_outlines = bound(
-            rehearsal.through(_TORCH, str(operator), operator, own, own_options), _is_outline
+            rehearsal.through(_TORCH, str(operator), operator, own, own_options), is_outline
         )
         return words[0] if is_in_place else with_outlines(*map(self.tensor, outlines))
 
@@ -155,7 +151,7 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, words: Any = (), options: Any = None) -> Any:
         name, options = getattr(function, "__name__", ""), options or {}
-        require(name not in _READERS or not _is_outline(self._operators.outlined(words[0])))
+        require(name not in _READERS or not is_outline(self._operators.outlined(words[0])))
         if name != _ATTENTION:
             return function(*words, **options)
         with _disable_current_modes():
