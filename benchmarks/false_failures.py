@@ -12,13 +12,13 @@ from itertools import islice, product
 import numpy as np
 
 from kernelgold import Array
-from kernelgold.checking.allowance import against
-from kernelgold.checking.comparison import Comparison
-from kernelgold.checking.statistics import measure
-from kernelgold.commands.audit.trial import trial_of
+from kernelgold.checking.deciding.allowance import normalised_errors
+from kernelgold.checking.deciding.comparison import Comparison
+from kernelgold.checking.deciding.statistics import measure
+from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.families import Families
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
-from kernelgold.operator.case import parse_case
+from kernelgold.operator.names import parse_case
 
 _CAST, _V100 = "operands and sums cast as the hardware may", "a model of the V100's tensor cores"
 # Family, case, declared rounding and device, and a right kernel that rounds as much as that allows.
@@ -47,7 +47,7 @@ def _single_elements(whole: Comparison) -> Array:
     assert whole.storage
     with np.errstate(all="ignore"):
         blocks = [
-            against(
+            normalised_errors(
                 whole.storage, rows, whole.actual[rows].astype(np.float64), whole.expected[rows], 1
             ).ratio.ravel()
             for rows in whole.blocks()
@@ -75,8 +75,8 @@ def main() -> None:
     for family, name, declared, kernel in RUNS:
         formats = dict(declared)
         arithmetic = DEVICE_DEFAULTS[formats.pop("device", "cpu")]
-        with trial_of(parse_case(Families()[family], name), formats, arithmetic) as trial:
-            wholes = [file.comparison for file in trial.run(kernel).files if file.comparison]
+        with emulator_of(parse_case(Families()[family], name), formats, arithmetic) as emulator:
+            wholes = [file.comparison for file in emulator.run(kernel).files if file.comparison]
             scores = (
                 np.array([measure(whole).score or np.inf for whole in wholes]),
                 np.concatenate([_single_elements(whole) for whole in wholes]),

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.kernels import Row, bare_products, on_all_cores
 from benchmarks.processes import Cost, cost_of, median_costs
 from kernelgold.families import Families
-from kernelgold.operator.case import parse_case
+from kernelgold.operator.names import parse_case
 
 # The vendor's scripts were timed on two cores that ran a float32 product at this rate.
 VENDOR_GFLOPS = 157

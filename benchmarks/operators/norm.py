@@ -58,5 +58,5 @@ def reference(case: kg.Case, golden: kg.Folder, rounding: Mapping[str, str]) -> 
 
 
 _EXAMPLE = Path(__file__).parents[2] / "examples" / "rmsnorm" / "rmsnorm.py"
-PLAIN = replace(Families([str(_EXAMPLE)])["rmsnorm"], catalogue=catalogue)
+PLAIN = replace(Families([str(_EXAMPLE)])["rmsnorm"], catalogue=catalogue)  # type: ignore[call-arg]
 FAMILY = replace(PLAIN, reference=reference)

@@ -7,7 +7,7 @@ from benchmarks import operators
 from kernelgold import Case
 from kernelgold.families import Families
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE, Arithmetic
-from kernelgold.operator.case import parse_case
+from kernelgold.operator.names import parse_case
 
 NPU, CUDA = DEVICE_DEFAULTS["npu"], DEVICE_DEFAULTS["cuda"]
 FLUSHED = IEEE.declaring({"subnormals": "flushed"})

@@ -9,10 +9,10 @@ import numpy as np
 from benchmarks.operators.kernels import Kernel
 from benchmarks.verdicts.cases import Entry
 from kernelgold import Array, Case
-from kernelgold.checking import cann
-from kernelgold.checking.outputs import Judged
+from kernelgold.checking.deciding import cann
+from kernelgold.checking.deciding.outputs import Judged
+from kernelgold.commands.audit.emulator import Emulator, emulator_of, probes_of
 from kernelgold.commands.audit.generic import THE_GOLDEN, THE_REFERENCE
-from kernelgold.commands.audit.trial import Trial, probes_of, trial_of
 
 RULES = ("kernelgold", "the vendor's rule", "CANN's default", "`assert_close`")
 Answer: TypeAlias = Literal["accepts", "rejects", "declines"]
@@ -54,12 +54,12 @@ def assert_close_accepts(actual: Array, golden: Array, dtype: str) -> bool:
     return bool(np.isclose(got, wanted, rtol=rtol, atol=atol).all())
 
 
-def _rivals(file: Judged, trial: Trial, golden: Mapping[str, Array]) -> tuple[bool, bool, bool]:
+def _rivals(file: Judged, emulator: Emulator, golden: Mapping[str, Array]) -> tuple[bool, bool, bool]:
     """They know one right answer: the golden file, or else the reference, rounded."""
     assert file.subject and file.comparison
     output, storage, actual = file.output, file.comparison.storage, file.subject.actual
     wanted = (
-        output.rows_of(trial.references.golden[output.golden])[:]
+        output.rows_of(emulator.golden.tensors[output.golden])[:]
         if output.golden
         else golden[output.tensor.file]
     )
@@ -67,24 +67,24 @@ def _rivals(file: Judged, trial: Trial, golden: Mapping[str, Array]) -> tuple[bo
     wanted = wanted.reshape(actual.shape)
     got = np.where(file.comparison.skipped(slice(0, actual.shape[0])), wanted.astype(actual.dtype), actual[:])
     by_cann = cann.meets_standard([(got, wanted)], dtype, is_computed=storage is not None)
-    by_vendor = (
-        file.vendor if trial.references.case.family.vendor_rule and file.vendor is not None else by_cann
-    )
+    by_vendor = file.vendor if emulator.case.family.vendor_rule and file.vendor is not None else by_cann
     return by_vendor, by_cann, assert_close_accepts(got, wanted, dtype)
 
 
-def _kernels(trial: Trial, with_foreign: bool) -> tuple[dict[str, Kernel], dict[str, Kernel]]:
+def _kernels(emulator: Emulator, with_foreign: bool) -> tuple[dict[str, Kernel], dict[str, Kernel]]:
     """The right ones, without the answers that the rules compare with, and the faulty ones."""
-    case, first = trial.references.case, next(iter(trial.right.values()))
-    right = {name: kernel for name, kernel in trial.right.items() if name not in (THE_REFERENCE, THE_GOLDEN)}
+    case, first = emulator.case, next(iter(emulator.right.values()))
+    right = {
+        name: kernel for name, kernel in emulator.right.items() if name not in (THE_REFERENCE, THE_GOLDEN)
+    }
     if with_foreign:
         from benchmarks.verdicts.foreign import foreign_kernels
 
         right |= foreign_kernels(
-            case, trial.references.golden, case.family.rounding_for(case, trial.criteria.rounding)
+            case, emulator.golden.tensors, case.family.rounding_for(case, emulator.criteria.rounding)
         )
-    faulty = dict(trial.faulty)
-    if computed := [file for file, storage in trial.storages.items() if not storage.grid.floors]:
+    faulty = dict(emulator.faulty)
+    if computed := [file for file, storage in emulator.storages.items() if not storage.grid.floors]:
         faulty["the output scaled by 1.002"] = lambda: {
             **first(),
             **{file: first()[file] * 1.002 for file in computed},
@@ -94,21 +94,25 @@ def _kernels(trial: Trial, with_foreign: bool) -> tuple[dict[str, Kernel], dict[
 
 def _results(case: Case, entry: Entry, with_foreign: bool, only: set[str] | None = None) -> Iterator[Result]:
     """Right outputs that are equal bit for bit count once. `only` narrows the faults."""
-    with trial_of(case, entry.rounding, entry.arithmetic) as trial, np.errstate(all="ignore"):
-        (right, faulty), seen = _kernels(trial, with_foreign), set()
-        golden = trial.emulate(THE_REFERENCE) if THE_REFERENCE in trial.right else {}
+    with emulator_of(case, entry.rounding, entry.arithmetic) as emulator, np.errstate(all="ignore"):
+        (right, faulty), seen = _kernels(emulator, with_foreign), set()
+        golden = emulator.emulate(THE_REFERENCE) if THE_REFERENCE in emulator.right else {}
         for name, kernel in (right | {n: k for n, k in faulty.items() if only is None or n in only}).items():
-            stored = trial.stored(kernel())
+            stored = emulator.stored(kernel())
             if (
                 content := hash(b"".join(rows.tobytes() for rows in stored.values()))
             ) in seen and name in right:
                 continue
             seen.add(content)
-            outcome = trial.judge(stored)
-            ours: Answer = "accepts" if outcome.passed else "declines" if outcome.inconclusive else "rejects"
-            rivals = zip(*(_rivals(file, trial, golden) for file in outcome.files), strict=True)
+            outcome = emulator.judge(stored)
+            ours: Answer = (
+                "accepts" if outcome.passed else "rejects" if outcome.status == "FAIL" else "declines"
+            )
+            rivals = zip(*(_rivals(file, emulator, golden) for file in outcome.files), strict=True)
             theirs: list[Answer] = ["accepts" if all(files) else "rejects" for files in rivals]
-            yield Result(str(case), name, name in right, outcome.unchanged, outcome.score, (ours, *theirs))
+            yield Result(
+                str(case), name, name in right, emulator.is_unchanged(stored), outcome.score, (ours, *theirs)
+            )
 
 
 def judge(entry: Entry, seed: int, with_foreign: bool = True) -> tuple[list[Result], list[Fault]]:

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from kernelgold.numerics.profiles import PROFILES, with_profile
     from kernelgold.numerics.sums import abs_max, dot, row_sum, summed
     from kernelgold.numerics.tensors import Folder, Rows, Tensor, paired, zero_rows
-    from kernelgold.operator.case import Case, Field, Value
-    from kernelgold.operator.family import Capture, Catalogue, Family, Host, Launch, Output, Work, lazy
+    from kernelgold.operator.family import Capture, Case, Catalogue, Family, Host, Launch, Work, lazy
+    from kernelgold.operator.field import Field, Value
     from kernelgold.operator.formula import Formula, family_of
     from kernelgold.operator.model import Model
-    from kernelgold.operator.rules import Chosen, Exact, Quantised, Rounded, TopK
+    from kernelgold.operator.output import Chosen, Exact, Output, Quantised, Rounded, TopK
     from kernelgold.system.blocks import in_parallel, row_blocks
     from kernelgold.system.errors import Refusal
     from kernelgold.system.paths import rules_file
@@ -74,12 +74,12 @@ _HOMES = {
     "operator.model": ("Model",),
     "numerics.profiles": ("PROFILES", "with_profile"),
     "numerics.sums": ("abs_max", "dot", "row_sum", "summed"),
-    "operator.rules": ("Chosen", "Exact", "Quantised", "Rounded", "TopK"),
+    "operator.output": ("Chosen", "Exact", "Output", "Quantised", "Rounded", "TopK"),
     "numerics.formats": ("Array", "numpy_dtype"),
     "numerics.tensors": ("Folder", "Rows", "Tensor", "paired", "zero_rows"),
-    "operator.case": ("Case", "Field", "Value"),
+    "operator.field": ("Field", "Value"),
     "operator.formula": ("Formula", "family_of"),
-    "operator.family": ("Capture", "Catalogue", "Family", "Host", "Launch", "Output", "Work", "lazy"),
+    "operator.family": ("Capture", "Case", "Catalogue", "Family", "Host", "Launch", "Work", "lazy"),
     "system.blocks": ("in_parallel", "row_blocks"),
     "system.errors": ("Refusal",),
     "system.paths": ("rules_file",),

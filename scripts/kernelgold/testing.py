@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kernelgold.checking.criteria import Criteria
-from kernelgold.checking.findings import check_outputs
-from kernelgold.checking.references import References
-from kernelgold.checking.verdict import verdict_on
+from kernelgold.checking.expecting.golden import Golden
 from kernelgold.formulas.aliases import refuse_shared_memory
 from kernelgold.formulas.blocks import Evaluation, Wanted
 from kernelgold.formulas.holdings import is_array, is_torch, with_own_arrays
@@ -24,11 +22,9 @@ from kernelgold.numerics.estimate import IS_UNTRACED, Estimate
 from kernelgold.numerics.formats import Array
 from kernelgold.numerics.tensors import Folder, Tensor
 from kernelgold.operator.capture_files import write_capture
-from kernelgold.operator.case import Case, Field
-from kernelgold.operator.family import Family, Output, Rounding
-from kernelgold.operator.golden import write_golden
-from kernelgold.reporting.text import verdict_lines
+from kernelgold.operator.output import Rounding
 from kernelgold.system.errors import Refusal
+from kernelgold.trial.trial import Run, run_trial
 
 __all__ = ["assert_right", "capture"]
 
@@ -62,22 +58,31 @@ def _call(reference: Callable[..., Any], count: int, words: Mapping[Any, Any]) -
 
 def _repeatable(call: Call, words: Mapping[Any, Any]) -> Call:
     """On other arrays. An argument may have a state, which only the first trace may advance."""
-    before, unused = {key: with_own_arrays(word) for key, word in words.items()}, [words]
+    before = {key: with_own_arrays(word) for key, word in words.items() if not is_array(word)}
+    unused = [words]
 
     def with_arrays(arrays: Mapping[Any, Any]) -> Any:
         if unused and not IS_UNTRACED.get():
             return call({**unused.pop(), **arrays})
-        return call({**{key: with_own_arrays(word) for key, word in before.items()}, **arrays})
+        return call({key: arrays[key] if key in arrays else with_own_arrays(before[key]) for key in words})
 
     return with_arrays
 
 
-def _family(outputs: Mapping[str, Array], call: Call, words: Mapping[Any, Any], arrays: str) -> Family:
+def _in_memory(arrays: Mapping[str, Array]) -> Folder:
+    memory = {name: np.ascontiguousarray(x).reshape(-1).view(np.uint8) for name, x in arrays.items()}
+    return Folder(Path(), starmap(_tensor, arrays.items()), memory)
+
+
+def _golden(outputs: Mapping[str, Array], call: Call, words: Mapping[Any, Any], arrays: str) -> Golden:
     inputs = {key: _array(word) for key, word in words.items() if is_array(word)}
     files = {key: f"input {key}" for key, array in inputs.items() if array.ndim and array.size}
 
-    def estimates(case: Case, golden: Folder, rounding: Rounding) -> Iterator[dict[str, Estimate]]:
-        rows = {key: (golden[files[key]] if key in files else x, x.dtype.name) for key, x in inputs.items()}
+    def estimates(golden: Golden, rounding: Rounding) -> Iterator[dict[str, Estimate]]:
+        rows = {
+            key: (golden.tensors[files[key]] if key in files else x, x.dtype.name)
+            for key, x in inputs.items()
+        }
         wanted = [Wanted(x.shape, x.dtype.name, [x.dtype.name]) for x in outputs.values()]
         lengths = dict.fromkeys(outputs, 0)
         for block in Evaluation(call, rows, wanted, arrays).blocks():
@@ -95,17 +100,8 @@ def _family(outputs: Mapping[str, Array], call: Call, words: Mapping[Any, Any], 
                     f"{name} is {list(actual.shape)}, and the reference gives {lengths[name]} rows"
                 )
 
-    tensors = [_tensor(name, x.view(np.uint8) if x.dtype == bool else x) for name, x in outputs.items()]
-    return Family(
-        name="call",
-        pattern="call_{n}",
-        fields=[Field("n")],
-        tensors=lambda case: [_tensor(file, inputs[key]) for key, file in files.items()],
-        generate=lambda case: {file: inputs[key] for key, file in files.items()},
-        outputs=lambda case: [Output(tensor, reference=tensor.file) for tensor in tensors],
-        reference=estimates,
-        rounding={"output": "float32"},
-    )
+    tensors = _in_memory({file: inputs[key] for key, file in files.items()})
+    return Golden("call", "", tensors, (), estimates, {"output": "float32"}, takes_any_outputs=True)
 
 
 def assert_right(
@@ -124,7 +120,9 @@ def assert_right(
     results = list(actual) if isinstance(actual, list | tuple) else [actual]
     if not results or not all(is_array(one) or isinstance(one, np.generic) for one in results):
         raise TypeError("assert_right takes a tensor or an array first, or a tuple of them")
-    outputs = {"output" + f" {at}" * (len(results) > 1): _array(one) for at, one in enumerate(results)}
+    outputs = {
+        "output" + (f" {at}" if len(results) > 1 else ""): _array(one) for at, one in enumerate(results)
+    }
     if empty := [name for name, array in outputs.items() if not array.size]:
         raise AssertionError(f"{empty[0]} is empty, so there is nothing to check")
     words = dict[Any, Any]([*enumerate(arguments), *keywords.items()])
@@ -135,24 +133,18 @@ def assert_right(
     )
     device = results[0].device.type if is_torch(results[0]) else "cpu"
     call = partial(_call, reference, len(outputs))
-    case = Case(_family(outputs, _repeatable(call, words), words, arrays), {"n": 1})
-    with tempfile.TemporaryDirectory(prefix="kernelgold-") as folder:
-        try:
-            criteria = Criteria(arithmetic=DEVICE_DEFAULTS.get(device, IEEE).declaring(arithmetic or {}))
-            write_golden(case, Path(folder))
-            for name, array in outputs.items():
-                np.ascontiguousarray(array).tofile(Path(folder, name))
-            references = References(case, Path(folder), Path(folder, "reference"))
-            verdict = verdict_on(case, check_outputs(references, Path(folder), criteria, None))
-            if verdict["status"] != "INCONCLUSIVE":
-                refuse_shared_memory(dict(zip(outputs, results, strict=True)), reference, call, words)
-        except _Mismatch as mismatch:
-            raise AssertionError(str(mismatch)) from None
-        except Refusal as refusal:
-            raise ValueError(str(refusal)).with_traceback(refusal.__traceback__) from None
-    if verdict["status"] != "PASS":
-        lines = (line for line in verdict_lines(verdict, "") if not line.startswith(("judge", "vendor")))
-        raise AssertionError("\n".join([verdict["status"], *lines]))
+    golden = _golden(outputs, _repeatable(call, words), words, arrays)
+    run = Run(_in_memory({name: x.view(np.uint8) if x.dtype == bool else x for name, x in outputs.items()}))
+    try:
+        criteria = Criteria(arithmetic=DEVICE_DEFAULTS.get(device, IEEE).declaring(arithmetic or {}))
+        if (verdict := run_trial(golden, lambda _: run, criteria)).status != "INCONCLUSIVE":
+            refuse_shared_memory(dict(zip(outputs, results, strict=True)), reference, call, words)
+    except _Mismatch as mismatch:
+        raise AssertionError(str(mismatch)) from None
+    except Refusal as refusal:
+        raise ValueError(str(refusal)).with_traceback(refusal.__traceback__) from None
+    if not verdict.passed:
+        raise AssertionError(verdict.text())
 
 
 def capture(path: str | os.PathLike[str], /, **arguments: Any) -> None:

@@ -128,10 +128,11 @@ def test_an_edit_that_is_undone_after_a_failed_build_is_built_again(workspace):
     assert workspace.statuses() == {(TFA, "k"): "PASS"}
 
 
-def test_a_cmake_tree_is_not_removed_if_it_holds_a_file_of_the_user_s(workspace):
+@pytest.mark.parametrize("file", ["notes.txt", "fork/.git/HEAD"])
+def test_a_cmake_tree_is_not_removed_if_it_holds_a_file_of_the_user_s(workspace, file):
     workspace.edit("../project/build.sh", "make ", "mkdir -p tree; touch tree/CMakeCache.txt; make ")
     workspace.snakemake()
-    notes = workspace.write("../project/tree/notes.txt", "mine")
+    notes = workspace.write(f"../project/tree/{file}", "mine")
     workspace.edit("../project/kernel.c", '#include "gain.h"', "#define GAIN 1")
     (workspace / "../project/gain.h").unlink()
     workspace.snakemake()

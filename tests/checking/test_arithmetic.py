@@ -8,7 +8,7 @@ import yaml
 
 import kernelgold as kg
 from helpers import Bench, bench_with, case_of, patterns_of, verdict_of
-from kernelgold.commands.audit.trial import trial_of
+from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.commands.cli import main
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE
 from kernelgold.numerics.emulation import cast_of, keep_bits
@@ -53,12 +53,12 @@ def advised(verdict):
     ids=str,
 )
 def test_a_behaviour_is_named_until_it_is_declared(target, rounding, keys, kernel):
-    with trial_of(case_of(target), rounding, IEEE.declaring(keys)) as trial:
-        assert [name for name in trial.right if not trial.run(name).passed] == []
-        verdict = verdict_of(trial, kernel, arithmetic=IEEE)
+    with emulator_of(case_of(target), rounding, IEEE.declaring(keys)) as emulator:
+        assert [name for name in emulator.right if not emulator.run(name).passed] == []
+        verdict = verdict_of(emulator, kernel, arithmetic=IEEE)
         assert verdict["status"] == "FAIL"
         assert list(line := advised(verdict)) == list(keys)
-        assert verdict_of(trial, kernel, arithmetic=IEEE.declaring(line))["status"] == "PASS"
+        assert verdict_of(emulator, kernel, arithmetic=IEEE.declaring(line))["status"] == "PASS"
         assert "p: bfloat16" not in str(patterns_of(verdict))
 
 
@@ -84,26 +84,27 @@ def test_a_behaviour_is_named_until_it_is_declared(target, rounding, keys, kerne
 )
 def test_an_allowance_is_as_narrow_as_the_behaviour(target, rounding, faults, keys):
     arithmetic = DEVICE_DEFAULTS[keys] if isinstance(keys, str) else IEEE.declaring(keys)
-    with trial_of(case_of(target), rounding, arithmetic) as trial:
-        right = next(iter(trial.right.values()))()
+    with emulator_of(case_of(target), rounding, arithmetic) as emulator:
+        right = next(iter(emulator.right.values()))()
         for factor in (0.998, 1.002):
-            trial.kernels[f"scaled by {factor}"] = lambda factor=factor: {
+            emulator.kernels[f"scaled by {factor}"] = lambda factor=factor: {
                 f: x * factor for f, x in right.items()
             }
-        outcomes = {name: trial.run(name) for name in (*faults, "scaled by 0.998", "scaled by 1.002")}
-    assert [name for name, outcome in outcomes.items() if outcome.passed or outcome.inconclusive] == []
+        outcomes = {name: emulator.run(name) for name in (*faults, "scaled by 0.998", "scaled by 1.002")}
+    assert [name for name, outcome in outcomes.items() if outcome.status != "FAIL"] == []
 
 
 def test_an_approximate_rsqrt_excuses_a_rows_factor_and_no_other_noise():
-    with trial_of(case_of("rmsnorm/rmsnorm_T_64_W_1024"), {}, DEVICE_DEFAULTS["npu"]) as trial:
-        y, random = trial.kernels["a pairwise sum"]()["y.bin"], np.random.default_rng(0)
+    with emulator_of(case_of("rmsnorm/rmsnorm_T_64_W_1024"), {}, DEVICE_DEFAULTS["npu"]) as emulator:
+        y, random = emulator.kernels["a pairwise sum"]()["y.bin"], np.random.default_rng(0)
         for shape, size, due in (
             ((64, 1), 1.9e-3, "PASS"),
             ((64, 1), 2.1e-3, "FAIL"),
             (y.shape, 1e-5, "FAIL"),
         ):
             assert (
-                verdict_of(trial, {"y.bin": y * (1 + size * random.choice([-1, 1], shape))})["status"] == due
+                verdict_of(emulator, {"y.bin": y * (1 + size * random.choice([-1, 1], shape))})["status"]
+                == due
             )
 
 
@@ -200,12 +201,14 @@ def test_a_functions_error_is_not_taken_at_its_worst_in_a_product(tmp_path):
 
 def test_partial_sums_have_a_place_of_their_own():
     case = case_of("matmul/allgather_matmul_M_96_N_96_K_2048_PE_1")
-    with trial_of(case, {"partials": "float16"}) as trial:
-        assert 0.25 < trial.run("split-k, 8 ways").score < 1
-        assert not trial.run("accumulation in float16").passed
+    with emulator_of(case, {"partials": "float16"}) as emulator:
+        assert 0.25 < emulator.run("split-k, 8 ways").score < 1
+        assert not emulator.run("accumulation in float16").passed
         narrow, wide = (
             float(
-                verdict_of(trial, "split-k, 8 ways", rounding={place: "float16"})["outputs"][0]["resolution"]
+                verdict_of(emulator, "split-k, 8 ways", rounding={place: "float16"})["outputs"][0][
+                    "resolution"
+                ]
             )
             for place in ("partials", "accumulate")
         )

@@ -5,7 +5,7 @@ import pytest
 
 import kernelgold as kg
 from helpers import bench_with
-from kernelgold.checking.axes import Axes
+from kernelgold.checking.deciding.axes import Axes
 from kernelgold.system.errors import Refusal
 
 SIZES = {"batch": 3, "head": 8, "token": 40, "column": 32}

@@ -8,10 +8,9 @@ from PIL import Image
 
 from helpers import Bench, case_of, patterns_of
 from kernelgold.checking.criteria import Criteria
-from kernelgold.checking.findings import check_outputs
-from kernelgold.checking.verdict import verdict_on
-from kernelgold.commands.audit.trial import trial_of
-from kernelgold.reporting.text import verdict_lines
+from kernelgold.commands.audit.emulator import emulator_of
+from kernelgold.trial.text import verdict_lines
+from kernelgold.trial.trial import run_trial, wrote
 
 TARGETS = {
     "tfa": "tfa/case_float_H_72_S0_83_S1_300",
@@ -57,10 +56,9 @@ def garble(*places):
 def emulated(target, kernel, rounding=(), **criteria):
     """The verdict on one of the audit's kernels, which rounds as `rounding` says."""
     case = case_of(target)
-    with trial_of(case, dict(rounding)) as trial:
-        trial.run(kernel)
-        folder = trial.references.golden.path.with_name("output")
-        return verdict_on(case, check_outputs(trial.references, folder, Criteria(**criteria), None))
+    with emulator_of(case, dict(rounding)) as emulator:
+        emulator.run(kernel)
+        return run_trial(emulator.golden, wrote(emulator.folder), Criteria(**criteria)).record
 
 
 @everywhere
@@ -101,7 +99,7 @@ def test_one_tile(benches, name):
 
 def test_one_tile_in_which_no_single_element_is_wrong(benches):
     bench = benches["tfa"]
-    reference = bench.references.get(bench.case.family.rounding_for(bench.case, {}))["o"].records[:]
+    reference = bench.expected.references(bench.case.family.rounding_for(bench.case, {}))["o"].records[:]
 
     def change(values):
         values[32:48, 16:32] += (reference["sigma"] * np.resize([3, -3, -3], (83, 72)))[32:48, 16:32]

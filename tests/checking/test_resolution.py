@@ -9,10 +9,10 @@ import kernelgold as kg
 from helpers import Bench, bench_with, case_of, verdict_of
 from kernelgold.checking.criteria import ForOutput, Tolerance
 from kernelgold.checking.verdict import resolution_of
-from kernelgold.commands.audit.trial import trial_of
+from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.commands.cli import main
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
-from kernelgold.reporting.text import verdict_lines
+from kernelgold.trial.text import verdict_lines
 
 TFA = "tfa/case_float_H_40_S0_70_S1_300"
 PEAKED = "tfa/case_float_H_64_S0_16_S1_1024+inputs-peaked+lean"
@@ -21,8 +21,8 @@ X = np.random.default_rng(0).standard_normal((32, 64))
 AXES = {"token": 32, "column": 64}
 
 
-def times(trial, factor):
-    return {file: rows * factor for file, rows in trial.kernels["the reference, rounded once"]().items()}
+def times(emulator, factor):
+    return {file: rows * factor for file, rows in emulator.kernels["the reference, rounded once"]().items()}
 
 
 @pytest.mark.parametrize(
@@ -34,12 +34,12 @@ def times(trial, factor):
     ],
 )
 def test_a_coarse_declaration_passes_no_nonsense(target, rounding):
-    with trial_of(case_of(target), rounding) as trial:
+    with emulator_of(case_of(target), rounding) as emulator:
         for factor in (0, -1):
-            assert verdict_of(trial, times(trial, factor))["status"] == "FAIL"
+            assert verdict_of(emulator, times(emulator, factor))["status"] == "FAIL"
         for factor in (0.5, np.nan):
-            assert verdict_of(trial, times(trial, factor))["status"] != "PASS"
-        assert [name for name in trial.right if trial.run(name).files[0].state == "wrong"] == []
+            assert verdict_of(emulator, times(emulator, factor))["status"] != "PASS"
+        assert [name for name in emulator.right if emulator.run(name).files[0].state == "wrong"] == []
 
 
 def test_inconclusive_names_its_cause_and_exits_3(tmp_path, capsys):
@@ -73,13 +73,14 @@ def test_inconclusive_names_its_cause_and_exits_3(tmp_path, capsys):
     ids=str,
 )
 def test_the_stated_resolution_is_the_true_one(target, judge, device):
-    with trial_of(case_of(target), {}, DEVICE_DEFAULTS[device]) as trial:
-        stated = resolution_of(verdict_of(trial, times(trial, 1), judge=judge)["outputs"])
-        trial.criteria = replace(trial.criteria, judge=judge)
+    with emulator_of(case_of(target), {}, DEVICE_DEFAULTS[device]) as emulator:
+        stated = resolution_of(verdict_of(emulator, times(emulator, 1), judge=judge)["outputs"])
+        emulator.criteria = replace(emulator.criteria, judge=judge)
 
         def passes(share):
             return [
-                trial.judge(trial.stored(times(trial, 1 + side * share * stated))).passed for side in (1, -1)
+                emulator.judge(emulator.stored(times(emulator, 1 + side * share * stated))).passed
+                for side in (1, -1)
             ]
 
         assert passes(1.25) == [False, False]

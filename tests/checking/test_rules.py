@@ -6,11 +6,11 @@ import pytest
 import kernelgold as kg
 from helpers import bench_with, case_of, patterns_of, verdict_of
 from kernelgold.checking.criteria import Tolerance
-from kernelgold.commands.audit.trial import trial_of
+from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.numerics.emulation import truncate
 from kernelgold.numerics.formats import round_to
-from kernelgold.reporting.text import verdict_lines
 from kernelgold.system.errors import Refusal
+from kernelgold.trial.text import verdict_lines
 
 X = np.random.default_rng(0).standard_normal((32, 64))
 AXES = {"token": 32, "column": 64}
@@ -63,14 +63,17 @@ def test_limits_and_numbers_kept_in_a_wider_file(tmp_path):
 @pytest.mark.parametrize("to", ["int8", "int4", "e4m3", "e5m2", "mxfp8", "mxfp4"])
 @pytest.mark.parametrize("product", ["float32", "bfloat16"])
 def test_a_quantiser(to, product):
-    with trial_of(case_of(f"quantiser/quantiser_T_64_W_500_{to}"), {"product": product}) as trial:
-        assert [name for name in trial.right if not trial.run(name).passed] == []
+    with emulator_of(case_of(f"quantiser/quantiser_T_64_W_500_{to}"), {"product": product}) as emulator:
+        assert [name for name in emulator.right if not emulator.run(name).passed] == []
         outcomes = {
-            name: trial.run(name) for name in trial.faulty if "1.005" not in name or product == "float32"
+            name: emulator.run(name)
+            for name in emulator.faulty
+            if "1.005" not in name or product == "float32"
         }
-        assert [name for name, outcome in outcomes.items() if outcome.passed and not outcome.unchanged] == []
+        passing = [name for name, outcome in outcomes.items() if outcome.passed]
+        assert [name for name in passing if not emulator.is_unchanged(emulator.emulate(name))] == []
         if product == "float32":
-            assert patterns_of(verdict_of(trial, "the output truncated, not rounded"))[0].startswith(
+            assert patterns_of(verdict_of(emulator, "the output truncated, not rounded"))[0].startswith(
                 "rounded toward zero"
             )
 

@@ -7,12 +7,12 @@ import pytest
 
 from helpers import Bench, case_of
 from kernelgold import numpy_dtype
-from kernelgold.checking.allowance import z_limit
 from kernelgold.checking.criteria import Tolerance
-from kernelgold.commands.audit.trial import trial_of
+from kernelgold.checking.deciding.allowance import z_limit
+from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.commands.cli import main
 from kernelgold.numerics.formats import round_to
-from kernelgold.reporting.text import verdict_lines
+from kernelgold.trial.text import verdict_lines
 
 TFA = "tfa/case_float_H_40_S0_70_S1_300"
 MATMUL = "matmul/matmul_allreduce_M_37_N_53_K_131_PE_3"
@@ -42,8 +42,8 @@ def scaled(bench, factor):
 
 def rejected(target, declared=()):
     """The right kernels that fail, with the reasons."""
-    with trial_of(case_of(target), dict(declared)) as trial:
-        outcomes = {name: trial.run(name) for name in trial.right}
+    with emulator_of(case_of(target), dict(declared)) as emulator:
+        outcomes = {name: emulator.run(name) for name in emulator.right}
     return {
         name: [f.problem for f in outcome.files] for name, outcome in outcomes.items() if not outcome.passed
     }
@@ -130,9 +130,9 @@ def test_the_limit_on_z_grows_with_size_and_tail_weight():
 
 
 def test_p_may_be_normalised_before_it_is_rounded():
-    with trial_of(case_of("tfa/case_float_H_64_S0_32_S1_32768+inputs-flat"), {}) as trial:
-        assert trial.run("p normalised before it is rounded").passed
-        assert not trial.run("p in bfloat16").passed
+    with emulator_of(case_of("tfa/case_float_H_64_S0_32_S1_32768+inputs-flat"), {}) as emulator:
+        assert emulator.run("p normalised before it is rounded").passed
+        assert not emulator.run("p in bfloat16").passed
 
 
 @pytest.mark.parametrize("target", [TFA, MATMUL, GATHER, W4A8, COMBINE])

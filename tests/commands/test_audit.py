@@ -11,9 +11,9 @@ import pytest
 from helpers import case_of
 from kernelgold import Estimate, Family, Field, Output, Tensor, rounded
 from kernelgold.commands.audit import run_audit
-from kernelgold.commands.audit.trial import trial_of
+from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.numerics.emulation import truncate
-from kernelgold.operator.case import make_case
+from kernelgold.operator.family import make_case
 from kernelgold.system.errors import Refusal
 
 
@@ -63,12 +63,12 @@ def test_the_audit_follows_the_declared_rounding(capsys):
 def test_the_stated_smallest_error_is_the_true_one(capsys):
     case = case_of("tfa/case_float_H_8_S0_4_S1_200")
     sizes = [float(size) for size in re.findall(r"above (\S+)", audit(capsys, case)[1])]
-    with trial_of(case, {}) as trial:
-        right = trial.emulate("the reference, rounded once")["o_out.bin"]
+    with emulator_of(case, {}) as emulator:
+        right = emulator.emulate("the reference, rounded once")["o_out.bin"]
 
         def seen(size):
             spoiled = (right + size * np.eye(32, dtype="f4")[index].reshape(4, 8) for index in range(32))
-            return sum(trial.judge({"o_out.bin": rows}).files[0].measurement.wrong for rows in spoiled)
+            return sum(emulator.judge({"o_out.bin": rows}).files[0].measurement.wrong for rows in spoiled)
 
         assert seen(0.98 * sizes[0]) == 0 < seen(1.02 * sizes[0])
         assert seen(0.98 * sizes[2]) < 32 == seen(1.02 * sizes[2])

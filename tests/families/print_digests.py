@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 from pathlib import Path
 
-from kernelgold.commands.audit.trial import probes_of
+from kernelgold.commands.audit.emulator import probes_of
 from kernelgold.config.load import ConfigSources, load_config
 from kernelgold.operator.golden import write_golden
 

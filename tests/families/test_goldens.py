@@ -18,7 +18,7 @@ from kernelgold.families.w4a8 import golden as w4a8_golden
 from kernelgold.families.w4a8.reference import read_inputs
 from kernelgold.numerics.formats import narrow
 from kernelgold.numerics.tensors import Writer
-from kernelgold.operator.case import make_case
+from kernelgold.operator.family import make_case
 from kernelgold.system.files import files_under
 
 quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)

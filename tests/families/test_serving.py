@@ -11,7 +11,7 @@ import kernelgold
 import kernelgold.emulation
 from helpers import ROOT, case_of, make_golden, patterns_of, verdict_of
 from hosted import verdict_when_hosted
-from kernelgold.commands.audit.trial import trial_of
+from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.families import Families
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 from serving_cases import ATTENTION, GROUPED, attention, grouped
@@ -66,8 +66,10 @@ def test_the_torch_baselines_pass(target, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("target", [*ATTENTION[1::2], *GROUPED])
 def test_emulated_right_kernels_pass(target):
-    with trial_of(case_of(target), {}, DEVICE_DEFAULTS["npu" if "+causal" in target else "cpu"]) as trial:
-        assert [name for name in trial.right if not trial.run(name).passed] == []
+    with emulator_of(
+        case_of(target), {}, DEVICE_DEFAULTS["npu" if "+causal" in target else "cpu"]
+    ) as emulator:
+        assert [name for name in emulator.right if not emulator.run(name).passed] == []
 
 
 RAGGED = {"batch": 4, "lengths": "ragged", "causal": True}
@@ -139,8 +141,8 @@ EDGES = {"lengths": "edges", "causal": True, "lse": True}
     ],
 )
 def test_each_fault_from_the_field_fails_and_is_located(target, fault, says):
-    with trial_of(case_of(target), {}) as trial:
-        verdict = verdict_of(trial, fault)
+    with emulator_of(case_of(target), {}) as emulator:
+        verdict = verdict_of(emulator, fault)
     assert verdict["status"] == "FAIL"
     assert re.search(says, " | ".join(patterns_of(verdict))), patterns_of(verdict)
     where = next(output["worst"]["where"] for output in verdict["outputs"] if output["state"] == "wrong")
@@ -151,8 +153,8 @@ def test_each_fault_from_the_field_fails_and_is_located(target, fault, says):
     "fault", ["the scores scaled by 1.01", "the output scaled by 1.005", "scores in bfloat16"]
 )
 def test_another_fault_is_not_taken_for_one_of_those(fault):
-    with trial_of(case_of(attention(**RAGGED, page=16)), {}) as trial:
-        verdict = verdict_of(trial, fault)
+    with emulator_of(case_of(attention(**RAGGED, page=16)), {}) as emulator:
+        verdict = verdict_of(emulator, fault)
     assert verdict["status"] == "FAIL" and not any(
         ": it " in pattern and "sequence" in pattern for pattern in patterns_of(verdict)
     )
@@ -193,14 +195,14 @@ def test_edges_and_padding_are_what_the_manual_says(tmp_path):
     ],
 )
 def test_the_new_options_of_dispatch_and_combine_show_their_faults(target, fault, without):
-    with trial_of(case_of(target), {}) as trial:
-        assert all(trial.run(name).passed for name in trial.right) and not trial.run(fault).passed
+    with emulator_of(case_of(target), {}) as emulator:
+        assert all(emulator.run(name).passed for name in emulator.right) and not emulator.run(fault).passed
         if "idle" in target:
-            counts = [int(trial.references.golden[f"rank_{rank}/token_count.bin"][:][0]) for rank in range(3)]
+            counts = [int(emulator.golden.tensors[f"rank_{rank}/token_count.bin"][:][0]) for rank in range(3)]
             assert min(counts) == 0 and max(counts) == 9
     if without:
-        with trial_of(case_of(target.replace(without, "")), {}) as trial:
-            assert trial.run(fault).passed
+        with emulator_of(case_of(target.replace(without, "")), {}) as emulator:
+            assert emulator.run(fault).passed
 
 
 def test_the_families_use_only_the_public_api():

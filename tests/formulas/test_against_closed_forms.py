@@ -8,7 +8,7 @@ import pytest
 import kernelgold as kg
 from benchmarks.operators import norm
 from helpers import case_of
-from kernelgold.commands.audit.trial import trial_of
+from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 
 
@@ -59,10 +59,10 @@ CASES = [
 
 def judged(case, device):
     """σ with the output's rounding, and whether each kernel passes."""
-    with trial_of(case, {}, DEVICE_DEFAULTS[device]) as trial:
-        passed = {name: trial.run(name).passed for name in trial.kernels}
-        comparison = trial.run(next(iter(trial.right))).files[0].comparison
-        return np.vstack(list(comparison.map(lambda errors: errors.sigma))), passed, list(trial.right)
+    with emulator_of(case, {}, DEVICE_DEFAULTS[device]) as emulator:
+        passed = {name: emulator.run(name).passed for name in emulator.kernels}
+        comparison = emulator.run(next(iter(emulator.right))).files[0].comparison
+        return np.vstack(list(comparison.map(lambda errors: errors.sigma))), passed, list(emulator.right)
 
 
 @pytest.mark.parametrize("device", ["cpu", "npu"])

@@ -10,7 +10,7 @@ import pytest
 
 import kernelgold as kg
 from helpers import Bench, bench_with
-from kernelgold.operator.case import make_case
+from kernelgold.operator.family import make_case
 from kernelgold.testing import assert_right
 from torch_support import require_torch
 

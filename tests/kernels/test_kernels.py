@@ -24,7 +24,8 @@ import pytest
 from hosted import verdict_when_hosted
 from kernelgold import Case, Launch
 from kernelgold.families import Families
-from kernelgold.operator.case import parse_case, spell
+from kernelgold.operator.field import spell
+from kernelgold.operator.names import parse_case
 from serving_cases import ATTENTION, GROUPED
 
 SOURCE = Path(__file__).resolve().parents[2] / "kernels"

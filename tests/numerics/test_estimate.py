@@ -8,7 +8,7 @@ from kernelgold import Estimate, Family, Field, Output, Tensor, dot, rounded, ro
 from kernelgold.numerics.emulation import add_as_tree, add_in_turn, truncate
 from kernelgold.numerics.estimate import DOWNWARD, UPWARD
 from kernelgold.numerics.formats import round_to
-from kernelgold.operator.case import make_case
+from kernelgold.operator.family import make_case
 
 formats = pytest.mark.parametrize("format", ["float16", "bfloat16", "float32"])
 # The model takes each binade's coarsest spacing. Averaged over a binade, that is this much of σ.

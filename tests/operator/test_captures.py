@@ -9,10 +9,11 @@ import yaml
 
 import kernelgold as kg
 from helpers import ROOT, case_of
-from kernelgold.commands.audit.trial import trial_of
+from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.config.load import ConfigSources, load_config
-from kernelgold.operator.case import make_case, parse_case
+from kernelgold.operator.family import make_case
 from kernelgold.operator.golden import write_golden
+from kernelgold.operator.names import parse_case
 from kernelgold.testing import capture
 from torch_support import require_torch
 from workspaces import Workspace
@@ -111,13 +112,13 @@ def test_every_family_takes_its_sizes_from_a_capture_and_makes_its_goldens_anew(
     np.savez("dump.npz", **tensors)
     case = case_from(family, **entry)
     assert case.name == name and parse_case(case.family, name) == case
-    with trial_of(case, {}, captures={"dump": "dump.npz"}) as trial:
+    with emulator_of(case, {}, captures={"dump": "dump.npz"}) as emulator:
         assert (
             name.startswith(("rmsnorm", "allgather", "attention", "grouped"))
-            or "the golden files" in trial.right
+            or "the golden files" in emulator.right
         )
-        assert [kernel for kernel in trial.right if not trial.run(kernel).passed] == []
-        assert not trial.run("all zeros").passed
+        assert [kernel for kernel in emulator.right if not emulator.run(kernel).passed] == []
+        assert not emulator.run("all zeros").passed
 
 
 @pytest.mark.parametrize("path", ["dump.safetensors", "dump.npz", "dump", "dump.pt"])

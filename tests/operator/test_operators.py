@@ -9,7 +9,8 @@ import kernelgold as kg
 from helpers import ROOT, Bench, make_golden
 from kernelgold.commands.audit.report import run_audit
 from kernelgold.families import Families
-from kernelgold.operator.case import make_case, parse_case
+from kernelgold.operator.family import make_case
+from kernelgold.operator.names import parse_case
 from kernelgold.system.errors import Refusal
 from workspaces import Workspace
 

@@ -8,12 +8,11 @@ import numpy as np
 from benchmarks import operators
 from kernelgold import Family, Field, Folder, Tensor, numpy_dtype
 from kernelgold.checking.criteria import Criteria
-from kernelgold.checking.findings import check_outputs
-from kernelgold.checking.references import References
-from kernelgold.checking.verdict import verdict_on
+from kernelgold.checking.expecting.golden import Golden
 from kernelgold.families import Families
-from kernelgold.operator.case import parse_case
 from kernelgold.operator.golden import write_golden
+from kernelgold.operator.names import parse_case
+from kernelgold.trial.trial import run_trial, wrote
 
 ROOT = Path(__file__).parents[2]
 VECTORS = ROOT / "tests" / "vectors"
@@ -30,11 +29,10 @@ def make_golden(case, folder):
     return Folder(folder, case.family.tensors(case))
 
 
-def verdict_of(trial, results, **criteria):
-    """On results that the trial rounds and stores. The criteria are its own but for these."""
-    trial.write(trial.emulate(results) if isinstance(results, str) else trial.stored(results))
-    findings = check_outputs(trial.references, trial.folder, replace(trial.criteria, **criteria), None)
-    return verdict_on(trial.references.case, findings)
+def verdict_of(emulator, results, **criteria):
+    """On results that the emulator rounds and stores. The criteria are its own but for these."""
+    emulator.write(emulator.emulate(results) if isinstance(results, str) else emulator.stored(results))
+    return run_trial(emulator.golden, wrote(emulator.folder), replace(emulator.criteria, **criteria)).record
 
 
 def patterns_of(verdict):
@@ -68,7 +66,7 @@ class Bench:
         self.case = case_of(case) if isinstance(case, str) else case
         self.folder, self.output = folder, folder / "output"
         self.golden = make_golden(self.case, folder / "golden")
-        self.references = References(self.case, folder / "golden", folder / "reference")
+        self.expected = Golden.of(self.case, folder / "golden")
         outputs = list(self.case.family.outputs(self.case))
         self.arrays = {
             output.tensor.file: output.rows_of(self.golden[output.golden])[:].astype(
@@ -84,5 +82,4 @@ class Bench:
             stale.unlink()
         for file, array in (self.arrays if arrays is None else arrays).items():
             np.ascontiguousarray(array).tofile(self.output / file)
-        findings = check_outputs(self.references, self.output, Criteria(**criteria), self.folder / "heat")
-        return verdict_on(self.case, findings)
+        return run_trial(self.expected, wrote(self.output), Criteria(**criteria), self.folder / "heat").record

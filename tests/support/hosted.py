@@ -5,7 +5,7 @@ import subprocess
 
 from helpers import case_of
 from kernelgold.checking.criteria import Criteria
-from kernelgold.checking.references import References
+from kernelgold.checking.expecting.golden import Golden
 from kernelgold.config.kernel import Kernel
 from kernelgold.machine.torch_loading import load_torch
 from kernelgold.operator.golden import write_golden
@@ -38,5 +38,4 @@ def verdict_when_hosted(target, kernel, folder, **keys):
         env = {"CALL": description, "OUTPUT": output, "DEVICE": "cpu"}
         env = os.environ | {f"KERNELGOLD_{name}": str(value) for name, value in env.items()}
         subprocess.run(kernel, cwd=folder, env=env, check=True)
-    references = References(case, folder / "golden", folder / "reference")
-    return judge_repeat(references, declared.criteria, folder, 0, [0], "")
+    return judge_repeat(Golden.of(case, folder / "golden"), declared.criteria, folder, 0, [0], "").record

@@ -1,4 +1,4 @@
-"""Ways to find things on the results page."""
+"""SymlinkResolver to find things on the results page."""
 
 from workspaces import TFA
 

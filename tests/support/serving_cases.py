@@ -3,7 +3,7 @@
 from itertools import product
 
 from helpers import FAMILIES
-from kernelgold.operator.case import make_case
+from kernelgold.operator.family import make_case
 
 
 def attention(**fields):

@@ -16,12 +16,11 @@ import pytest
 from helpers import VECTORS, case_of, make_golden
 from kernelgold import Launch
 from kernelgold.checking.criteria import Criteria
-from kernelgold.checking.findings import check_outputs
-from kernelgold.checking.references import References
-from kernelgold.checking.verdict import verdict_on
+from kernelgold.checking.expecting.golden import Golden
 from kernelgold.config.kernel import as_environment
 from kernelgold.machine.ports import lease_ports
 from kernelgold.operator.arguments import inputs_of
+from kernelgold.trial.trial import run_trial, wrote
 
 HERE = Path(__file__).parent
 FIRST_CARD = 1  # so that a card is never mistaken for a rank
@@ -112,8 +111,8 @@ class Ranks:
     def verdict(self, **rounding):
         for home in self.homes:
             shutil.copytree(home, self.output, dirs_exist_ok=True)
-        references = References(self.case, self.folder / "golden", self.folder / "reference")
-        return verdict_on(self.case, check_outputs(references, self.output, Criteria(rounding), None))
+        golden = Golden.of(self.case, self.folder / "golden")
+        return run_trial(golden, wrote(self.output), Criteria(rounding)).record
 
     @property
     def note(self):

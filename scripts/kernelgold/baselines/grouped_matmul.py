@@ -72,7 +72,7 @@ def run(
     per_token_scale: Any = None,
     bias: Any = None,
 ) -> None:
-    remark = ", which needs `rounding: {accumulate: float16}`" * (quant == "w4a8")
+    remark = ", which needs `rounding: {accumulate: float16}`" if quant == "w4a8" else ""
     limit = _limit(len(weight), y.shape[1], x.shape[1], quant, group)
     if is_fused("npu_grouped_matmul", _CHIPS.get(quant, ("A2", "A3", "950")), lambda: limit, remark):
         (result,) = torch.ops.npu.npu_grouped_matmul(

@@ -28,7 +28,7 @@ def device() -> Device:
 @cache
 def note(method: str = _PLAIN) -> None:
     if not (dist.is_initialized() and dist.get_rank()):
-        over = f" over {BACKENDS[device().kind]}" * dist.is_initialized()
+        over = f" over {BACKENDS[device().kind]}" if dist.is_initialized() else ""
         text = f"torch {torch.__version__} on {device().kind}{over}: {method}\n"
         Path(os.environ["KERNELGOLD_OUTPUT"], "notes.txt").write_text(text)
 

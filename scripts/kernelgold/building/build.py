@@ -12,7 +12,7 @@ from kernelgold.building.generators import all_headers
 from kernelgold.building.history import History, commands_in
 from kernelgold.building.program import Built, Failure, Program, content_digest
 from kernelgold.building.sources import Sources, Writes, changed_since
-from kernelgold.building.state import FORMAT, State, file_time_now, put_state, repairs_for, take_state
+from kernelgold.building.state import file_time_now, put_state, repairs_for, take_state
 from kernelgold.building.tree import Build, Tree
 from kernelgold.system.blocks import thread_count
 from kernelgold.system.errors import Refusal
@@ -20,7 +20,7 @@ from kernelgold.system.files import remove
 from kernelgold.system.paths import portable_path
 from kernelgold.watching.journal import Event
 from kernelgold.watching.observation import Observation, reported
-from kernelgold.watching.reads import Change, Lookout, store_reads
+from kernelgold.watching.reads import Change, ChangeDetector, store_reads
 from kernelgold.watching.states import UNSURE
 from kernelgold.watching.watch import UNWATCHED, Watch
 
@@ -98,7 +98,9 @@ class _Update:
         """Undo what the generator would wrongly trust. Returns whether the tree is configured."""
         if (state := self.state) and self.watch.events():
             changes = list(
-                Lookout(self.digests).changes(state["read"], self.watch.owner, self.watch.path_variable)
+                ChangeDetector(self.digests).changes(
+                    state["read"], self.watch.owner, self.watch.path_variable
+                )
             )
             repairs = repairs_for(state, self.setting, self.own, changes, self.digests)
             if repairs and (not repairs.repeat_custom_commands or self.generator.repeat_custom_commands()):
@@ -177,19 +179,11 @@ class _Update:
         built = {os.path.abspath(file) for program in programs.values() for file in program["files"]}
         history.fixed |= {str(self.generator.build_file), *project.reply_files()}
         history.fixed |= built - set(outside(built, self.binary))
-        state = State(
-            format=FORMAT,
-            setting=self.setting,
-            sources=self.own,
-            read=history.read,
-            noticed=sorted(history.noticed),
-            configured_from=sorted(history.configured_from),
-            unreported=sorted(history.unreported),
-            commands={first: sorted(files) for first, files in history.commands.items()},
-            fixed={path: self.digests.of(path) for path in filter(os.path.isfile, history.fixed)},
-            finished_ns=file_time_now(self.builder.folder),
+        fixed = {path: self.digests.of(path) for path in filter(os.path.isfile, history.fixed)}
+        put_state(
+            self.builder.folder,
+            history.state(self.setting, self.own, fixed, file_time_now(self.builder.folder)),
         )
-        put_state(self.builder.folder, state)
         return (
             store_reads(history.read, self.watch.owner, self.builder.folder)
             if self.watch.events()

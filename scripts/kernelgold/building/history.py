@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeAlias
 
-from kernelgold.building.state import State
+from kernelgold.building.state import FORMAT, State
 from kernelgold.system.digests import Digests, Seen
 from kernelgold.system.paths import portable_path
 from kernelgold.watching.installed import is_installed, is_packages_folder
@@ -98,3 +98,19 @@ class History:
             p: [UNSURE, UNSURE] for p in {*seen.read, *seen.written, *read} if os.path.abspath(p) in unsure
         }
         self.read = {path: now for path, now in read.items() if os.path.abspath(path) not in made}
+
+    def state(
+        self, setting: dict[str, str], sources: dict[str, str], fixed: dict[str, str], finished_ns: int
+    ) -> State:
+        return State(
+            format=FORMAT,
+            setting=setting,
+            sources=sources,
+            read=self.read,
+            noticed=sorted(self.noticed),
+            configured_from=sorted(self.configured_from),
+            unreported=sorted(self.unreported),
+            commands={first: sorted(files) for first, files in self.commands.items()},
+            fixed=fixed,
+            finished_ns=finished_ns,
+        )

@@ -14,7 +14,7 @@ from kernelgold.building.script_products import (
     remove_tools_folders,
 )
 from kernelgold.building.sources import Sources, Writes
-from kernelgold.building.state import FORMAT, State, file_time_now, put_state, take_state
+from kernelgold.building.state import State, file_time_now, put_state, take_state
 from kernelgold.building.tree import SCRIPT, Tree
 from kernelgold.machine.environment import environment_after, find_program
 from kernelgold.machine.logs import telling_lines
@@ -27,7 +27,7 @@ from kernelgold.system.paths import portable_path
 from kernelgold.system.progress import progress
 from kernelgold.watching.installed import is_installed
 from kernelgold.watching.journal import LOOK, Event, unwatched
-from kernelgold.watching.reads import Change, Lookout, store_reads
+from kernelgold.watching.reads import Change, ChangeDetector, store_reads
 from kernelgold.watching.states import CONTENT, NAMES, UNSURE, kind_of, state_at
 from kernelgold.watching.watch import UNWATCHED, Watch
 
@@ -119,7 +119,7 @@ class _Script:
             self._age()
             return []
         changes = list(
-            Lookout(self.digests).changes(state["read"], self.watch.owner, self.watch.path_variable)
+            ChangeDetector(self.digests).changes(state["read"], self.watch.owner, self.watch.path_variable)
         )
         edits = [change for change in changes if kind_of(change.then) != "other"]
         self.history.carry_over(state, edits, self.digests)
@@ -168,18 +168,8 @@ class _Script:
         return Failure(reason=reason, log=telling_lines(log)) if status else None
 
     def _state(self, setting: dict[str, str], own: dict[str, str], programs: Collection[str]) -> State:
-        return State(
-            format=FORMAT,
-            setting=setting,
-            sources=own,
-            read=self.history.read,
-            noticed=[],
-            configured_from=[],
-            unreported=[],
-            commands={first: sorted(files) for first, files in self.history.commands.items()},
-            fixed={path: self.digests.of(path) for path in programs},
-            finished_ns=file_time_now(self.folder),
-        )
+        fixed = {path: self.digests.of(path) for path in programs}
+        return self.history.state(setting, own, fixed, file_time_now(self.folder))
 
 
 def _is_program(path: str) -> bool:

@@ -66,9 +66,10 @@ def fetch_again(source: str) -> bool:
 
 
 def _files_in(folder: str) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
-        yield from (path for name in names if not os.path.islink(path := f"{parent}/{name}"))
+    """A link counts if it leads out of the folder."""
+    for path in (path for path in Path(folder).rglob("*") if "__pycache__" not in path.parts):
+        if not path.resolve().is_relative_to(folder) if path.is_symlink() else path.is_file():
+            yield str(path)
 
 
 @unwatched()

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelgold.config.kernel import Kernel, as_environment, fill
-from kernelgold.operator.case import Case
+from kernelgold.operator.family import Case
 from kernelgold.system.digests import digest
 
 SCRIPT = "script"  # the one target of a tree that has one

@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias
 
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic
 from kernelgold.numerics.formats import ROUNDINGS, dtype_name
-from kernelgold.operator.case import Case
-from kernelgold.operator.family import Family, Output, Rounding
+from kernelgold.operator.family import Case, Family
+from kernelgold.operator.output import Output, Rounding
 from kernelgold.system.errors import Refusal, unknown
 
 
@@ -73,13 +73,13 @@ class Criteria:
             (e for e in entries if fnmatchcase(case.name, e[0]) or fnmatchcase(str(case), e[0])), None
         )
 
-    def of(self, case: Case, output: Output) -> Declared:
+    def of(self, usual: Rounding, output: Output) -> Declared:
         """Where several entries of `outputs` name it, the later ones count."""
-        rounding, judge = dict(self.rounding), self.judge
+        rounding, judge = {**usual, **self.rounding}, self.judge
         for pattern, own in self.outputs.items():
             if names_output(pattern, output):
                 rounding, judge = {**rounding, **own.rounding}, own.judge or judge
-        return Declared(case.family.rounding_for(case, rounding), self.arithmetic, judge, self.ignore_padding)
+        return Declared(rounding, self.arithmetic, judge, self.ignore_padding)
 
 
 def names_output(pattern: str, output: Output) -> bool:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kernelgold.checking.allowance import Errors
-from kernelgold.checking.axes import span
-from kernelgold.checking.comparison import Comparison
+from kernelgold.checking.deciding.allowance import Errors
+from kernelgold.checking.deciding.axes import span
+from kernelgold.checking.deciding.comparison import Comparison
+from kernelgold.checking.expecting.golden import Golden
 from kernelgold.numerics.formats import PACKED, Array
 from kernelgold.numerics.poison import poisons
 from kernelgold.numerics.tensors import Tensor
-from kernelgold.operator.arguments import inputs_of, outputs_of
-from kernelgold.operator.case import Case
-from kernelgold.rank.call import FORMAT, facts_file
 
 Finding = Mapping[str, Any]
 _SIDES = {"after": "past the end of", "before": "before the start of", "between": "between the rows of"}
@@ -71,29 +67,21 @@ def _trip(finding: Finding, tensors: Mapping[str, Tensor]) -> str:
     return f"it writes {what}: {_count(finding['count'])}, {where}"
 
 
-def _merged(case: Case, by_text: Mapping[str, Sequence[int]]) -> list[str]:
+def _merged(golden: Golden, by_text: Mapping[str, Sequence[int]]) -> list[str]:
     def whose(ranks: Sequence[int]) -> str:
-        more = f" and {len(ranks) - 1} more" * (len(ranks) > 1)
-        return f" (rank {ranks[0]}{more})" if ranks and case.ranks > 1 else ""
+        more = f" and {len(ranks) - 1} more" if len(ranks) > 1 else ""
+        return f" (rank {ranks[0]}{more})" if ranks and golden.ranks > 1 else ""
 
     return [text + whose(ranks) for text, ranks in by_text.items()]
 
 
-def _facts(folder: Path, ranks: int) -> Iterator[tuple[int, dict[str, Any]]]:
-    for rank in range(ranks):
-        try:
-            facts = json.loads((folder / facts_file(rank)).read_bytes())
-        except (OSError, ValueError):
-            continue
-        if isinstance(facts, dict) and facts.get("format") == FORMAT and "findings" in facts:
-            yield rank, facts
-
-
-def read_guarded(case: Case, folder: Path) -> Guarded | None:
-    """None if the host was not ours."""
-    if not (found := dict(_facts(folder, case.ranks))):
+def guarded_by(golden: Golden, found: Mapping[int, Mapping[str, Any]]) -> Guarded | None:
+    """From each rank's facts. None if the host was not ours."""
+    if not found:
         return None
-    tensors = [(t.rank, t) for t in inputs_of(case)] + [(o.rank, o.tensor) for o in outputs_of(case)]
+    outputs = [output for output in golden.outputs if output.layout == golden.outputs[0].layout]
+    tensors = [(t.rank, t) for t in golden.tensors.tensors.values() if t.staged and t.input]
+    tensors += [(output.rank, output.tensor) for output in outputs]
     texts: dict[str, dict[str, list[int]]] = {"trips": {}, "explanations": {}, "errors": {}}
     is_cached = all(any(f["kind"] == "cached" for f in facts["findings"]) for facts in found.values())
     for rank, facts in found.items():
@@ -115,7 +103,7 @@ def read_guarded(case: Case, folder: Path) -> Guarded | None:
     return Guarded(
         first["on"],
         first.get("returned", []),
-        **{kind: _merged(case, by_text) for kind, by_text in texts.items()},
+        **{kind: _merged(golden, by_text) for kind, by_text in texts.items()},
         broke_in=min(
             (facts["calls"] + 1 for facts in found.values() if not facts.get("finished")), default=0
         ),
@@ -145,5 +133,5 @@ def unwritten(name: str, dtype: str, comparison: Comparison, wrong: int) -> str 
         comparison.axes,
         *(map(int, np.flatnonzero(x)[[0, -1]]) for x in (by_row, by_column)),
     )
-    where = axes.rows(top, bottom) + f", {axes.columns(first, last)}" * (last - first + 1 < columns)
+    where = axes.rows(top, bottom) + (f", {axes.columns(first, last)}" if last - first + 1 < columns else "")
     return f"{_count(count)} of {name} {'was' if count == 1 else 'were'} never written: {where}"

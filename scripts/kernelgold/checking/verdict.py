@@ -1,8 +1,6 @@
 """What verdict.json holds. docs/results.md describes it for users."""
 
-from typing import Literal, NotRequired, TypeAlias, TypedDict, cast
-
-from kernelgold.operator.case import Case
+from typing import Literal, NotRequired, TypeAlias, TypedDict
 
 FORMAT = 1
 
@@ -92,7 +90,7 @@ class Guards(TypedDict):
     tripped: list[str]
 
 
-class Verdict(Findings):
+class VerdictRecord(Findings):
     """`kernelgold check` saw no run, so its verdicts have no kernel, device and so on."""
 
     format: int
@@ -115,26 +113,3 @@ def score_of(outputs: list[OutputVerdict]) -> float | None:
 def resolution_of(outputs: list[OutputVerdict]) -> float | None:
     """The coarsest."""
     return max((size for output in outputs if (size := output.get("resolution")) is not None), default=None)
-
-
-def verdict_on(case: Case, findings: Findings) -> Verdict:
-    """By the output files alone."""
-    open_ = [output for output in findings["outputs"] if output["state"] == "inconclusive"]
-    wrong = [output for output in findings["outputs"] if output["state"] not in ("right", "inconclusive")]
-    bad = wrong or open_
-    more = f" (and {len(bad) - 1} more)" if len(bad) > 1 else ""
-    reason = f"{bad[0]['file']}: {bad[0]['problem']}{more}" if bad else ""
-    status: Status = "FAIL" if wrong else "INCONCLUSIVE" if open_ else "PASS"
-    verdict = {
-        "format": FORMAT,
-        "status": status,
-        "reason": reason,
-        "family": case.family.name,
-        "case": case.name,
-    }
-    return cast(Verdict, verdict | findings)
-
-
-def exit_status(verdict: Verdict) -> int:
-    """Of a command that gives one verdict. 2 is for a wrong call."""
-    return {"PASS": 0, "INCONCLUSIVE": 3}.get(verdict["status"], 1)

@@ -122,7 +122,9 @@ def _verdict_line(key: str, value: str, probes: list[Probe]) -> str:
         if seen
         else f"in {len(probes) - len(refused)} of {len(probes)} operations"
     )
-    return f"{key:<12} {value:<10} {evidence}" + f"; the device refuses {', '.join(refused)}" * bool(refused)
+    return f"{key:<12} {value:<10} {evidence}" + (
+        f"; the device refuses {', '.join(refused)}" if refused else ""
+    )
 
 
 def calibrate(run: Run) -> Iterator[str]:

@@ -71,7 +71,9 @@ def run_clean(config: Config, dry_run: bool) -> int:
         freed += sum(map(_size, paths))
         for path in [] if dry_run else paths:
             _remove_with_empty_parents(path)
-        kept = "; files that kernelgold did not write are kept there" * (not dry_run and folder.exists())
+        kept = (
+            "; files that kernelgold did not write are kept there" if not dry_run and folder.exists() else ""
+        )
         print(f"{'would remove' if dry_run else 'removed'} {folder}{kept}")
     if invocation:
         receipts = (

@@ -3,14 +3,14 @@
 import argparse
 import io
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernelgold.families import BUILT_IN, RESERVED, Families
-from kernelgold.operator.case import CAPTURE, Case, parse_case
+from kernelgold.operator.family import CAPTURE, Case
+from kernelgold.operator.names import parse_case
 from kernelgold.system.errors import Refusal, exit_status_of
 
 if TYPE_CHECKING:
@@ -59,10 +59,13 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 
 def _step(arguments: argparse.Namespace) -> int:
-    from kernelgold.commands.step import step_of_invocation, warm_process
+    from kernelgold.commands.step import step_of_invocation
 
     if arguments.warm:
-        warm_process(arguments.invocation, arguments.warm, main)
+        from kernelgold.pipeline.invocation import Invocation
+        from kernelgold.pipeline.warm import serve_jobs
+
+        serve_jobs(Invocation(arguments.invocation), main)
     if not arguments.step:
         raise Refusal(f"name a step: {', '.join(_STEPS)}")
     if arguments.invocation:
@@ -92,11 +95,9 @@ def _golden(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     from kernelgold.checking.criteria import read_criteria
-    from kernelgold.checking.findings import check_outputs
-    from kernelgold.checking.references import References
-    from kernelgold.checking.verdict import exit_status, verdict_on
-    from kernelgold.reporting.text import verdict_lines
+    from kernelgold.checking.expecting.golden import Golden
     from kernelgold.system.files import write_json
+    from kernelgold.trial.trial import run_trial, wrote
 
     case, _ = _case(arguments)
     criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic)
@@ -106,15 +107,12 @@ def _check(arguments: argparse.Namespace) -> int:
     if arguments.json and arguments.json.is_dir():
         raise Refusal(f"--json takes a file, and {arguments.json} is a folder")
     pictures = arguments.json and arguments.json.with_name(f"{arguments.json.stem}_heat")
-    with tempfile.TemporaryDirectory(prefix="kernelgold-") as scratch:
-        references = References(case, arguments.golden, Path(scratch))
-        verdict = verdict_on(case, check_outputs(references, arguments.output, criteria, pictures))
+    verdict = run_trial(Golden.of(case, arguments.golden), wrote(arguments.output), criteria, pictures)
     if arguments.json:
-        write_json(arguments.json, verdict, indent=2)
-    print(f"{verdict['status']} {case}: the files in {arguments.output}; no device was run")
-    for line in verdict_lines(verdict, str(arguments.json and arguments.json.parent)):
-        print(f"  {line}")
-    return exit_status(verdict)
+        write_json(arguments.json, verdict.record, indent=2)
+    heading = f"{case}: the files in {arguments.output}; no device was run"
+    print(verdict.text(heading, str(arguments.json and arguments.json.parent)))
+    return verdict.exit_status
 
 
 def _audit(arguments: argparse.Namespace) -> int:
@@ -242,7 +240,7 @@ def _parser() -> argparse.ArgumentParser:
 
     step = command(_step, "take one step of the pipeline, as a rule does", on_case=False)
     step.add_argument("step", choices=_STEPS, nargs="?")
-    step.add_argument("--warm", type=int, help=argparse.SUPPRESS)
+    step.add_argument("--warm", action="store_true", help=argparse.SUPPRESS)
     step.add_argument("names", metavar="NAME", nargs="*", help="its family, case and kernel, or its tree")
     step.add_argument("--log", metavar="FILE", type=Path)
     step.add_argument("--configfile", metavar="FILE", type=Path, action="append", default=[])

@@ -26,8 +26,8 @@ def _remark(pair: Pair, percent: float) -> str:
     if reason := pair.why_not_judged:
         return f"not judged: {reason}"
     if pair.is_slower(percent):
-        return "SLOWER" + ", with no spread measured" * (pair.spread_us is None)
-    return "within the spread" * pair.is_beyond(percent)
+        return "SLOWER" + (", with no spread measured" if pair.spread_us is None else "")
+    return "within the spread" if pair.is_beyond(percent) else ""
 
 
 def _tables(comparison: Comparison) -> Iterator[tuple[str, _Table]]:
@@ -49,7 +49,7 @@ def _tables(comparison: Comparison) -> Iterator[tuple[str, _Table]]:
     means = [[*kernel, str(count), f"{mean:.2f}"] for kernel, (count, mean) in comparison.means().items()]
     yield "Geometric means", [["family", "kernel", "runs", "new/old"], *means]
     changed = [
-        [*names(pair), *pair.statuses, "NEW FAILURE" * pair.is_new_failure]
+        [*names(pair), *pair.statuses, "NEW FAILURE" if pair.is_new_failure else ""]
         for pair in comparison.pairs
         if len(set(pair.statuses)) > 1 or pair.is_new_failure
     ]
@@ -63,7 +63,7 @@ def _outcome(comparison: Comparison) -> Iterator[str]:
     grew = f"{slower} grew by more than {comparison.percent:g}% and the spread"
     yield f"{failures}. {grew if judged else 'No time was judged'}."
     for reason, count in reasons.items():
-        hint = "; `exclusive: true` gives a kernel's runs the machine" * ("shared" in str(reason))
+        hint = "; `exclusive: true` gives a kernel's runs the machine" if "shared" in str(reason) else ""
         yield f"{counted(count, 'time')} not judged: {reason}{hint}."
     if comparison.lacks_times:
         yield "INCONCLUSIVE: no time of a kernel with `repeat` could be judged, so a slowdown would not show."

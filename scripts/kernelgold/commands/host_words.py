@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgold.operator.case import Case, Field, make_case, parse_case, pattern_fields
-from kernelgold.operator.family import Family
+from kernelgold.operator.family import Case, Family, make_case, pattern_fields
+from kernelgold.operator.field import Field
+from kernelgold.operator.names import parse_case
 from kernelgold.system.errors import Refusal
 
 

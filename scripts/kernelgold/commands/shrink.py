@@ -10,7 +10,8 @@ from kernelgold.checking.verdict import FAILURES
 from kernelgold.commands.step_by_hand import start_job
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
-from kernelgold.operator.case import Case, Field, capture_of, generated
+from kernelgold.operator.family import Case, capture_of, generated
+from kernelgold.operator.field import Field
 from kernelgold.operator.layout import Layout
 from kernelgold.operator.space import SpaceBudget
 from kernelgold.pipeline.invocation import Invocation
@@ -48,11 +49,7 @@ def _ladder(case: Case, field: Field, kernel: Kernel) -> list[Case]:
 
 def _smaller(case: Case, kernel: Kernel, fails: Callable[[Case], bool]) -> Iterator[Case]:
     """Ever smaller failing cases: sizes are bisected and options dropped, until nothing changes."""
-    sizes = [
-        field
-        for field in case.family.fields
-        if field.default is None and not (field.choices or field.is_real)
-    ]
+    sizes = [field for field in case.family.fields if field.is_size]
     options = {field.name: field.default for field in case.family.fields if field.default is not None}
     before = None
     if capture_of(case):  # whose sizes are its tensors'
@@ -98,10 +95,8 @@ def run_shrink(settings: Settings, case: Case, kernel: Kernel, most_runs: int, o
             if len(statuses) == most_runs:
                 raise _OutOfRuns
             remove(layout.root)
-            ledger, build = (
-                Ledger(settings, layout, begun_ns=invocation.begun_ns),
-                build_for(candidate, kernel),
-            )
+            ledger = Ledger(settings, layout, begun_ns=invocation.begun_ns)
+            build = build_for(candidate, kernel)
             if build and (ledger.why_build(build) or not ledger.built_program(build)):
                 invocation.put_runs(f"build-{build.tree.name}", [Run(candidate, kernel.name)])
                 start_job(invocation, "build", build.tree.name)  # watched, since later invocations use it

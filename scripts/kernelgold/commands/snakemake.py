@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from kernelgold.config.load import ConfigSources
-from kernelgold.pipeline.errand import Errand
+from kernelgold.pipeline.request import CommandRequest
 from kernelgold.pipeline.selection import Selection
 from kernelgold.system.errors import Refusal
 
@@ -20,7 +20,7 @@ _MAY_SET_CONFIG = re.compile(r"\bconfig|\bmodule\b|\binclude:(?! *kernelgold\.ru
 
 def run_selection(selection: Selection, flags: Sequence[str]) -> NoReturn:
     """Snakemake takes this process's place, and with it Ctrl-C and the exit status."""
-    words = Errand(selection).command(flags)
+    words = CommandRequest(selection).command(flags)
     os.execv(words[0], words)
 
 
@@ -28,7 +28,7 @@ def run_for_bisect(selection: Selection, flags: Sequence[str]) -> int:
     """A commit is bad only if a kernel ran and failed. One that cannot be built or read says nothing."""
     with tempfile.TemporaryDirectory(prefix="kernelgold-") as scratch:
         sign = os.path.join(scratch, "failed")
-        status = subprocess.call(Errand(selection, failure_sign=sign).command(flags))
+        status = subprocess.call(CommandRequest(selection, failure_sign=sign).command(flags))
         if status < 0:
             return 128 - status  # which ends the bisection
         return 1 if os.path.exists(sign) else status and _SKIP
@@ -43,7 +43,7 @@ def workspace_sources(files: Sequence[Path]) -> ConfigSources:
         answer = os.path.join(scratch, "sources.json")
         flags = ["--dry-run", *(["--configfile", *map(str, files)] if files else [])]
         done = subprocess.run(
-            Errand(describe_to=answer).command(flags), capture_output=True, errors="replace"
+            CommandRequest(describe_to=answer).command(flags), capture_output=True, errors="replace"
         )
         if not (sources := ConfigSources.saved(answer)):
             said = (done.stdout + done.stderr).strip().splitlines()[-5:]

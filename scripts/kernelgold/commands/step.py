@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
-from kernelgold.pipeline.forked_job import Main
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.job import Job, run_job
 from kernelgold.pipeline.ledger import Ledger
-from kernelgold.pipeline.warm import serve
 from kernelgold.watching.journal import Journal
 
 
@@ -22,7 +19,3 @@ def step_of_invocation(id: str, step: str, names: Sequence[str], log: Path | Non
     finally:
         if journal := Journal.of_this_process():
             journal.discard()
-
-
-def warm_process(id: str, descriptor: int, main: Main) -> NoReturn:
-    serve(descriptor, Invocation(id), main)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelgold.building.tree import build_for
 from kernelgold.config.load import Config
-from kernelgold.operator.case import parse_case
+from kernelgold.operator.names import parse_case
 from kernelgold.pipeline.invocation import Invocation, step_command
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.reports import publish, retire

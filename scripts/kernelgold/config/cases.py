@@ -13,14 +13,9 @@ from kernelgold.config.document import Document, Entry, Invalid
 from kernelgold.config.sheets import NAME, read_sheet
 from kernelgold.config.tables import SUFFIXES
 from kernelgold.families import Families
-from kernelgold.operator.case import (
-    Case,
-    Field,
-    Value,
-    idle_options,
-    parse_case,
-)
-from kernelgold.operator.family import Family
+from kernelgold.operator.family import Case, Family, idle_options
+from kernelgold.operator.field import Field, Value
+from kernelgold.operator.names import parse_case
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import expanded
 
@@ -134,7 +129,8 @@ def _source(entry: Entry, family: Family, written: Any, notices: list[str]) -> _
     for field in () if given & outside_keys(family) else family.fields:
         if rows and field.default is None and not given & {field.name, field.per and field.per[0]}:
             problems.append(
-                f"{field.name} is missing" + " from both the sheet and the entry" * ("sheet" in written)
+                f"{field.name} is missing"
+                + (" from both the sheet and the entry" if "sheet" in written else "")
             )
     if problems:
         raise Refusal(*problems)

@@ -6,8 +6,8 @@ from functools import cache
 
 from kernelgold.operator.capture_files import read_capture
 from kernelgold.operator.captures import capture_file, fields_from, problems_with
-from kernelgold.operator.case import CAPTURE, Case, Field, Value, make_case, without_idle_options
-from kernelgold.operator.family import Family
+from kernelgold.operator.family import CAPTURE, Case, Family, make_case, without_idle_options
+from kernelgold.operator.field import Field, Value
 from kernelgold.operator.model import Model
 from kernelgold.system.errors import Refusal
 from kernelgold.system.paths import expanded
@@ -42,7 +42,7 @@ class Completion:
         model = replace(self._model(expanded(str(own.pop(MODEL)))), tp=int(tp))
         fields = {field.name: field for field in family.fields}
         dtype = {"dtype": model.dtype} if "dtype" in fields and model.dtype in fields["dtype"].choices else {}
-        filled = family.from_model(model, own) if family.from_model else _by_name(family, model)
+        filled = family.data.from_model(model, own) if family.data.from_model else _by_name(family, model)
         return [self._case(family, {**dtype, **sizes, **own}) for sizes in filled]
 
     def _case(self, family: Family, values: dict[str, Value]) -> Case:

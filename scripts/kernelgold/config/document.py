@@ -12,7 +12,7 @@ import jsonschema
 import yaml
 
 from kernelgold.config.encoding import read_text
-from kernelgold.operator.case import read_flag
+from kernelgold.operator.field import read_flag
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import SHIPPED
 

@@ -14,8 +14,8 @@ from kernelgold.checking.criteria import Criteria, ForOutput, Judge, LoggedTime,
 from kernelgold.config.limits import Limits, read_limits
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 from kernelgold.numerics.formats import dtype_name
-from kernelgold.operator.case import Case, Value, spell
-from kernelgold.operator.family import Family
+from kernelgold.operator.family import Case, Family
+from kernelgold.operator.field import Value, spell
 from kernelgold.rank.call import GUARDS
 from kernelgold.system.paths import expanded
 

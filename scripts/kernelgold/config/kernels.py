@@ -13,8 +13,7 @@ from kernelgold.config.variants import sweep_problems, variants
 from kernelgold.families import Families
 from kernelgold.machine.environment import find_program, named_file
 from kernelgold.numerics.arithmetic import IEEE
-from kernelgold.operator.case import Case
-from kernelgold.operator.family import PER_RANK_NAMES, VARIABLE_NAMES, Family
+from kernelgold.operator.family import PER_RANK_NAMES, VARIABLE_NAMES, Case, Family
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import expanded
 
@@ -66,7 +65,7 @@ def _kind(keys: Mapping[str, Any]) -> _Problems:
             "build_per_case",
         ):
             if key in keys:
-                lack = " and no `build`" * (key == "source")
+                lack = " and no `build`" if key == "source" else ""
                 yield key, f"belongs to a CMake project, but this kernel has a `{ready}`{lack}"
     elif "source" not in keys or "target" not in keys:
         yield "", "needs `source` and `target`, or `command`, or `function`"

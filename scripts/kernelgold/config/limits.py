@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernelgold.operator.case import Case, Field, Value, spell
-from kernelgold.operator.family import Family
+from kernelgold.operator.family import Case, Family
+from kernelgold.operator.field import Field, Value, spell
 from kernelgold.system.errors import Refusal, unknown
 
 VENDOR = "vendor"
@@ -55,7 +55,7 @@ class Limits:
     vendor: bool = False
 
     def why_not(self, case: Case, tuning: Mapping[str, Value]) -> str | None:
-        theirs = case.family.vendor_limits if self.vendor else None
+        theirs = case.family.vendor.vendor_limits if self.vendor else None
         if theirs and (broken := next(iter(theirs(case, tuning)), None)):
             return f"the vendor's program takes {broken}"
         values = {**case.values, **tuning}
@@ -113,7 +113,7 @@ def read_limits(family: Family, written: Any, tuning: Mapping[str, Value]) -> Li
     numbers += [name for name, value in tuning.items() if type(value) is int]
     parts, rules, problems = written if isinstance(written, list) else [written], [], list[str]()
     for part in (part for part in parts if part is not None):
-        if part == VENDOR and not family.vendor_limits:
+        if part == VENDOR and not family.vendor.vendor_limits:
             problems.append(f"{family.name} has no vendor's program")
         elif part != VENDOR and not isinstance(part, Mapping):
             problems.append(f"must be `{VENDOR}`, a mapping of fields, or a list of those, not '{part}'")

@@ -16,7 +16,7 @@ from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.config.variants import variants
 from kernelgold.families import Families
 from kernelgold.machine.environment import search_paths
-from kernelgold.operator.case import Case
+from kernelgold.operator.family import Case
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import read_json, write_whole
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from kernelgold.config.columns import Column, as_text, folded
 from kernelgold.config.tables import Record, Table
 from kernelgold.numerics.formats import dtype_name
-from kernelgold.operator.case import read_flag
 from kernelgold.operator.family import Family
+from kernelgold.operator.field import read_flag
 from kernelgold.system.errors import Refusal, unknown
 
 NAME = "name"  # the column that gives a whole case by its name

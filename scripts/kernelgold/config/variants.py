@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from kernelgold.operator.case import spell
+from kernelgold.operator.field import spell
 
 MOST_VARIANTS = 1000
 _LONGEST_NAME = 200  # it is a folder's

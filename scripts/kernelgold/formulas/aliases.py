@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelgold.formulas.holdings import copy_of, held_by, is_array, is_torch, with_each_array
+from kernelgold.formulas.holdings import copy_of, held_by, is_array, is_torch, with_own_arrays
 from kernelgold.system.errors import Refusal
 
 _Call: TypeAlias = Callable[[Any], Sequence[Any]]
@@ -32,8 +32,8 @@ def _overlap(a: Any, b: Any) -> bool:
     return False
 
 
-def _state(word: Any) -> bytes:
-    return (word.detach().cpu().double().numpy() if is_torch(word) else np.asarray(word)).tobytes()
+def _state(arg: Any) -> bytes:
+    return (arg.detach().cpu().double().numpy() if is_torch(arg) else np.asarray(arg)).tobytes()
 
 
 def _scramble(array: Any) -> None:
@@ -44,12 +44,12 @@ def _scramble(array: Any) -> None:
         array[...] = values
 
 
-def _gives_a_view(call: _Call, words: Mapping[Any, Any], at: int, of: Any) -> bool:
+def _gives_a_view(call: _Call, args: Mapping[Any, Any], at: int, of: Any) -> bool:
     """Whether the reference's result is a view of that array, which it leaves as it is."""
     _scramble(stand_in := copy_of(of))  # or a step in place may find its work done
     if not is_torch(stand_in):
         stand_in.flags.writeable = False
-    copies = with_each_array(dict(words), lambda array: stand_in if array is of else copy_of(array))
+    copies = {key: with_own_arrays(arg, {id(of): stand_in}) for key, arg in args.items()}
 
     def writes() -> object:
         is_counted = is_torch(of) and not of.is_inference()
@@ -61,11 +61,11 @@ def _gives_a_view(call: _Call, words: Mapping[Any, Any], at: int, of: Any) -> bo
     return False
 
 
-def _is_read(call: _Call, words: Mapping[Any, Any], output: Any) -> bool:
+def _is_read(call: _Call, args: Mapping[Any, Any], output: Any) -> bool:
     """Whether the reference's results change with the output's values, which are put back."""
 
     def results() -> list[bytes]:
-        return list(map(_state, call(with_each_array(dict(words), copy_of))))
+        return list(map(_state, call({key: with_own_arrays(arg) for key, arg in args.items()})))
 
     with suppress(Exception):
         before, kept = results(), copy_of(output)
@@ -78,17 +78,17 @@ def _is_read(call: _Call, words: Mapping[Any, Any], output: Any) -> bool:
 
 
 def refuse_shared_memory(
-    outputs: Mapping[str, Any], reference: Any, call: _Call, words: Mapping[Any, Any]
+    outputs: Mapping[str, Any], reference: Any, call: _Call, args: Mapping[Any, Any]
 ) -> None:
-    """`call` runs the reference on words like these."""
-    held = list(held_by([reference, words]))
+    """`call` runs the reference on args like these."""
+    held = list(held_by([reference, args]))
     for at, (name, output) in enumerate(outputs.items()):
-        inputs = {f"the input {key}": x for key, x in words.items() if is_array(x) and _overlap(output, x)}
+        inputs = {f"the input {key}": x for key, x in args.items() if is_array(x) and _overlap(output, x)}
         if not (shared := list(inputs.values()) or [x for x in held if _overlap(output, x)]):
             continue
         with sys.modules["torch"].inference_mode(False) if "torch" in sys.modules else nullcontext():
-            is_view = any(_gives_a_view(call, words, at, x) for x in shared)
-            if is_view or not (inputs or _is_read(call, words, output)):
+            is_view = any(_gives_a_view(call, args, at, x) for x in shared)
+            if is_view or not (inputs or _is_read(call, args, output)):
                 continue
         what = next(iter(inputs), "a tensor that the reference reads")
         raise Refusal(

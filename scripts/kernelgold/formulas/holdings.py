@@ -4,37 +4,27 @@ import copy
 import gc
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from kernelgold.formulas.steps import bound
-
 _MOST_VISITED = 20_000
 _LIBRARIES = ("numpy", "torch", "kernelgold", "builtins")
 
 
-def is_torch(word: Any) -> bool:
-    return "torch" in sys.modules and issubclass(type(word), sys.modules["torch"].Tensor)
+def is_torch(arg: Any) -> bool:
+    return "torch" in sys.modules and issubclass(type(arg), sys.modules["torch"].Tensor)
 
 
-def is_array(word: Any) -> bool:
-    return issubclass(type(word), np.ndarray) or is_torch(word)
+def is_array(arg: Any) -> bool:
+    return issubclass(type(arg), np.ndarray) or is_torch(arg)
 
 
 def copy_of(array: Any) -> Any:
     return array.detach().clone() if is_torch(array) else array.copy()
-
-
-def with_each_array(words: Any, change: Callable[[Any], Any]) -> Any:
-    """In plain lists, tuples and dicts. Any other container stays as it is."""
-    leaves, with_leaves = bound(words, lambda word: type(word) not in (list, tuple, dict))
-    if not any(map(is_array, leaves)):
-        return words
-    return with_leaves(*(change(leaf) if is_array(leaf) else leaf for leaf in leaves))
 
 
 def _is_users(thing: type | FunctionType) -> bool:
@@ -46,9 +36,9 @@ def _names_in(code: CodeType) -> list[str]:
     return [*code.co_names, *(name for own in inner for name in _names_in(own))]
 
 
-def held_by(word: Any) -> Iterator[Any]:
+def held_by(arg: Any) -> Iterator[Any]:
     """Through items, attributes, methods and functions' variables, the nearest first. It may read none."""
-    seen, pending = dict[int, Any](), deque([word])
+    seen, pending = dict[int, Any](), deque([arg])
     while pending and len(seen) < _MOST_VISITED:
         kind = type(one := pending.popleft())
         if id(one) in seen or issubclass(kind, ModuleType | FrameType | str | int | float):
@@ -77,9 +67,13 @@ class _Copies(dict[int, Any]):
         return super().get(key, default)
 
 
-def with_own_arrays(word: Any) -> Any:
-    """A copy of an argument that holds arrays, such as a cache. One that cannot be copied stays itself."""
+def with_own_arrays(arg: Any, stand_ins: Mapping[int, Any] | None = None) -> Any:
+    """A copy of what is or holds arrays, such as a cache. What cannot be copied stays itself.
+
+    `stand_ins` take the place of the arrays that have these ids.
+    """
     with suppress(Exception):
-        if not is_array(word) and (memo := _Copies(held_by(word))).arrays:
-            return copy.deepcopy(word, memo)
-    return word
+        if (memo := _Copies(held_by(arg))).arrays:
+            memo.update(stand_ins or {})
+            return copy.deepcopy(arg, memo)
+    return arg

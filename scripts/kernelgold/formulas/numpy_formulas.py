@@ -2,79 +2,40 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernelgold.formulas import operations
+from kernelgold.formulas.array_like import ArrayLike
 from kernelgold.formulas.memory import View
-from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES, Operations
-from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled, widened
+from kernelgold.formulas.operations import LAST_STEP, Operations
+from kernelgold.formulas.steps import Result, Step, bound, moved, unmodelled, widened
+from kernelgold.formulas.table import CHOICES, MOVES, Operation, apply
 from kernelgold.formulas.tracing import Call, Tracing
-from kernelgold.numerics.estimate import Markable
 from kernelgold.numerics.formats import DOUBLE, SINGLE, Array, numpy_dtype
 
-_MOVES = set(
-    """absolute fabs negative positive maximum minimum fmax fmin isnan isinf isfinite
-    amax amin max min nanmax nanmin clip sort where select nan_to_num copy reshape ravel transpose swapaxes
-    moveaxis squeeze expand_dims broadcast_to concatenate stack hstack vstack dstack column_stack split
-    array_split hsplit vsplit tile repeat roll flip fliplr flipud pad take take_along_axis triu tril diagonal
-    diag append delete atleast_1d atleast_2d sliding_window_view""".split()  # noqa: SIM905
-)
 PLAIN_WIDTHS = (DOUBLE, SINGLE, "")  # of a plain run's inputs; last their own
-_COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
-_STEPWISE = {"floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod"}
-_CHOICES = {"argmax", "argmin", "argsort", "argpartition", "searchsorted"}
-_METHODS = set(
-    """sum mean var std cumsum max min argmax argmin argsort clip round ravel squeeze swapaxes repeat take dot
-    any all prod diagonal copy""".split()  # noqa: SIM905
-)
+_OPTIONS = {"axis", "axes", "keepdims", "ddof", "ord", "decimals", "optimize", "out"}
 
 
-class ArrayLike(NDArrayOperatorsMixin, Markable):
-    """An array's methods, as calls of NumPy's functions."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def reshape(self, *shape: Any) -> Any:
-        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def transpose(self, *axes: Any) -> Any:
-        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-    def flatten(self) -> Any:
-        return self.ravel().copy()
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("T", "mT"):
-            return self.transpose() if name == "T" else np.swapaxes(self, -1, -2)
-        if name in _METHODS:
-            return partial(getattr(np, name), self)
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if hasattr(np.ndarray, name):
-            raise unmodelled(f"the method {name}")
-        raise AttributeError(f"NumPy arrays have no '{name}'; for a torch function, give arrays='torch'")
+def _is_traced(arg: Any) -> bool:
+    return isinstance(arg, Traced)
 
 
-def _is_traced(word: Any) -> bool:
-    return isinstance(word, Traced)
+def _on_values(
+    function: Callable[..., Any], args: Any, options: Any
+) -> tuple[list[Traced], Callable[..., Any]]:
+    """The traced arrays of a call, and that call on other values in their places."""
+    leaves, with_leaves = bound((args, options), _is_traced)
+
+    def compute(*values: Array) -> Any:
+        own, own_options = with_leaves(*values)
+        return function(*own, **own_options)
+
+    return leaves, compute
 
 
 class Traced(ArrayLike):
@@ -83,9 +44,9 @@ class Traced(ArrayLike):
     def __init__(self, view: View, tracing: Tracing, dtype: Any = None) -> None:
         self._view, self._tracing, value = view, tracing, view.store.step.value
         is_float = value.dtype.kind == "f"
-        self.shape, self.dtype = (
-            view.shape,
-            np.dtype(dtype if dtype is not None and is_float else np.float32 if is_float else value.dtype),
+        self.shape = view.shape
+        self.dtype = np.dtype(
+            dtype if dtype is not None and is_float else np.float32 if is_float else value.dtype
         )
 
     @property
@@ -95,15 +56,15 @@ class Traced(ArrayLike):
     def _like(self, step: Step, dtype: Any = None) -> Traced:
         return Traced(View.of(step), self._tracing, dtype)
 
-    def _operations(self, words: Any) -> Operations:
+    def _operations(self, args: Any) -> Operations:
         """As NumPy promotes arrays. A plain number does not count, since NumPy makes every constant wide."""
-        arrays = bound(words, lambda word: isinstance(word, Traced | np.ndarray))[0]
+        arrays = bound(args, lambda arg: isinstance(arg, Traced | np.ndarray))[0]
         arrays = [array for array in arrays if array.ndim or _is_traced(array)]
         is_wide = any(not np.can_cast(array.dtype, np.float32) for array in arrays)
         return self._tracing.operations(is_wide or not any("float" in array.dtype.name for array in arrays))
 
-    def _made(self, words: Any, make: Callable[[Operations], Step]) -> Traced:
-        own = self._operations(words)
+    def _made(self, args: Any, make: Callable[[Operations], Step]) -> Traced:
+        own = self._operations(args)
         return self._like(make(own), own.working)
 
     def marked(self, format: str) -> Traced:
@@ -115,13 +76,8 @@ class Traced(ArrayLike):
             return self._like(operations.to_integer(self.step, to))
         return self._like(operations.cast(self.step, to.name), to)
 
-    def _moved(self, function: Callable[..., Any], *words: Any, **options: Any) -> Any:
-        leaves, with_leaves = bound((words, options), _is_traced)
-
-        def compute(*values: Array) -> Any:
-            own, own_options = with_leaves(*values)
-            return function(*own, **own_options)
-
+    def _moved(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        leaves, compute = _on_values(function, args, options)
         memory = np.ascontiguousarray(self._view.store.step.value)
         steps = [leaf.step for leaf in leaves]
         results = compute(*(self._view.within(memory) if x is self else x.step.value for x in leaves))
@@ -187,48 +143,42 @@ class Traced(ArrayLike):
         return self._plain("an index").__index__()
 
     def _inspected(
-        self, name: str, follow: Callable[[], Any], function: Callable[..., Any], words: Any, options: Any
+        self, name: str, follow: Callable[[], Any], function: Callable[..., Any], args: Any, options: Any
     ) -> Any:
         """What `follow` makes of a call of `function`. A view is left as it is."""
         if not (inspect := self._tracing.inspect):
             return follow()
-        leaves, with_leaves = bound((words, options), _is_traced)
+        leaves, compute = _on_values(function, args, options)
         steps, stores = [leaf.step for leaf in leaves], [leaf._view.store for leaf in leaves]
-
-        def by_numpy() -> Array:
-            own, own_options = with_leaves(*(step.value.copy() for step in steps))
-            return np.asarray(function(*own, **own_options))
-
         result = follow()
         if _is_traced(result) and (options.get("out") or not any(result._view.store is s for s in stores)):
             own = result.step
-            if (kept := inspect(name, own, by_numpy)) is not own:
+            kept = inspect(name, own, lambda: np.asarray(compute(*(x.value.copy() for x in steps))))
+            if kept is not own:
                 result._view.write(kept)
         return result
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *words: Any, **options: Any) -> Any:
-        follow = partial(self._ufunc, ufunc, method, *words, **options)
-        return self._inspected(f"np.{ufunc.__name__}", follow, getattr(ufunc, method), words, options)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        follow = partial(self._ufunc, ufunc, method, *args, **options)
+        return self._inspected(f"np.{ufunc.__name__}", follow, getattr(ufunc, method), args, options)
 
-    def __array_function__(self, function: Any, types: Any, words: Any, options: Any) -> Any:
-        follow = partial(self._function, function, words, options)
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        follow = partial(self._function, function, args, options)
         if function is np.empty_like:
             return follow()
-        return self._inspected(f"np.{function.__name__}", follow, function, words, options)
+        return self._inspected(f"np.{function.__name__}", follow, function, args, options)
 
-    def _ufunc(self, ufunc: np.ufunc, method: str, *words: Any, out: Any = None, **options: Any) -> Any:
+    def _ufunc(self, ufunc: np.ufunc, method: str, *args: Any, out: Any = None, **options: Any) -> Any:
         name = ufunc.__name__
         if method == "outer":
-            words = (words[0][(..., *[None] * np.ndim(words[1]))], words[1])
+            args = (args[0][(..., *[None] * np.ndim(args[1]))], args[1])
         if method in ("__call__", "outer") and not options.keys() - {"dtype"}:
-            operands = _promoted(words, options.get("dtype"))
-            result = self._made(operands, lambda own: _elementwise(own, ufunc, operands))
+            operands = _promoted(args, options.get("dtype"))
+            result = self._made(operands, lambda own: _applied(own, name, ufunc, operands))
         elif name == "add" and method in ("reduce", "accumulate"):
-            result = self._computed(
-                "sum" if method == "reduce" else "cumsum", *words, **{"axis": 0} | options
-            )
-        elif method != "at" and (name in ("maximum", "minimum") or "float" not in words[0].dtype.name):
-            result = self._moved(getattr(ufunc, method), *words, **options)
+            result = self._computed("sum" if method == "reduce" else "cumsum", *args, **{"axis": 0} | options)
+        elif method != "at" and (name in ("maximum", "minimum") or "float" not in args[0].dtype.name):
+            result = self._moved(getattr(ufunc, method), *args, **options)
         else:
             raise unmodelled(
                 f"np.{name}" + (f" with {', '.join(options)}" if method == "__call__" else f".{method}")
@@ -238,57 +188,43 @@ class Traced(ArrayLike):
             is_cast = not result.step.is_float or out[0].dtype == np.float32
             out[0]._view.write((result.astype(out[0].dtype) if is_cast else result).step)
             return out[0]
-        if out and out[0] is not words[0]:
+        if out and out[0] is not args[0]:
             raise unmodelled("a plain array as `out`")
         return result
 
-    def _function(self, function: Any, words: Any, options: Any) -> Any:
+    def _function(self, function: Any, args: Any, options: Any) -> Any:
         name = function.__name__
         if options.get("out") is not None or (
             name == "pad" and options.get("mode") in ("mean", "linear_ramp")
         ):
             raise unmodelled(f"np.{name} with {', '.join(options)}")
-        if name in _MOVES:
-            return self._moved(function, *words, **options)
+        if name in MOVES:
+            return self._moved(function, *args, **options)
         if name in ("shape", "ndim", "size"):
-            return function(self.step.value, *words[1:], **options)
+            return function(self.step.value, *args[1:], **options)
         if name.endswith("_like"):
             made = (np.zeros_like if name == "empty_like" else function)(
-                self.step.value, *words[1:], **options
+                self.step.value, *args[1:], **options
             )
             is_coarse = "float" in made.dtype.name and made.dtype != np.float64
-            is_typed = "dtype" in options or len(words) > 1 + (name == "full_like")
+            is_typed = "dtype" in options or len(args) > 1 + (name == "full_like")
             own = self._tracing.operations(not is_coarse and (is_typed or self.dtype == np.float64))
             return self._like(own.constant(made), made.dtype if is_coarse else own.working)
         if hasattr(self, f"_{name}"):
-            return self._computed(name, *words, **options)
-        leaves, with_leaves = bound((words, options), _is_traced)
-        if name in _CHOICES or not any(leaf.step.is_float for leaf in leaves):
+            return self._computed(name, *args, **options)
+        leaves, compute = _on_values(function, args, options)
+        if name not in CHOICES and not any(leaf.step.is_float for leaf in leaves):
+            return self._moved(function, *args, **options)
+        if name not in CHOICES:
+            raise unmodelled(f"np.{name}")
+        return self._like(_applied(self._operations(leaves), name, compute, leaves))
 
-            def compute(*values: Array) -> Any:
-                own, own_options = with_leaves(*values)
-                return function(*own, **own_options)
-
-            if name not in _CHOICES:
-                return self._moved(function, *words, **options)
-            return self._like(operations.stepwise(name, compute, [leaf.step for leaf in leaves], NEAR_TIES))
-        raise unmodelled(f"np.{name}")
-
-    def _computed(self, name: str, *words: Any, **options: Any) -> Any:
+    def _computed(self, name: str, *args: Any, **options: Any) -> Any:
         dtype = options.pop("dtype", None)
-        if unknown := options.keys() - {
-            "axis",
-            "axes",
-            "keepdims",
-            "ddof",
-            "ord",
-            "decimals",
-            "optimize",
-            "out",
-        }:
+        if unknown := options.keys() - _OPTIONS:
             raise unmodelled(f"np.{name} with {', '.join(unknown)}")
         result = getattr(self, f"_{name}")(
-            *_promoted(words, dtype), **{key: word for key, word in options.items() if key != "out"}
+            *_promoted(args, dtype), **{key: arg for key, arg in options.items() if key != "out"}
         )
         return result.astype(dtype) if dtype else result
 
@@ -302,8 +238,8 @@ class Traced(ArrayLike):
         squares = self._sum((x - self._mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
         return squares / (x.size // squares.size - ddof)
 
-    def _std(self, *words: Any, **options: Any) -> Any:
-        return self._var(*words, **options) ** 0.5
+    def _std(self, *args: Any, **options: Any) -> Any:
+        return self._var(*args, **options) ** 0.5
 
     def _norm(self, x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
         if ord is not None and (ord != 2 or len(_axes(axis) or x.shape) > 1):
@@ -341,52 +277,29 @@ def _axes(axis: Any) -> list[int] | None:
     return None if axis is None else list(np.atleast_1d(axis))
 
 
-def _step_of(own: Operations, word: Any) -> Step:
-    if isinstance(word, Traced):
-        return word.step
-    if not isinstance(word, np.ndarray | np.generic | int | float | list | tuple):
-        raise unmodelled(f"a {type(word).__name__} beside NumPy arrays")
-    return own.constant(word)
+def _step_of(own: Operations, arg: Any) -> Step:
+    if isinstance(arg, Traced):
+        return arg.step
+    if not isinstance(arg, np.ndarray | np.generic | int | float | list | tuple):
+        raise unmodelled(f"a {type(arg).__name__} beside NumPy arrays")
+    return own.constant(arg)
 
 
-def _promoted(words: Sequence[Any], dtype: Any) -> list[Any]:
+def _promoted(args: Sequence[Any], dtype: Any) -> list[Any]:
     """Operands as NumPy takes them: in the `dtype` that is asked for, and a Python integer in the array's."""
-    arrays = [word for word in words if isinstance(word, Traced | np.ndarray)]
+    arrays = [arg for arg in args if isinstance(arg, Traced | np.ndarray)]
     if dtype is not None:
-        is_wider = [any(w is a and np.can_cast(a.dtype, dtype) for a in arrays) for w in words]
-        return [word.astype(dtype) if wider else word for word, wider in zip(words, is_wider, strict=True)]
+        is_wider = [any(w is a and np.can_cast(a.dtype, dtype) for a in arrays) for w in args]
+        return [arg.astype(dtype) if wider else arg for arg, wider in zip(args, is_wider, strict=True)]
     if len(arrays) != 1 or (own := arrays[0].dtype).kind not in "iu":
-        return list(words)
+        return list(args)
     limits = np.iinfo(own)
-    return [
-        own.type(word) if type(word) is int and limits.min <= word <= limits.max else word for word in words
-    ]
+    return [own.type(arg) if type(arg) is int and limits.min <= arg <= limits.max else arg for arg in args]
 
 
-def _elementwise(own: Operations, ufunc: np.ufunc, words: Sequence[Any]) -> Step:
-    name, steps = ufunc.__name__, [_step_of(own, word) for word in words]
-    if name in ("add", "subtract", "multiply"):
-        return own.arithmetic(ufunc, *steps)
-    if name in _COMPARISONS:
-        return operations.comparison(ufunc, *steps)
-    if name in operations.FUNCTIONS:
-        return own.function(name, ufunc, *steps)
-    if name in _STEPWISE or name == "rint":
-        return operations.stepwise(name.replace("rint", "round"), ufunc, steps, LAST_STEP)
-    special: dict[str, Callable[..., Step]] = {
-        "divide": own.quotient,
-        "power": own.power,
-        "square": lambda x: own.arithmetic(np.multiply, x, x),
-        "expit": own.sigmoid,
-        "matmul": own.matmul,
-    }
-    if name in special:
-        return special[name](*steps)
-    if name in _MOVES:
-        return moved(ufunc, steps)
-    if (result := derived(ufunc, steps)).is_float or any(step.is_float for step in steps):
-        raise unmodelled(f"np.{name}")
-    return result
+def _applied(own: Operations, name: str, compute: Callable[..., Any], args: Sequence[Any]) -> Step:
+    steps = [_step_of(own, arg) for arg in args]
+    return apply(own, Operation(name, compute, steps, lambda: steps), "np.")
 
 
 def trace(function: Call, inputs: Mapping[Any, tuple[Step, str]], tracing: Tracing) -> Any:
@@ -396,7 +309,7 @@ def trace(function: Call, inputs: Mapping[Any, tuple[Step, str]], tracing: Traci
         for key, (step, dtype) in inputs.items()
     }
     leaves, with_leaves = bound(
-        function(arrays), lambda word: isinstance(word, Traced | np.ndarray | np.generic)
+        function(arrays), lambda arg: isinstance(arg, Traced | np.ndarray | np.generic)
     )
     own = tracing.operations(is_double=True)
     return with_leaves(*(Result(_step_of(own, leaf), is_double=leaf.dtype == np.float64) for leaf in leaves))

@@ -50,8 +50,8 @@ class Outline:
         return not listed or self.axis in [axis % len(self.shape) for axis in listed]
 
 
-def is_outline(word: Any) -> bool:
-    return isinstance(word, Outline)
+def is_outline(arg: Any) -> bool:
+    return isinstance(arg, Outline)
 
 
 @dataclass(frozen=True)
@@ -74,18 +74,18 @@ class Rehearsal:
         self._lengths.add(made.length)
         return made
 
-    def note(self, library: Library, *words: Any) -> None:
-        def spelled(word: Any) -> object:
-            if isinstance(word, Outline):
-                return "outline", word.serial
-            values = np.ascontiguousarray(library.values(word))
+    def note(self, library: Library, *args: Any) -> None:
+        def spelled(arg: Any) -> object:
+            if isinstance(arg, Outline):
+                return "outline", arg.serial
+            values = np.ascontiguousarray(library.values(arg))
             return (
                 values.shape,
-                str(word.dtype),
+                str(arg.dtype),
                 xxhash.xxh3_128_digest(values.reshape(-1).view(np.uint8).data),
             )
 
-        leaves, with_leaves = bound(words, lambda word: isinstance(word, Outline) or library.is_array(word))
+        leaves, with_leaves = bound(args, lambda arg: isinstance(arg, Outline) or library.is_array(arg))
         self.log.append(repr(with_leaves(*map(spelled, leaves))))
 
     def choose(self, axes: Iterable[int]) -> int | None:
@@ -93,15 +93,15 @@ class Rehearsal:
         return self._choices[-1]
 
     def through(
-        self, library: Library, name: str, function: Callable[..., Any], words: Any, options: Any
+        self, library: Library, name: str, function: Callable[..., Any], args: Any, options: Any
     ) -> Any:
         """For an operation that is not told to work along the rows. It is run on none of them.
 
         That fails if they meet a constant of their length. If it sums over them or pairs them, its results do
         not have one empty axis.
         """
-        self.note(library, name, words, options)
-        outlines, with_outlines = bound((words, options), is_outline)
+        self.note(library, name, args, options)
+        outlines, with_outlines = bound((args, options), is_outline)
         require(len({outline.length for outline in outlines}) == 1)
         empties = [library.empty(outline.with_length(0), outline.dtype) for outline in outlines]
         own, own_options = with_outlines(*empties)

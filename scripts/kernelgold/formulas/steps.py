@@ -95,7 +95,7 @@ def moved(compute: Callable[..., Any], arguments: Sequence[Step]) -> Step:
 
 def unmodelled(what: str, remedy: str = "") -> Refusal:
     return Refusal(
-        f"the reference uses {what}, whose error kernelgold cannot model" + f": {remedy}" * bool(remedy)
+        f"the reference uses {what}, whose error kernelgold cannot model" + (f": {remedy}" if remedy else "")
     )
 
 
@@ -112,25 +112,25 @@ def in_order(results: Iterable[Step]) -> list[Step]:
     return list(order)
 
 
-def bound(words: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Callable[..., Any]]:
+def bound(args: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Callable[..., Any]]:
     """The leaves in nested lists, tuples, slices and mappings, and what builds them anew with others."""
 
-    def rebuilt(word: Any, leaf: Callable[[Any], Any]) -> Any:
-        if is_leaf(word):
-            return leaf(word)
-        if isinstance(word, dict):
-            return {key: rebuilt(item, leaf) for key, item in word.items()}
-        if isinstance(word, slice):
-            return slice(*rebuilt((word.start, word.stop, word.step), leaf))
-        if isinstance(word, list | tuple):
-            return (list if isinstance(word, list) else tuple)(rebuilt(item, leaf) for item in word)
-        return word
+    def rebuilt(arg: Any, leaf: Callable[[Any], Any]) -> Any:
+        if is_leaf(arg):
+            return leaf(arg)
+        if isinstance(arg, dict):
+            return {key: rebuilt(item, leaf) for key, item in arg.items()}
+        if isinstance(arg, slice):
+            return slice(*rebuilt((arg.start, arg.stop, arg.step), leaf))
+        if isinstance(arg, list | tuple):
+            return (list if isinstance(arg, list) else tuple)(rebuilt(item, leaf) for item in arg)
+        return arg
 
     leaves: list[Any] = []
-    rebuilt(words, leaves.append)
+    rebuilt(args, leaves.append)
 
     def with_leaves(*others: Any) -> Any:
         left = iter(others)
-        return rebuilt(words, lambda _: next(left))
+        return rebuilt(args, lambda _: next(left))
 
     return leaves, with_leaves

@@ -98,16 +98,16 @@ def _add_product(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: 
 
 
 def _rounded_once(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def call(*words: Any, **options: Any) -> Tensor:
-        wide = (_wide(word) if torch.is_tensor(word) else word for word in words)
-        return function(*wide, **options).to(words[0].dtype)
+    def call(*args: Any, **options: Any) -> Tensor:
+        wide = (_wide(arg) if torch.is_tensor(arg) else arg for arg in args)
+        return function(*wide, **options).to(args[0].dtype)
 
     return call
 
 
 _ONCE: dict[str, Callable[..., Tensor]] = {
     "var": _var,
-    "std": lambda *words, **options: _var(*words, **options).sqrt(),
+    "std": lambda *args, **options: _var(*args, **options).sqrt(),
     "gelu": _gelu,
     "silu": lambda x: x * x.sigmoid(),
     "softplus": lambda x, beta=1, threshold=20: torch.where(

@@ -17,49 +17,28 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from kernelgold.formulas import operations
 from kernelgold.formulas.memory import Store, View
-from kernelgold.formulas.operations import LAST_STEP, NEAR_TIES, Operations
-from kernelgold.formulas.steps import Result, Step, bound, derived, moved, unmodelled
+from kernelgold.formulas.operations import NEAR_TIES, Operations
+from kernelgold.formulas.steps import Result, Step, bound, unmodelled
+from kernelgold.formulas.table import Operation, apply
 from kernelgold.formulas.torch_composites import COMPOSITES, attention
 from kernelgold.formulas.tracing import Call, Tracing
 from kernelgold.numerics.formats import DOUBLE, SINGLE, Array
 from kernelgold.system.errors import Refusal
 
-_MOVES = set(
-    """abs neg relu clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin max min amax amin
-    aminmax cummax cummin sort topk kthvalue where masked_fill masked_select masked_scatter nan_to_num
-    isnan isinf isposinf isneginf clone cat stack flip roll repeat repeat_interleave tril triu
-    diag_embed constant_pad_nd index index_select gather take embedding scatter index_put
-    _index_put_impl index_copy index_fill slice_scatter select_scatter fill max_pool2d_with_indices""".split()  # noqa: SIM905
-)
-_ARITHMETIC = {"add": np.add, "sub": np.subtract, "rsub": np.subtract, "mul": np.multiply}
-_COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
-_COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
-_STEPWISE = {"round", "floor", "ceil", "trunc", "sign", "sgn", "floor_divide", "remainder", "fmod", "frac"}
-_CHOICES = {"argmax", "argmin", "searchsorted", "bucketize"}
 # Of a plain run's inputs. Their own comes first, since a module may take on its input's dtype and keep it.
 PLAIN_WIDTHS = ("", SINGLE, DOUBLE)
 WITHOUT_VALUES = WeakSet[Any]()  # the storages of a rehearsal's outlines
 _PRODUCTS = {"mm", "bmm", "mv", "dot"}
-_MAKERS = {
-    "zero",
-    "zeros",
-    "ones",
-    "full",
-    "empty",
-    "arange",
-    "linspace",
-    "eye",
-    "scalar_tensor",
-    "empty_strided",
-}
+_MAKERS = set("zero zeros ones full empty empty_strided arange linspace eye scalar_tensor".split())  # noqa: SIM905
 
 
 def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _is_tensor(word: Any) -> bool:
-    return isinstance(word, torch.Tensor)
+def _is_view(operator: Any) -> bool:
+    is_unsafe = operator.overloadpacket.__name__ == "_unsafe_view"
+    return bool(operator.is_view or torch.Tag.inplace_view in operator.tags or is_unsafe)
 
 
 def values_of(tensor: torch.Tensor) -> Array:
@@ -75,11 +54,28 @@ def _tensor(values: Array) -> torch.Tensor:
     return torch.from_numpy(np.require(values, requirements=["C", "W"]))
 
 
+class _Functions(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, operators: DispatchMode) -> None:
+        super().__init__()
+        self._operators = operators
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), options: Any = None) -> Any:
+        return self._operators.call(getattr(function, "__name__", ""), function, args, options or {})
+
+
 class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Skipping it would import it, which takes seconds."""
         return False
+
+    def call(self, name: str, function: Any, args: Any, options: Any) -> Any:
+        """For what does not reach the operators as itself."""
+        return function(*args, **options)
+
+    def run(self, function: Call, tensors: Mapping[Any, torch.Tensor]) -> Any:
+        with torch.no_grad(), _Functions(self), self:
+            return function(tensors)
 
 
 class _Operators(DispatchMode):
@@ -131,12 +127,12 @@ class _Operators(DispatchMode):
             return "what precedes the weight or bias" if name == "clone" else None
         return "each product" if name == "mul" and "mul" not in self.function else None
 
-    def inspected(self, name: str, follow: Callable[[], Any], function: Any, words: Any, options: Any) -> Any:
+    def inspected(self, name: str, follow: Callable[[], Any], function: Any, args: Any, options: Any) -> Any:
         """What `follow` makes of a call of `function`. Its parts are inspected only for a diagnosis."""
         part = self._part(name)
         if not (inspect := self._tracing.inspect) or (self._within and not part):
             return follow()
-        tensors, with_tensors = bound((words, options), _is_tensor)
+        tensors, with_tensors = bound((args, options), torch.is_tensor)
         with _disable_current_modes():
             steps = [self.step(tensor) for tensor in tensors]
 
@@ -144,13 +140,13 @@ class _Operators(DispatchMode):
             own, own_options = with_tensors(*(_tensor(step.value.copy()) for step in steps))
             if getattr(own_options.get("dtype"), "is_floating_point", False):
                 own_options["dtype"] = torch.float64
-            return values_of(bound(function(*own, **own_options), _is_tensor)[0][at])
+            return values_of(bound(function(*own, **own_options), torch.is_tensor)[0][at])
 
         outer, self._within = self._within, self._within or name
         returned = follow()
         operation, self._within = f"torch's {self._within}", outer
         with _disable_current_modes():
-            for at, one in enumerate(bound(returned, _is_tensor)[0]):
+            for at, one in enumerate(bound(returned, torch.is_tensor)[0]):
                 step = self.step(one)
                 if part and self._tracing.inspect_part:
                     kept = self._tracing.inspect_part(part, operation, step)
@@ -160,39 +156,44 @@ class _Operators(DispatchMode):
                     self.hold(one, kept)
         return returned
 
-    def __torch_dispatch__(self, operator: Any, types: Any, words: Any = (), options: Any = None) -> Any:
-        options, name = dict(options or {}), operator.overloadpacket.__name__
-        if (
-            operator.is_view
-            or torch.Tag.inplace_view in operator.tags
-            or name == "_unsafe_view"
-            or "empty" in name
-        ):
-            return self._follow(operator, words, options)
-        return self.inspected(name, partial(self._follow, operator, words, options), operator, words, options)
+    def call(self, name: str, function: Any, args: Any, options: Any) -> Any:
+        if name in ("numpy", "tolist", "__array__") and args[0].is_floating_point():
+            raise unmodelled(f"{name.strip('_')}() on floats", "keep them in tensors")
+        self.function = name
+        if name != "scaled_dot_product_attention":
+            return function(*args, **options)
+        return self.inspected(name, partial(attention, *args, **options), function, args, options)
 
-    def _follow(self, operator: Any, words: Any, options: dict[str, Any]) -> Any:
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), options: Any = None) -> Any:
+        options, name = dict(options or {}), operator.overloadpacket.__name__
+        if _is_view(operator) or "empty" in name:
+            return self._follow(operator, args, options)
+        return self.inspected(name, partial(self._follow, operator, args, options), operator, args, options)
+
+    def _follow(self, operator: Any, args: Any, options: dict[str, Any]) -> Any:
         full_name = operator.overloadpacket.__name__
         name = full_name.removesuffix("_") if not full_name.endswith("__") else full_name
         if torch.Tag.nondeterministic_seeded in operator.tags or "out" in options:
-            raise unmodelled(f"torch's {full_name}" + " with `out`" * ("out" in options))
+            raise unmodelled(f"torch's {full_name}" + (" with `out`" if "out" in options else ""))
         with self:
             if name in COMPOSITES:
-                result = COMPOSITES[name](*words, **options)
-                return words[0].copy_(result) if name != full_name else result
-            if (result := operator.decompose(*words, **options)) is not NotImplemented:
+                result = COMPOSITES[name](*args, **options)
+                return args[0].copy_(result) if name != full_name else result
+            if (result := operator.decompose(*args, **options)) is not NotImplemented:
                 return result
-        if operator.is_view or torch.Tag.inplace_view in operator.tags or name == "_unsafe_view":
-            return operator(*words, **options)
-        tensors, with_tensors = bound((words, options), _is_tensor)
+        if _is_view(operator):
+            return operator(*args, **options)
+        tensors, with_tensors = bound((args, options), torch.is_tensor)
         steps = [self.step(tensor) for tensor in tensors]
-        if name in _PRODUCTS and words[0].is_floating_point():  # which most processors do slowly in 16 bits
-            product = self._tracing.operations(words[0].dtype == torch.float64).matmul(*steps)
+        if name in _PRODUCTS and args[0].is_floating_point():  # which most processors do slowly in 16 bits
+            product = self._tracing.operations(args[0].dtype == torch.float64).matmul(*steps)
             return self.hold(
-                _tensor(product.value).to(words[0].dtype, copy=True), self._cast(product, words[0].dtype)
+                _tensor(product.value).to(args[0].dtype, copy=True), self._cast(product, args[0].dtype)
             )
-        real = operator(*words, **options)
-        results = [one for one in (real if isinstance(real, list | tuple) else [real]) if _is_tensor(one)]
+        real = operator(*args, **options)
+        results = [
+            one for one in (real if isinstance(real, list | tuple) else [real]) if torch.is_tensor(one)
+        ]
         is_made = name.removeprefix("new_").removesuffix("_like") in _MAKERS
         if is_made or not any(
             [*(step.inexact for step in steps), *(one.is_floating_point() for one in results)]
@@ -213,7 +214,7 @@ class _Operators(DispatchMode):
             return array
 
         by_tensor = dict(zip(map(id, tensors), steps, strict=True))
-        given = [by_tensor.get(id(word), word) for word in words]
+        given = [by_tensor.get(id(arg), arg) for arg in args]
         floats = [one for one in results if one.is_floating_point()] or tensors
         own = self._tracing.operations(any(one.dtype == torch.float64 for one in floats))
         for at, one in enumerate(results):
@@ -228,18 +229,21 @@ class _Operators(DispatchMode):
 def _modelled(
     own: Operations,
     name: str,
-    words: Sequence[Any],
+    args: Sequence[Any],
     options: Mapping[str, Any],
     native: Callable[..., Array],
     steps: list[Step],
 ) -> Step:
-    """`words` has steps in place of tensors. `native` is the operator on the values of `steps`."""
+    """`args` has steps in place of tensors. `native` is the operator on the values of `steps`."""
 
-    def operand(index: int) -> Step:
-        return words[index] if isinstance(words[index], Step) else own.constant(words[index])
+    def arg(index: int, key: str, default: Any) -> Any:
+        return args[index] if index < len(args) else options.get(key, default)
 
-    def word(index: int, key: str, default: Any) -> Any:
-        return words[index] if index < len(words) else options.get(key, default)
+    def operands() -> list[Step]:
+        a, b = (one if isinstance(one, Step) else own.constant(one) for one in args[:2])
+        a, b = (b, a) if name == "rsub" else (a, b)
+        alpha = arg(2, "alpha", 1)
+        return [a, b if alpha == 1 else own.arithmetic(np.multiply, b, own.constant(alpha))]
 
     def terms() -> Step:
         """torch casts them to the sum's `dtype` first."""
@@ -248,35 +252,19 @@ def _modelled(
 
     if name in ("_to_copy", "copy"):
         return steps[-1]
-    if name in _ARITHMETIC:
-        a, b = (operand(1), operand(0)) if name == "rsub" else (operand(0), operand(1))
-        if (alpha := word(2, "alpha", 1)) != 1:
-            b = own.arithmetic(np.multiply, b, own.constant(alpha))
-        return own.arithmetic(_ARITHMETIC[name], a, b)
-    if name in _COMPARISONS:
-        return operations.comparison(_COMPARISONS[name], operand(0), operand(1))
-    if name in operations.FUNCTIONS:
-        return own.function(name, native, steps[0])
-    if name in _STEPWISE or name in _CHOICES or options.get("rounding_mode"):
-        full = f"{name} with {', '.join(options)}" if any(options.values()) else name
-        return operations.stepwise(full, native, steps, NEAR_TIES if name in _CHOICES else LAST_STEP)
-    if name in ("div", "pow"):
-        return (own.quotient if name == "div" else own.power)(operand(0), operand(1))
-    if name == "sigmoid":
-        return own.sigmoid(steps[0])
     if name in ("sum", "mean"):
         add = own.total if name == "sum" else own.mean
-        return add(terms(), word(1, "dim", None) or None, word(2, "keepdim", False))
+        return add(terms(), arg(1, "dim", None) or None, arg(2, "keepdim", False))
     if name == "cumsum":
-        return own.scan(terms(), words[1])
-    adds = name in ("index_add", "scatter_add") or ("index_put" in name and word(3, "accumulate", False))
+        return own.scan(terms(), args[1])
+    adds = name in ("index_add", "scatter_add") or ("index_put" in name and arg(3, "accumulate", False))
     if (adds and options.get("alpha", 1) == 1) or name == "convolution":
         return _products(own, native, steps)
-    if name in _MOVES and "reduce" not in options:
-        return moved(native, steps)
-    if not any(step.is_float for step in steps) and not (whole := derived(native, steps)).is_float:
-        return whole
-    raise unmodelled(f"torch's {name}")
+    if "reduce" in options and any(step.is_float for step in steps):
+        raise unmodelled(f"torch's {name} with `reduce`")
+    known = "floor_divide" if options.get("rounding_mode") else "sub" if name == "rsub" else name
+    variant = f" with {', '.join(options)}" if any(options.values()) else ""
+    return apply(own, Operation(known, native, steps, operands, variant), "torch's ")
 
 
 def _products(own: Operations, native: Callable[..., Array], steps: list[Step]) -> Step:
@@ -289,25 +277,6 @@ def _products(own: Operations, native: Callable[..., Array], steps: list[Step]) 
         return native(*(next(left) if step.is_float else step.value for step in steps))
 
     return own.products(compute, [step for step in steps if step.is_float])
-
-
-class _Functions(TorchFunctionMode):  # type: ignore[misc]
-    """For what does not reach the operators as itself."""
-
-    def __init__(self, operators: _Operators) -> None:
-        super().__init__()
-        self._operators = operators
-
-    def __torch_function__(self, function: Any, types: Any, words: Any = (), options: Any = None) -> Any:
-        name, options = getattr(function, "__name__", ""), options or {}
-        if name in ("numpy", "tolist", "__array__") and words[0].is_floating_point():
-            raise unmodelled(f"{name.strip('_')}() on floats", "keep them in tensors")
-        self._operators.function = name
-        if name != "scaled_dot_product_attention":
-            return function(*words, **options)
-        return self._operators.inspected(
-            name, partial(attention, *words, **options), function, words, options
-        )
 
 
 def plain(values: Array, dtype: str) -> torch.Tensor:
@@ -324,9 +293,7 @@ def trace(function: Call, inputs: Mapping[Any, tuple[Step, str]], tracing: Traci
     """Returns what the function does, with a result for each tensor."""
     operators = _Operators(tracing)
     tensors = {key: operators.hold(plain(step.value, dtype), step) for key, (step, dtype) in inputs.items()}
-    with torch.no_grad(), _Functions(operators), operators:
-        returned = function(tensors)
-    leaves, with_leaves = bound(returned, _is_tensor)
+    leaves, with_leaves = bound(operators.run(function, tensors), torch.is_tensor)
     return with_leaves(
         *(Result(operators.step(leaf), _name(leaf.dtype), leaf.dtype == torch.float64) for leaf in leaves)
     )
@@ -335,15 +302,13 @@ def trace(function: Call, inputs: Mapping[Any, tuple[Step, str]], tracing: Traci
 class _WideProducts(DispatchMode):
     """Most processors multiply matrices slowly in 16 bits."""
 
-    def __torch_dispatch__(self, operator: Any, types: Any, words: Any = (), options: Any = None) -> Any:
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), options: Any = None) -> Any:
         is_product = operator.overloadpacket.__name__ in (*_PRODUCTS, "addmm", "baddbmm")
-        if is_product and not options and words[0].dtype in (torch.float16, torch.bfloat16):
-            return operator(*(word.float() for word in words)).to(words[0].dtype)
-        return operator(*words, **options or {})
+        if is_product and not options and args[0].dtype in (torch.float16, torch.bfloat16):
+            return operator(*(arg.float() for arg in args)).to(args[0].dtype)
+        return operator(*args, **options or {})
 
 
 def run(function: Call, inputs: Mapping[Any, tuple[Array, str]]) -> list[Array]:
     tensors = {key: plain(*given) for key, given in inputs.items()}
-    with torch.no_grad(), _WideProducts():
-        returned = function(tensors)
-    return list(map(values_of, returned))
+    return list(map(values_of, _WideProducts().run(function, tensors)))

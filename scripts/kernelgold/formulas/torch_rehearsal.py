@@ -7,7 +7,6 @@ from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelgold.formulas.rehearsal import Library, Outline, Rehearsal, is_outline, require
@@ -38,16 +37,16 @@ _MAKERS = {"zeros", "ones", "empty", "full"}
 _READERS = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "untyped_storage"}
 
 
-def _keeps_rows_apart(name: str, operator: Any, words: Any, options: Mapping[str, Any]) -> bool:
-    outlines, constants = (bound((words, options), test)[0] for test in (is_outline, torch.is_tensor))
+def _keeps_rows_apart(name: str, operator: Any, args: Any, options: Mapping[str, Any]) -> bool:
+    outlines, constants = (bound((args, options), test)[0] for test in (is_outline, torch.is_tensor))
     if name in _BATCHED:
         return all(x.axis == 0 < len(x.shape) - _BATCHED[name] for x in outlines)
     if name == "convolution":
-        return outlines == [words[0]] and words[0].axis == 0
-    if name in ("embedding", "index_select") and not is_outline(words[0]):
+        return outlines == [args[0]] and args[0].axis == 0
+    if name in ("embedding", "index_select") and not is_outline(args[0]):
         return True
     given = {one.name: one.default_value for one in operator._schema.arguments}
-    given |= dict(zip(given, words, strict=False)) | dict(options)
+    given |= dict(zip(given, args, strict=False)) | dict(options)
     if name not in _ALONG_DIM or operator._overloadname == "other":
         return name in _ANY_AXIS or torch.Tag.pointwise in operator.tags or name in ("max", "min")
     # gather and scatter take a constant that is longer than their index, and read it by the row's place.
@@ -86,8 +85,8 @@ class _Operators(DispatchMode):
         self._rehearsal.note(_TORCH, "part of", buffer, offset, others)
         return self._rehearsal.outline(tensor.shape, tensor.dtype, axis)
 
-    def outlined(self, words: Any) -> Any:
-        tensors, with_tensors = bound(words, torch.is_tensor)
+    def outlined(self, args: Any) -> Any:
+        tensors, with_tensors = bound(args, torch.is_tensor)
         return with_tensors(*map(self._outline, tensors))
 
     def _for_each_row(self, constant: torch.Tensor, length: int, is_written: bool) -> Any:
@@ -104,19 +103,19 @@ class _Operators(DispatchMode):
         rehearsal.note(_TORCH, "for each row", constant.narrow(axis, 0, 1))
         return rehearsal.outline(shape, constant.dtype, axis)
 
-    def follow(self, name: str, operator: Any, words: Any, options: Any) -> Any:
+    def follow(self, name: str, operator: Any, args: Any, options: Any) -> Any:
         if name.removeprefix("new_").removesuffix("_like") in _MAKERS:
-            made = operator(*words, **options)
+            made = operator(*args, **options)
             return made.zero_() if "empty" in name else made
-        rehearsal, (own, own_options) = self._rehearsal, self.outlined((list(words), options))
+        rehearsal, (own, own_options) = self._rehearsal, self.outlined((list(args), options))
         if not (outlines := bound((own, own_options), is_outline)[0]):
-            return operator(*words, **options)
+            return operator(*args, **options)
         if name == "expand":
             return self.tensor(cast(Outline, rehearsal.broadcast(_TORCH, *own[:2])))
         is_in_place = name != _ATTENTION and operator._schema.is_mutable
         constants, with_constants = bound((own, own_options), torch.is_tensor)
         own, own_options = with_constants(
-            *(self._for_each_row(x, outlines[0].length, is_in_place and x is words[0]) for x in constants)
+            *(self._for_each_row(x, outlines[0].length, is_in_place and x is args[0]) for x in constants)
         )
         if name in ("view", "_unsafe_view", "_reshape_alias"):
             return self.tensor(rehearsal.reshaped(own[0], own[1]))
@@ -134,28 +133,21 @@ class _Operators(DispatchMode):
         outlines, with_outlines = bound(
             rehearsal.through(_TORCH, str(operator), operator, own, own_options), is_outline
         )
-        return words[0] if is_in_place else with_outlines(*map(self.tensor, outlines))
+        return args[0] if is_in_place else with_outlines(*map(self.tensor, outlines))
 
-    def __torch_dispatch__(self, operator: Any, types: Any, words: Any = (), options: Any = None) -> Any:
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), options: Any = None) -> Any:
         require(torch.Tag.inplace_view not in operator.tags and "out" not in (options := options or {}))
         with self:
-            if (result := operator.decompose(*words, **options)) is not NotImplemented:
+            if (result := operator.decompose(*args, **options)) is not NotImplemented:
                 return result
-        return self.follow(operator.overloadpacket.__name__.removesuffix("_"), operator, words, options)
+        return self.follow(operator.overloadpacket.__name__.removesuffix("_"), operator, args, options)
 
-
-class _Functions(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, operators: _Operators) -> None:
-        super().__init__()
-        self._operators = operators
-
-    def __torch_function__(self, function: Any, types: Any, words: Any = (), options: Any = None) -> Any:
-        name, options = getattr(function, "__name__", ""), options or {}
-        require(name not in _READERS or not is_outline(self._operators.outlined(words[0])))
+    def call(self, name: str, function: Any, args: Any, options: Any) -> Any:
+        require(name not in _READERS or not is_outline(self.outlined(args[0])))
         if name != _ATTENTION:
-            return function(*words, **options)
+            return function(*args, **options)
         with _disable_current_modes():
-            return self._operators.follow(name, function, words, options)
+            return self.follow(name, function, args, options)
 
 
 def rehearse(
@@ -169,6 +161,4 @@ def rehearse(
     tensors = {key: plain(*given) for key, given in whole.items()}
     for key, (shape, dtype) in cut.items():
         tensors[key] = operators.tensor(rehearsal.outline(shape, torch_dtype(dtype), 0))
-    with torch.no_grad(), _Functions(operators), operators:
-        returned = function(tensors)
-    return operators.outlined(returned)
+    return operators.outlined(operators.run(function, tensors))

@@ -12,11 +12,9 @@ from kernelgold.system.paths import SET_ASIDE
 from kernelgold.watching.journal import unwatched
 
 _WELL = ("OK", "Warning")
-_BUSY, _LOOKS, _PAUSE_S = (
-    90,
-    3,
-    1.0,
-)  # a load is averaged over a while, and lingers after its program has gone
+_BUSY = 90
+_LOOKS = 3
+_PAUSE_S = 1.0  # a load is averaged over a while, and lingers after its program has gone
 
 
 def _npu_troubles(cards: Sequence[int]) -> dict[int, str]:

@@ -16,9 +16,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelgold.forking.client import Fork
 from kernelgold.machine import keeper
 from kernelgold.machine.bounded_logs import BoundedLogs
-from kernelgold.machine.forked_ranks import Fork
 from kernelgold.system.digests import digest
 from kernelgold.system.errors import Refusal
 from kernelgold.watching.journal import unwatched
@@ -111,8 +111,9 @@ class Group:
     def _fork(self, command: Command, out: int | None, lifeline: int) -> int | None:
         if command.server and out:
             with suppress(OSError):  # it may just have left, for lack of work
-                env, descriptors = {**command.env, keeper.MARKER: self._id}, [out, lifeline, *self._leases]
-                fork = Fork(command.server, command.words[2:], env, command.cwd, descriptors)
+                env = {**command.env, keeper.MARKER: self._id}
+                request = {"arguments": list(command.words[2:]), "env": env, "cwd": str(command.cwd)}
+                fork = Fork(str(command.server), dict(request), [out, out, lifeline, *self._leases])
                 self._forks[fork.pid] = fork
                 return fork.pid
         return None

@@ -1,4 +1,4 @@
-"""Tensors as raw files: what they hold, and reading and writing them a few rows at a time."""
+"""Tensors as raw bytes, in files or in memory, which are read and written a few rows at a time."""
 
 from __future__ import annotations
 
@@ -53,8 +53,8 @@ class Tensor:
     def nbytes(self) -> int:
         return self.size // 2 if self.dtype in PACKED else self.size * numpy_dtype(self.dtype).itemsize
 
-    def at(self, path: Path) -> TensorFile:
-        return TensorFile(path, numpy_dtype(self.dtype), self.shape, packed=self.dtype in PACKED)
+    def at(self, path: Path, memory: Array | None = None) -> TensorFile:
+        return TensorFile(path, numpy_dtype(self.dtype), self.shape, 0, self.dtype in PACKED, memory)
 
 
 def stored_bytes(values: Array, dtype: str) -> Array:
@@ -90,6 +90,7 @@ class TensorFile:
     shape: tuple[int, ...]
     first: int = 0  # the element of the file at which it begins
     packed: bool = False
+    memory: Array | None = None  # its bytes, if it has no file
 
     def __getitem__(self, rows: slice, /) -> Array:
         start, stop, step = rows.indices(self.shape[0])
@@ -105,6 +106,8 @@ class TensorFile:
         return raw.view(self.dtype).reshape(shape)
 
     def _bytes(self, first: int, length: int) -> Array:
+        if self.memory is not None:
+            return self.memory[first : first + length].copy()
         with self.path.open("rb", buffering=0) as file:
             if next_data(file.fileno(), first) >= first + length:
                 return np.zeros(length, np.uint8)
@@ -132,28 +135,36 @@ class ComputedRows:
 
 
 class Folder(Mapping[str, TensorFile]):
-    """The tensors in a folder, by file name."""
+    """The tensors in a folder, by file name. `memory` has the bytes of those that are not on disk."""
 
-    def __init__(self, path: Path, tensors: Iterable[Tensor]) -> None:
+    def __init__(
+        self, path: Path, tensors: Iterable[Tensor], memory: Mapping[str, Array] | None = None
+    ) -> None:
         self.path, self._absolute = path, path.absolute()  # a reference may change the working folder
-        self._tensors = {tensor.file: tensor for tensor in tensors}
+        self.tensors, self._memory = {tensor.file: tensor for tensor in tensors}, memory
+
+    def holding(self, tensors: Iterable[Tensor]) -> Folder:
+        return Folder(self.path, tensors, self._memory)
+
+    def size_of(self, file: str) -> int | None:
+        """In bytes. None if it is missing."""
+        if self._memory is not None:
+            return self._memory[file].size if file in self._memory else None
+        return path.stat().st_size if (path := self._absolute / file).is_file() else None
 
     def __getitem__(self, file: str) -> TensorFile:
-        tensor, path = self._tensors[file], self._absolute / file
-        if not path.is_file():
-            raise Refusal(f"{self.path / file} is missing; is this the golden folder of this case?")
-        if (size := path.stat().st_size) != tensor.nbytes:
-            raise Refusal(
-                f"{self.path / file} has {size:,} bytes, but {tensor.dtype} {list(tensor.shape)} takes "
-                f"{tensor.nbytes:,}; is this the golden folder of this case?"
-            )
-        return tensor.at(path)
+        tensor = self.tensors[file]
+        if (size := self.size_of(file)) != tensor.nbytes:
+            due = f"{tensor.dtype} {list(tensor.shape)} takes {tensor.nbytes:,}"
+            problem = "is missing" if size is None else f"has {size:,} bytes, but {due}"
+            raise Refusal(f"{self.path / file} {problem}; is this the golden folder of this case?")
+        return tensor.at(self._absolute / file, self._memory[file] if self._memory else None)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._tensors)
+        return iter(self.tensors)
 
     def __len__(self) -> int:
-        return len(self._tensors)
+        return len(self.tensors)
 
 
 def paired(*matrices: Rows) -> Iterator[tuple[Array, ...]]:

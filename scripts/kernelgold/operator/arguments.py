@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kernelgold.numerics.formats import MX
 from kernelgold.numerics.tensors import Tensor
-from kernelgold.operator.case import Case
-from kernelgold.operator.family import Output
+from kernelgold.operator.family import Case
+from kernelgold.operator.output import Output
 from kernelgold.system.errors import Refusal
 
 

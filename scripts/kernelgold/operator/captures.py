@@ -11,8 +11,8 @@ from kernelgold.numerics.formats import PACKED, QUANTISED, Array, numpy_dtype, q
 from kernelgold.numerics.tensors import Folder, Tensor, Writer
 from kernelgold.operator.arguments import inputs_of
 from kernelgold.operator.capture_files import Captured, Saved, read_capture
-from kernelgold.operator.case import Case, Value, capture_of
-from kernelgold.operator.family import Family, stream
+from kernelgold.operator.family import Case, Family, capture_of, stream
+from kernelgold.operator.field import Value
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import expanded
 
@@ -27,8 +27,8 @@ def capture_file(name: str, captures: Mapping[str, str]) -> Path:
 
 
 def _wanted(case: Case) -> list[Tensor]:
-    if case.family.capture:
-        return list(case.family.capture.tensors(case))
+    if case.family.data.capture:
+        return list(case.family.data.capture.tensors(case))
     wanted = {}
     for tensor in inputs_of(case):
         axes = tensor.axes if tensor.rank is None else {RANK: case.ranks, **tensor.axes}
@@ -53,7 +53,8 @@ def _fits(tensor: Tensor, saved: Saved) -> bool:
 
 
 def _lacking(case: Case, captured: Captured, path: Path) -> Iterator[str]:
-    optional, held = case.family.capture.optional if case.family.capture else (), ", ".join(captured.tensors)
+    optional = case.family.data.capture.optional if case.family.data.capture else ()
+    held = ", ".join(captured.tensors)
     for tensor in (t for t in _wanted(case) if t.file not in (*captured.tensors, *optional)):
         yield f"{path} has no tensor {tensor.file} [{', '.join(tensor.axes)}]; it has {held[:300] or 'none'}"
 
@@ -78,11 +79,7 @@ def fields_from(
         f.name: f.read(captured.values[f.name]) for f in family.fields if f.name in captured.values
     } | dict(given)
     usual = {f.name: f.default if f.default is not None else (*f.choices, 1)[0] for f in family.fields}
-    sizes = [
-        f.name
-        for f in family.fields
-        if f.default is None and not (f.choices or f.is_real) and f.name not in values
-    ]
+    sizes = [f.name for f in family.fields if f.is_size and f.name not in values]
     primes = dict(zip(sizes, _PRIMES, strict=False))
     probe = Case(family, usual | {size: 2 * prime for size, prime in primes.items()} | values)
     if problems := list(_lacking(probe, captured, path)):
@@ -95,7 +92,7 @@ def fields_from(
             own = [size for size, prime in primes.items() if probed and probed % (2 * prime) == 0]
             if len(own) == 1 and length is not None:
                 values.setdefault(own[0], max(1, length * 2 * primes[own[0]] // probed))
-    for field in (f for f in family.fields if f.name not in values and f.name not in family.probes):
+    for field in (f for f in family.fields if f.name not in values and f.name not in family.audit.probes):
         if field.name in sizes and len(set(sizes) - values.keys()) == 1:
             lengths = tuple({length for _, saved in pairs for length in saved.shape if length})
             choices: Sequence[Value] = sorted(
@@ -142,7 +139,7 @@ def _values(tensor: Tensor, saved: Saved, path: Path) -> Array:
     for trouble, mask in troubles.items():
         if mask.any():
             at = tuple(map(int, np.unravel_index(mask.argmax(), mask.shape)))
-            more = f", and {mask.sum() - 1:,} more" * int(mask.sum() > 1)
+            more = f", and {mask.sum() - 1:,} more" if mask.sum() > 1 else ""
             raise Refusal(f"{tensor.file} in {path} has {trouble}: {stored[at]} at {list(at)}{more}")
     return np.broadcast_to(cast.reshape([length or 1 for length in _lengths(tensor, saved)]), tensor.shape)
 
@@ -188,9 +185,9 @@ def write_from_capture(case: Case, captures: Mapping[str, str], writer: Writer, 
         for t in _wanted(case)
         if t.file in captured.tensors
     }
-    if not case.family.capture:
+    if not case.family.data.capture:
         return _write_plainly(case, arrays, writer, folder)
-    for block in stream(case.family.capture.generate, case, arrays):
+    for block in stream(case.family.data.capture.generate, case, arrays):
         for file, rows in block.items():
             writer.append(file, rows)
     return None

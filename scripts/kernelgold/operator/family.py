@@ -1,30 +1,33 @@
-"""The record that describes an operator family. Everything else is generic over it."""
+"""The record that describes an operator family, and its cases. Everything else is generic over these."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass, fields, replace
 from dataclasses import field as default
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from string import Formatter
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from kernelgold.numerics.formats import ROUNDINGS, Array
-from kernelgold.numerics.tensors import Folder, Rows, Tensor, TensorFile, matrix_shape
-from kernelgold.operator.case import Case, Field, Value, pattern_fields
-from kernelgold.operator.rules import Rule
+from kernelgold.numerics.tensors import Folder, Rows, Tensor
+from kernelgold.operator.field import Field, Value
+from kernelgold.operator.output import Output, Rounding
 from kernelgold.system.errors import Refusal, unknown
 
 if TYPE_CHECKING:
     from kernelgold.numerics.estimate import Estimate
     from kernelgold.operator.model import Model
 
-Rounding: TypeAlias = Mapping[str, str]
 Part = TypeVar("Part")
 # Whole tensors by name, or a stream of such mappings in which each continues a tensor's rows.
 Blocks: TypeAlias = Mapping[str, Part] | Iterable[Mapping[str, Part]]
 
+CAPTURE = "capture"
+MOST_RANKS = 1024
 PER_RANK_NAMES = ("rank", "card", "device", "data")
 # Each has a KERNELGOLD_ variable of its own, which a field or tuning key of that name would clash with.
 VARIABLE_NAMES = (*PER_RANK_NAMES, "output", "port", "threads", "dumps", "python", "case", "group_id")
@@ -34,40 +37,6 @@ _RESERVED_FIELDS = {*VARIABLE_NAMES, "family", "values", "name", "stem", "ranks"
 def stream(make: Callable[..., Blocks[Part]], *arguments: Any) -> Iterator[Mapping[str, Part]]:
     """The blocks that an operator's function gives."""
     yield from [made] if isinstance(made := make(*arguments), Mapping) else made
-
-
-@dataclass(frozen=True)
-class Output:
-    """A file that the program writes.
-
-    Unless `rule` says otherwise: with `reference` it is judged against that result of the family's
-    reference, and without, it must equal the golden file `golden` bit for bit.
-    """
-
-    tensor: Tensor
-    _: KW_ONLY
-    reference: str | None = None
-    golden: str | None = None
-    rule: Rule | None = None
-    unjudged: Callable[[Folder], Array] | None = None  # a mask that broadcasts to the tensor's shape
-    first_row: int = 0  # where its rows begin in the reference and the golden file
-    rank: int | None = None
-    dtypes: tuple[str, ...] = ()  # what it may be stored as, told by size; "output" is the declared format
-    layout: str = ""  # a program writes all the files of one layout; the first is asked for if it wrote none
-    used_rows: Callable[[Folder], int] | None = None  # the rows after these are padding
-    # What the places along its first axis belong to, such as ("expert", each token's), for the diagnosis.
-    groups: Callable[[Folder], tuple[str, Array]] | None = None
-    note: str = ""  # stands in every report that judges this file
-
-    def stored_as(self, rounding: Rounding) -> list[str]:
-        """The dtypes that the file may have, the usual one first."""
-        return [
-            rounding["output"] if name == "output" else name for name in self.dtypes or (self.tensor.dtype,)
-        ]
-
-    def rows_of(self, whole: TensorFile) -> TensorFile:
-        """This output's part of a golden file or reference, as a matrix."""
-        return whole.matrix().window(self.first_row, matrix_shape(self.tensor.shape)[0])
 
 
 @dataclass(frozen=True)
@@ -134,10 +103,50 @@ def lazy(module: str, name: str) -> Callable[..., Any]:
     return lambda *arguments: getattr(import_module(module), name)(*arguments)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Family:
-    """An operator. docs/operator-api.md describes each member."""
+@dataclass(frozen=True)
+class Diagnosis:
+    """What an operator can add to the explanation of a failure."""
 
+    locate: Callable[[Case, Folder, Output, tuple[int, ...]], str] | None = None
+    terms: Callable[[Case, Folder, Output, slice], Iterable[tuple[str, Array]]] | None = None
+    # From the worst element's index, and its row as it is and as it should be: the cause, if one fits.
+    explain: Callable[[Case, Folder, Output, tuple[int, ...], Array, Array], str | None] | None = None
+    read_dumps: Callable[[Case, Folder, Path, Rounding], str] | None = None
+
+
+@dataclass(frozen=True)
+class Vendor:
+    vendor_rule: Callable[[Case, Folder, Output, Rows], bool] | None = None
+    # From the case and its tuning, each limit of the vendor's program that it is beyond: "only group 256".
+    vendor_limits: Callable[[Case, Mapping[str, Value]], Iterable[str]] | None = None
+
+
+@dataclass(frozen=True)
+class Audit:
+    catalogue: Callable[[Case, Folder, Rounding], Catalogue] | None = None
+    probes: Sequence[str] = ()  # the fields whose choices are input profiles
+
+
+@dataclass(frozen=True)
+class Data:
+    """Other ways to a case's golden files than `generate`."""
+
+    file_kinds: Sequence[str] = ()  # files that only some cases have, `#` being a number
+    golden_cards: Callable[[Case], int] = lambda case: 0
+    # Instead of `generate` where `golden_cards` asks for one, with the cards that the config declares.
+    generate_on_card: Callable[[Case, Sequence[int] | None], Blocks[Array]] | None = None
+    capture: Capture | None = None  # needed if the golden has more than inputs and results of the reference
+    # From a model and the entry's own values, the fields of each case that it stands for.
+    from_model: Callable[[Model, Mapping[str, Value]], Iterable[Mapping[str, Value]]] | None = None
+    smaller_on_disk: Callable[[Case], Case] = lambda case: case
+
+
+_GROUPS: dict[str, Any] = {"diagnosis": Diagnosis, "vendor": Vendor, "audit": Audit, "data": Data}
+_GROUP_OF = {member.name: group for group, record in _GROUPS.items() for member in fields(record)}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Members:
     name: str
     pattern: str
     fields: Sequence[Field]
@@ -148,30 +157,29 @@ class Family:
     rounding: Rounding = default(default_factory=dict)  # place → a format, or the field that names one
     constraints: Callable[[Case], Iterable[str]] = lambda case: ()
     ranks: str | None = None  # the field that counts the processes
-    host: Host = default(default_factory=Host)
     work: Callable[[Case], Work] | None = None
-    locate: Callable[[Case, Folder, Output, tuple[int, ...]], str] | None = None
-    terms: Callable[[Case, Folder, Output, slice], Iterable[tuple[str, Array]]] | None = None
-    # From the worst element's index, and its row as it is and as it should be: the cause, if one fits.
-    explain: Callable[[Case, Folder, Output, tuple[int, ...], Array, Array], str | None] | None = None
-    vendor_rule: Callable[[Case, Folder, Output, Rows], bool] | None = None
-    # From the case and its tuning, each limit of the vendor's program that it is beyond: "only group 256".
-    vendor_limits: Callable[[Case, Mapping[str, Value]], Iterable[str]] | None = None
-    read_dumps: Callable[[Case, Folder, Path, Rounding], str] | None = None
-    catalogue: Callable[[Case, Folder, Rounding], Catalogue] | None = None
-    probes: Sequence[str] = ()  # the fields whose choices are input profiles, which an audit tries
-    file_kinds: Sequence[str] = ()  # files that only some cases have, `#` being a number
-    golden_cards: Callable[[Case], int] = lambda case: 0
-    # Instead of `generate` where `golden_cards` asks for one, with the cards that the config declares.
-    generate_on_card: Callable[[Case, Sequence[int] | None], Blocks[Array]] | None = None
-    capture: Capture | None = None  # needed if the golden has more than inputs and results of the reference
-    # From a model and the entry's own values, the fields of each case that it stands for.
-    from_model: Callable[[Model, Mapping[str, Value]], Iterable[Mapping[str, Value]]] | None = None
-    smaller_on_disk: Callable[[Case], Case] = lambda case: case
+    host: Host = default(default_factory=Host)
+    diagnosis: Diagnosis
+    vendor: Vendor
+    audit: Audit
+    data: Data
 
-    def __post_init__(self) -> None:
+
+class Family(_Members):
+    """An operator. A group's members are given and read by their own names, as in docs/operator-api.md."""
+
+    def __init__(self, **members: Any) -> None:
+        for group, record in _GROUPS.items():
+            given = {name: members.pop(name) for name in list(members) if _GROUP_OF.get(name) == group}
+            members[group] = replace(members.get(group) or record(), **given)
+        super().__init__(**members)
         if problems := [f"family {self.name}: {problem}" for problem in self._problems()]:
             raise Refusal(*problems)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _GROUP_OF:
+            raise AttributeError(f"a family has no member '{name}'")
+        return getattr(getattr(self, _GROUP_OF[name]), name)
 
     def _problems(self) -> Iterator[str]:
         names = [field.name for field in self.fields]
@@ -195,7 +203,7 @@ class Family:
             yield f"the pattern must name each field that has no default once: {', '.join(required)}"
         if self.ranks and self.ranks not in names:
             yield f"ranks names an {unknown('field', self.ranks, names)}"
-        for name in self.probes:
+        for name in self.audit.probes:
             if name not in names:
                 yield f"probes names an {unknown('field', name, names)}"
         if self.reference and "output" not in self.rounding:
@@ -211,3 +219,118 @@ class Family:
         """The format at every place: what the kernel declares, else the default."""
         usual = {place: str(case.values.get(name, name)) for place, name in self.rounding.items()}
         return {**usual, **declared}
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Fields are attributes: `case.m`, `case.dtype`."""
+
+    family: Family
+    values: Mapping[str, Value]
+
+    def __getattr__(self, field: str) -> Any:
+        try:
+            return self.__dict__["values"][field]
+        except KeyError:
+            raise AttributeError(f"a case of this family has no field '{field}'") from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Case) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __repr__(self) -> str:
+        return f"{self.family.name}/{self.name}"
+
+    @property
+    def stem(self) -> str:
+        """The name without its options."""
+        reals = {f.name: f.spelled(self.values[f.name]) for f in self.family.fields if f.is_real}
+        return self.family.pattern.format_map({**self.values, **reals})
+
+    @cached_property
+    def name(self) -> str:
+        options = {
+            field.name: "" if field.is_flag else f"-{field.spelled(self.values[field.name])}"
+            for field in self.family.fields
+            if field.default is not None and self.values[field.name] != field.default
+        }
+        options |= {CAPTURE: f"-{capture}"} if (capture := capture_of(self)) else {}
+        return self.stem + "".join(f"+{name}{options[name]}" for name in sorted(options))
+
+    @property
+    def ranks(self) -> int:
+        return int(self.values[self.family.ranks]) if self.family.ranks else 1
+
+    def replace(self, **changes: Value) -> Case:
+        """The case with other values. Options that lose their effect return to their defaults."""
+        return make_case(self.family, without_idle_options(self.family, {**self.values, **changes}))
+
+
+def takes_captures(family: Family) -> bool:
+    """Unless it has a field of that name."""
+    return all(field.name != CAPTURE for field in family.fields)
+
+
+def capture_of(case: Case) -> str:
+    """The name of the capture that its inputs come from, if any."""
+    return str(case.values[CAPTURE]) if CAPTURE in case.values and takes_captures(case.family) else ""
+
+
+def generated(case: Case) -> Case:
+    """The same case on generated inputs."""
+    return case.replace(capture="") if capture_of(case) else case
+
+
+def idle_options(family: Family, values: Mapping[str, Value]) -> dict[str, str]:
+    """The options that are set but have no effect, each with the sentence that says so."""
+    idle, is_captured = {}, values.get(CAPTURE) and takes_captures(family)
+    for field in family.fields:
+        is_set = field.default is not None and values.get(field.name, field.default) != field.default
+        if is_captured and is_set and field.name in ("seed", *family.audit.probes):
+            idle[field.name] = f"{field.name} has no effect on a capture"
+        if field.needs and values.get(field.name, field.default) != field.default:
+            other, wanted = field.needs
+            if values.get(other, family.field(other).default) != wanted:
+                condition = other if wanted is True else f"{other} {wanted}"
+                idle[field.name] = f"{field.name} has no effect without {condition}"
+    return idle
+
+
+def without_idle_options(family: Family, values: Mapping[str, Value]) -> dict[str, Value]:
+    idle = idle_options(family, values)
+    return {name: value for name, value in values.items() if name not in idle}
+
+
+def make_case(family: Family, written: Mapping[str, object]) -> Case:
+    """The case with these values and defaults for the rest, or a Refusal that lists every broken rule."""
+    names = [field.name for field in family.fields]
+    problems = [unknown("field", key, names) for key in written if key not in (*names, CAPTURE)]
+    values: dict[str, Value] = {}
+    if written.get(CAPTURE) and takes_captures(family):
+        values[CAPTURE] = str(written[CAPTURE])
+        if not re.fullmatch(r"\w[\w.-]{0,59}", str(written[CAPTURE])):
+            problems.append("a capture's name is up to 60 letters, digits, '_', '.' and '-'")
+    for field in family.fields:
+        if field.name in written:
+            try:
+                values[field.name] = field.read(written[field.name])
+            except Refusal as refusal:
+                problems += refusal.problems
+        elif field.default is None:
+            problems.append(f"{field.name} is missing")
+        else:
+            values[field.name] = field.default
+    if problems:
+        raise Refusal(*problems)
+    case = Case(family, values)
+    if case.ranks > MOST_RANKS:
+        raise Refusal(f"{family.ranks} is {case.ranks}; the limit is {MOST_RANKS:,} ranks")
+    if problems := list(family.constraints(case)):
+        raise Refusal(*problems)
+    return case
+
+
+def pattern_fields(pattern: str) -> list[str]:
+    return [name for _, name, _, _ in Formatter().parse(pattern) if name]

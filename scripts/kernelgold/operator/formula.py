@@ -9,25 +9,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from kernelgold.numerics.formats import FORMATS, Array, dtype_name, numpy_dtype
-from kernelgold.numerics.profiles import PROFILES, with_profile
+from kernelgold.numerics.formats import FORMATS, dtype_name, numpy_dtype
 from kernelgold.numerics.tensors import Folder, Tensor
 from kernelgold.operator.arguments import inputs_of
-from kernelgold.operator.case import Case, Field, Value
-from kernelgold.operator.family import Family, Output, Rounding, Work
-from kernelgold.operator.profiled import profiled
-from kernelgold.operator.rules import Chosen, Rule, TopK
+from kernelgold.operator.family import Case, Family, Work
+from kernelgold.operator.field import Field, Value
+from kernelgold.operator.inputs import ALL_PROFILES, drawn, profiled
+from kernelgold.operator.output import Chosen, Output, Rounding, Rule, TopK
 from kernelgold.rank.arrays import Unfit
 from kernelgold.rank.function import parameters_of, results_by_name
-from kernelgold.system.blocks import row_blocks
 from kernelgold.system.errors import Refusal
 
 if TYPE_CHECKING:
     from kernelgold.numerics.estimate import Estimate
-
-_PROFILES = (*PROFILES, "small")
 
 
 @dataclass(frozen=True)
@@ -104,23 +98,6 @@ class _Declared:
         return Tensor(f"{self.name}.bin", self.dtype or case.dtype, axes)
 
 
-def _drawn(case: Case, tensor: Tensor, index: int, has_profile: bool) -> Iterator[Array]:
-    """Only the first input of floats has the profile: the others are taken to be weights."""
-    random, dtype = np.random.default_rng((case.seed, index)), numpy_dtype(tensor.dtype)
-    for rows in row_blocks(tensor.shape[0], tensor.size // tensor.shape[0]):
-        shape = (rows.stop - rows.start, *tensor.shape[1:])
-        if "float" not in dtype.name:
-            bits = 1 if dtype.kind == "b" else 4 if "4" in dtype.name[-2:] and "64" not in dtype.name else 8
-            yield random.integers(0, 1 << bits, shape) - (1 << bits - 1) * dtype.name.startswith("int")
-        elif has_profile:
-            values = random.standard_normal(shape, np.float32) * np.float32(
-                1e-3 if case.inputs == "small" else 1
-            )
-            yield with_profile(values, case.inputs)
-        else:
-            yield random.standard_normal(shape, np.float32)
-
-
 def family_of(
     function: Callable[..., Any],
     inputs: Mapping[str, str],
@@ -148,16 +125,13 @@ def family_of(
         ),
         Field("dtype", "float32", tuple(FORMATS)),
         Field("seed", 0, minimum=0),
-        Field("inputs", "normal", _PROFILES),
+        Field("inputs", "normal", ALL_PROFILES),
     ]
     by_name = {field.name: field for field in (*fields, *members.pop("fields", ()))}
     name = members.pop("name", function.__name__)
 
-    def generate(case: Case) -> Iterator[dict[str, Array]]:
-        tensors = [declared.tensor(case) for declared in given]
-        first = next((tensor for tensor in tensors if "float" in tensor.dtype), None)
-        for index, tensor in enumerate(tensors):
-            yield from ({tensor.file: rows} for rows in _drawn(case, tensor, index, tensor is first))
+    def tensors(case: Case) -> list[Tensor]:
+        return [declared.tensor(case) for declared in given]
 
     def outputs_of(case: Case) -> Iterator[Output]:
         by_indices = {f"{declared.name}.bin": declared.name for declared in made}
@@ -170,8 +144,8 @@ def family_of(
         "pattern": "_".join(
             [name, *(f"{size}_{{{size}}}" for size, field in by_name.items() if field.default is None)]
         ),
-        "tensors": lambda case: [declared.tensor(case) for declared in given],
-        "generate": partial(profiled, members.pop("generate", generate), _PROFILES),
+        "tensors": tensors,
+        "generate": partial(profiled, members.pop("generate", lambda case: drawn(case, tensors(case)))),
         "outputs": outputs_of,
         "reference": Formula(function, arrays),
         "probes": ["inputs"],

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from kernelgold.numerics.tensors import Writer
-from kernelgold.operator.case import Case, capture_of
-from kernelgold.operator.family import stream
+from kernelgold.operator.family import Case, capture_of, stream
 from kernelgold.operator.space import SpaceBudget
 from kernelgold.system.blocks import one_blas_thread
 from kernelgold.system.errors import Refusal
@@ -18,7 +17,7 @@ def write_golden(
     case: Case, folder: Path, cards: Sequence[int] | None = None, captures: Mapping[str, str] | None = None
 ) -> None:
     """Generate the case's files into `folder`, which is ours alone. `cards` are the NPUs it may lease."""
-    on_card = case.family.generate_on_card if case.family.golden_cards(case) else None
+    on_card = case.family.data.generate_on_card if case.family.data.golden_cards(case) else None
     writer = Writer(folder, case.family.tensors(case))
     with one_blas_thread(), progress(f"golden {case}", writer.percent):
         if capture_of(case):
@@ -42,7 +41,7 @@ def export_golden(
     SpaceBudget(folder).take(case, 0)
     with scratch_in(folder) as scratch:
         write_golden(case, scratch, captures=captures)
-        _remove(folder, [*case.family.file_kinds, *outdated])
+        _remove(folder, [*case.family.data.file_kinds, *outdated])
         for tensor in case.family.tensors(case):
             (folder / tensor.file).parent.mkdir(parents=True, exist_ok=True)
             (scratch / tensor.file).replace(folder / tensor.file)

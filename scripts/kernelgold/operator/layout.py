@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from kernelgold.operator.case import Case
+from kernelgold.operator.family import Case
 from kernelgold.system.paths import RESULTS
 
 

@@ -63,8 +63,8 @@ def _items(iterator: Iterator[Any]) -> Iterator[Any]:
 
 def shield(family: Family) -> None:
     """Each of its functions, in place."""
-    records: list[Any] = [family, family.host, family.capture]
-    for record in filter(None, records):
+    records: list[Any] = [family, family.host, family.diagnosis, family.vendor, family.audit, family.data]
+    for record in filter(None, [*records, family.data.capture]):
         for field in fields(record):
             if callable(member := getattr(record, field.name)) and not isinstance(member, _Member):
                 object.__setattr__(record, field.name, _Member(member))

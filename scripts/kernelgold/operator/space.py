@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelgold.operator.case import Case
+from kernelgold.operator.arguments import outputs_of
+from kernelgold.operator.family import Case
 from kernelgold.system.disk import free_bytes, readable_size
 from kernelgold.system.errors import Refusal
 
@@ -13,8 +14,7 @@ _REFERENCE_BYTES = 24  # per element of a stored reference
 
 def output_bytes(case: Case) -> int:
     """What one run writes."""
-    outputs = list(case.family.outputs(case))
-    return sum(output.tensor.nbytes for output in outputs if output.layout == outputs[0].layout)
+    return sum(output.tensor.nbytes for output in outputs_of(case))
 
 
 def _file_sizes(case: Case, runs: int) -> Iterator[float]:
@@ -44,7 +44,7 @@ class SpaceBudget:
             self._taken += size
             if self._taken > self._free:
                 worst = max(self._sizes, key=self._sizes.__getitem__)
-                smaller = worst.family.smaller_on_disk(worst)
+                smaller = worst.family.data.smaller_on_disk(worst)
                 raise Refusal(
                     f"not enough disk: this needs more than the {readable_size(self._free)} free for "
                     f"{self._folder}; {worst} alone takes {readable_size(self._sizes[worst])} or more"

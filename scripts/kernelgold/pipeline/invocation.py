@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import TypeAlias, TypedDict
 
 from kernelgold.config.settings import Settings, SettingsContent
+from kernelgold.forking import client
 from kernelgold.machine.processes import end_strays
-from kernelgold.operator.case import parse_case
-from kernelgold.pipeline import warm_client
+from kernelgold.operator.names import parse_case
 from kernelgold.pipeline.targets import Run
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import locked, read_json, remove, write_json
@@ -112,7 +112,7 @@ class Invocation:
     @property
     def has_warm_process(self) -> bool:
         """It has none if its jobs go to a cluster."""
-        return (self.folder / warm_client.SOCKET).exists()
+        return (self.folder / client.WARM_SOCKET).exists()
 
     @property
     def has_had_jobs(self) -> bool:
@@ -164,6 +164,6 @@ class Invocation:
 
 def step_command(invocation: Invocation | None, warm: bool = False) -> list[str]:
     """The words before a step's name."""
-    program = ["-I", "-S", warm_client.__file__] if warm else ["-P", "-m", "kernelgold"]
+    program = ["-I", "-S", client.__file__] if warm else ["-P", "-m", "kernelgold"]
     words = [sys.executable, *program, "step"]
     return [*words, f"--invocation={invocation.id}"] if invocation else words

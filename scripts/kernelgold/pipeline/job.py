@@ -9,7 +9,8 @@ from pathlib import Path
 
 from kernelgold.building.tree import build_for
 from kernelgold.config.settings import Settings
-from kernelgold.operator.case import Case, parse_case
+from kernelgold.operator.family import Case
+from kernelgold.operator.names import parse_case
 from kernelgold.pipeline import steps
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import Ledger, error_file

@@ -15,13 +15,12 @@ from typing import NamedTuple, TypedDict
 from kernelgold.building.program import Failure, Program, ready_program
 from kernelgold.building.sources import Sources
 from kernelgold.building.tree import Build, Tree, build_for, toolchain
-from kernelgold.checking.verdict import FORMAT, Verdict
+from kernelgold.checking.verdict import FORMAT, VerdictRecord
 from kernelgold.config.kernel import HOST_KEYS, Kernel
 from kernelgold.config.settings import Settings
 from kernelgold.machine.environment import environment_after
 from kernelgold.machine.hardware import accelerators, cann_version
-from kernelgold.operator.case import Case, capture_of
-from kernelgold.operator.family import Launch
+from kernelgold.operator.family import Case, Launch, capture_of
 from kernelgold.operator.layout import Layout
 from kernelgold.running.calls import computed_outputs, is_hosted
 from kernelgold.running.launch import why_no_cards
@@ -30,7 +29,7 @@ from kernelgold.system.digests import Digests, digest
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import read_json
 from kernelgold.system.paths import BUILDS, PACKAGE, RESULTS, STATE, expanded, portable_path
-from kernelgold.watching.reads import Lookout
+from kernelgold.watching.reads import ChangeDetector
 from kernelgold.watching.receipts import Receipt, is_from_since, read_receipt, why_stale
 from kernelgold.watching.watch import Watch
 
@@ -73,7 +72,7 @@ class Ledger:
         self.begun_ns = begun_ns
         self.settings, self.layout = settings, layout or Layout()
         self.digests = digests or Digests(STATE / "digests.json")
-        self.lookout = Lookout(self.digests)
+        self.detector = ChangeDetector(self.digests)
         self.path_variable = cache(self._path_variable)
         self._operator_key = cache(self._key_of_operator)
         self._receipt = cache(read_receipt)
@@ -106,14 +105,14 @@ class Ledger:
         receipt = self._receipt(path)
         return receipt["stamp"] if receipt else ""
 
-    def verdict(self, case: Case, kernel: Kernel) -> Verdict | None:
+    def verdict(self, case: Case, kernel: Kernel) -> VerdictRecord | None:
         """The last one, stale or not; None if it is not as the check wrote it."""
         return self._verdict(self.check_receipt(case, kernel))
 
-    def _read_verdict(self, receipt_path: Path) -> Verdict | None:
+    def _read_verdict(self, receipt_path: Path) -> VerdictRecord | None:
         receipt, path = self._receipt(receipt_path), receipt_path.parent
         if receipt and self.digests.unchanged(f"{path}/verdict.json", receipt["wrote"]["verdict.json"]):
-            verdict: Verdict | None = read_json(path / "verdict.json", FORMAT)
+            verdict: VerdictRecord | None = read_json(path / "verdict.json", FORMAT)
             return verdict
         return None
 
@@ -131,10 +130,8 @@ class Ledger:
 
     def _key_of_operator(self, family: str) -> Key:
         """Where its code comes from. Which files that code then reads is seen when it runs."""
-        file, search_paths = (
-            self.settings.families.files.get(family),
-            self.settings.content.get("search_paths", {}),
-        )
+        file = self.settings.families.files.get(family)
+        search_paths = self.settings.content.get("search_paths", {})
         places = [portable_path(str(path)) for path in (sys.prefix, PACKAGE)]
         watched = self.settings.content.get("watched", {}).get(family, ())
         return {
@@ -233,7 +230,7 @@ class Ledger:
 
     def _why(self, path: Path, key: Key, path_variable: str | None = None) -> str | None:
         programs = self.path_variable() if path_variable is None else path_variable
-        reason = why_stale(self._receipt(path), path, key, self.lookout, programs, self.begun_ns)
+        reason = why_stale(self._receipt(path), path, key, self.detector, programs, self.begun_ns)
         if reason and error_file(path).is_file():
             return f"could not be made: {error_file(path).read_text('utf-8')}"
         return reason

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from kernelgold.building.tree import Build, build_for
 from kernelgold.checking.verdict import TRIED_AGAIN
-from kernelgold.operator.case import Case
+from kernelgold.operator.family import Case
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.targets import Run, Target
 from kernelgold.system.paths import programs_file

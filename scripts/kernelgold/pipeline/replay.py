@@ -9,14 +9,14 @@ import os
 import shlex
 import signal
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
 from kernelgold.building.program import Program
 from kernelgold.config.settings import Settings, SettingsContent
-from kernelgold.operator.case import Case, parse_case
+from kernelgold.operator.family import Case
+from kernelgold.operator.names import parse_case
 from kernelgold.running.launch import GRACE_S, Launcher, run_ranks
 from kernelgold.running.stage import Stage
 from kernelgold.system.errors import Refusal, exit_status_of
@@ -69,20 +69,13 @@ def write_replay(folder: Path, launcher: Launcher, settings: Settings) -> list[P
 
 
 def _print_verdict(case: Case, launcher: Launcher, folder: Path, statuses: list[int | None]) -> int:
-    from kernelgold.checking.references import References
-    from kernelgold.checking.verdict import exit_status
+    from kernelgold.checking.expecting.golden import Golden
     from kernelgold.pipeline.judge import judge_repeat
-    from kernelgold.reporting.text import verdict_lines
 
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        references = References(case, folder.parents[2] / "golden", Path(scratch))
-        verdict = judge_repeat(
-            references, replace(launcher.kernel.criteria, success=None), folder, 0, statuses, ""
-        )
-    print(f"{verdict['status']} {case}, replayed on {launcher.kernel.device}")
-    for line in verdict_lines(verdict, str(folder)):
-        print(f"  {line}")
-    return exit_status(verdict)
+    golden, criteria = Golden.of(case, folder.parents[2] / "golden"), launcher.kernel.criteria
+    verdict = judge_repeat(golden, replace(criteria, success=None), folder, 0, statuses, "")
+    print(verdict.text(f"{case}, replayed on {launcher.kernel.device}", str(folder)))
+    return verdict.exit_status
 
 
 def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kernelgold.operator.case import Case, parse_case
+from kernelgold.operator.family import Case
+from kernelgold.operator.names import parse_case
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.targets import Run
 from kernelgold.reporting.rows import ACCEPTED, Row
@@ -94,7 +95,7 @@ def retire(ledger: Ledger) -> None:
             stale |= own
     if stale and (not (RESULTS / SUMMARIES[0]).exists() or stale & vouched_for(RESULTS)):
         withdraw_summaries()
-    ledger.lookout.note_edits()
+    ledger.detector.note_edits()
     ledger.digests.save()
 
 

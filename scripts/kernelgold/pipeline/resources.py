@@ -5,7 +5,7 @@ from functools import cache
 
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
-from kernelgold.operator.case import Case
+from kernelgold.operator.family import Case
 from kernelgold.operator.space import output_bytes
 from kernelgold.pipeline.targets import Run
 from kernelgold.system.blocks import MOST_THREADS, thread_count
@@ -28,10 +28,8 @@ class Needs:
 def case_needs(step: str, case: Case, rank_mb: int = 0) -> Needs:
     tensors = list(case.family.tensors(case))
     staged = int(sum(tensor.nbytes * tensor.filled for tensor in tensors if tensor.staged)) >> 20
-    golden, outputs = (
-        int(sum(tensor.nbytes * tensor.filled for tensor in tensors)) >> 20,
-        output_bytes(case) >> 20,
-    )
+    golden = int(sum(tensor.nbytes * tensor.filled for tensor in tensors)) >> 20
+    outputs = output_bytes(case) >> 20
     work = case.family.work(case) if case.family.work else None
     large = work.amount > _WORTH_THREADS[work.unit] if work else golden > 100
     threads = min(thread_count(), MOST_THREADS) if large else 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kernelgold.checking.verdict import FAILURES
 from kernelgold.config.load import Config
-from kernelgold.operator.case import Case
+from kernelgold.operator.family import Case
 from kernelgold.operator.space import SpaceBudget
 from kernelgold.pipeline.invocation import Invocation, hold_workspace
 from kernelgold.pipeline.ledger import Ledger
@@ -23,7 +23,7 @@ from kernelgold.pipeline.selection import Selection
 from kernelgold.pipeline.snakemake_internals import Request
 from kernelgold.pipeline.targets import Run, Target, from_workspace, read_target, runs_of
 from kernelgold.pipeline.triggers import Triggers
-from kernelgold.pipeline.warm import WarmProcess
+from kernelgold.pipeline.warm import start_warm_process
 from kernelgold.reporting.closing_table import closing_table, passes
 from kernelgold.reporting.rows import ACCEPTED
 from kernelgold.system.errors import Refusal
@@ -49,7 +49,7 @@ class Schedule:
         self.plan = Plan(Ledger(config.settings), self._is_forced, is_built if self._runs_steps else None)
         self.triggers = Triggers(may_alter_results=self._runs_steps)
         self.invocation: Invocation | None = None
-        self._warm: WarmProcess | None = None
+        self._is_warm = False
         self._space = SpaceBudget(RESULTS)
         self._targets: dict[Target, None] = {}
         self._asked: dict[Run, None] = {}  # those that are to have a verdict
@@ -113,13 +113,14 @@ class Schedule:
         for run in runs:
             if name := self.plan.add(run):
                 self._hand_over_tree(name)
-        if self.invocation and not self._warm and self.request.runs_here:
+        if self.invocation and self.request.runs_here and not self._is_warm:
             self._warm_up(self.invocation, target, runs)
 
     def _warm_up(self, invocation: Invocation, target: Target, runs: list[Run]) -> None:
         """At the first sign of work, so that it starts while Snakemake builds its graph."""
         if any(map(self.plan.has_work, runs)) or self.plan.why(Target("golden", target.case)):
-            self._warm = WarmProcess(invocation)
+            self._is_warm = True
+            start_warm_process(invocation)
 
     def is_wanted(self, target: Target) -> bool:
         return target in self._targets
@@ -202,8 +203,6 @@ class Schedule:
         if steps_ran or self._summarised is None:
             self._publish(ledger)
         rows = [row_of(ledger, run) for run in self._asked]
-        if self._warm:
-            self._warm.stop()
         remove(self.invocation.folder)
         problems, note = list(self._unmade(ledger)), []
         if self.request.stops_early:

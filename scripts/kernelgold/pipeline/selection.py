@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 from kernelgold.config.load import Config
 from kernelgold.config.variants import swept_from
-from kernelgold.operator.case import Case, parse_case
+from kernelgold.operator.family import Case
+from kernelgold.operator.names import parse_case
 from kernelgold.pipeline.ledger import Ledger, error_file
 from kernelgold.pipeline.targets import Run, runs_of
 from kernelgold.reporting.rows import ACCEPTED

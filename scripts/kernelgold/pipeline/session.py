@@ -14,9 +14,9 @@ from typing import Any
 from kernelgold.config.load import load_config
 from kernelgold.config.settings import Settings
 from kernelgold.machine.hardware import available_memory_mb
-from kernelgold.pipeline.errand import Errand
 from kernelgold.pipeline.invocation import Invocation, hold_workspace, step_command
 from kernelgold.pipeline.reports import reports_on_disk, retire, retire_all
+from kernelgold.pipeline.request import CommandRequest
 from kernelgold.pipeline.schedule import Outcome, Schedule
 from kernelgold.pipeline.snakefile_config import config_sources
 from kernelgold.pipeline.snakemake_internals import Internals
@@ -69,16 +69,18 @@ class Session:
         return is_theirs
 
     @property
-    def _errand(self) -> Errand:
-        return Errand.read(self.internals.config_words())
+    def _command_request(self) -> CommandRequest:
+        return CommandRequest.read(self.internals.config_words())
 
     def _open(self) -> Schedule:
-        errand, sources = self._errand, config_sources(self.internals, self._config)
-        if errand.describe_to:
-            sources.save(errand.describe_to)
+        command_request, sources = self._command_request, config_sources(self.internals, self._config)
+        if command_request.describe_to:
+            sources.save(command_request.describe_to)
             raise SystemExit(0)
         config = load_config(sources)
-        self._schedule = Schedule(config, self.internals.request(), errand.selection, self.internals.is_built)
+        self._schedule = Schedule(
+            config, self.internals.request(), command_request.selection, self.internals.is_built
+        )
         return self._schedule
 
     @cached_property
@@ -128,8 +130,8 @@ class Session:
             self._outcome = Outcome(False, "")
             with self.refusing():
                 self._outcome = self._schedule.close() if self._schedule else self._finish_unasked()
-                if self._outcome.kernel_failed and self._errand.failure_sign:
-                    Path(self._errand.failure_sign).touch()
+                if self._outcome.kernel_failed and self._command_request.failure_sign:
+                    Path(self._command_request.failure_sign).touch()
                 for name in SUMMARIES if self._schedule and self._schedule.invocation else ():
                     if name != FASTEST.name:  # no job of ours has it as an output
                         self.internals.forget_inputs(RESULTS / name)  # they are other ones each time

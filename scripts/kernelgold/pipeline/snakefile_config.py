@@ -10,7 +10,7 @@ from snakemake.utils import update_config
 
 from kernelgold.config.document import Loader, top_level_keys
 from kernelgold.config.load import ConfigSources
-from kernelgold.pipeline import errand
+from kernelgold.pipeline.request import KEY
 from kernelgold.pipeline.snakemake_internals import Internals
 
 
@@ -24,7 +24,7 @@ def _parsed(file: Path) -> Any:
 def config_sources(internals: Internals, config: Mapping[str, object]) -> ConfigSources:
     """A key whose value is not what the files give was set by the Snakefile's code, or for its module."""
     named, given = internals.config_files()
-    words = {key: value for key, value in internals.config_words().items() if key != errand.KEY}
+    words = {key: value for key, value in internals.config_words().items() if key != KEY}
     from_files: dict[str, object] = {}
     for content in (*map(_parsed, (*named, *given)), deepcopy(words)):
         update_config(from_files, content)

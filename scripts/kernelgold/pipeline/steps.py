@@ -3,15 +3,16 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kernelgold.building.program import Failure
 from kernelgold.building.tree import Build, Tree, build_for
-from kernelgold.checking.verdict import Verdict
+from kernelgold.checking.verdict import VerdictRecord
 from kernelgold.config.kernel import Kernel
 from kernelgold.machine.cards import TooFewCards
 from kernelgold.machine.environment import environment_after
-from kernelgold.operator.case import Case
+from kernelgold.operator.family import Case
 from kernelgold.operator.golden import write_golden
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import BuildFacts, Key, Ledger
@@ -149,9 +150,10 @@ def _cannot_start(ledger: Ledger, case: Case, kernel: Kernel, facts: RunFacts) -
     return facts["not_started"] is not None
 
 
-def check_step(ledger: Ledger, case: Case, kernel: Kernel) -> Verdict:
-    from kernelgold.checking.references import References
+def check_step(ledger: Ledger, case: Case, kernel: Kernel) -> VerdictRecord:
+    from kernelgold.checking.expecting.golden import Golden
     from kernelgold.pipeline.judge import judge_run
+    from kernelgold.pipeline.references import keep_reference
 
     folder, key = ledger.layout.run(case, kernel.name), ledger.check_key(case, kernel)
     for old in (ledger.check_receipt(case, kernel), folder / "verdict.json", folder / "heat"):
@@ -163,15 +165,17 @@ def check_step(ledger: Ledger, case: Case, kernel: Kernel) -> Verdict:
     for outdated in (path for path in kept.glob("*") if path != current):
         shutil.rmtree(outdated, ignore_errors=True)  # another kernel's check may be at it too
     watch = ledger.watch(case)
-    references = References(case, ledger.layout.golden(case), current, watch, ledger.begun_ns)
-    write_json(folder / "verdict.json", verdict := judge_run(references, kernel, folder, facts), indent=2)
+    golden = Golden.of(
+        case, ledger.layout.golden(case), partial(keep_reference, current, watch, ledger.begun_ns)
+    )
+    write_json(folder / "verdict.json", verdict := judge_run(case, golden, kernel, folder, facts), indent=2)
     key = _unless_edited(key, ledger.anew().check_key(case, kernel))
     wrote = [folder / "verdict.json", *folder.glob("heat")]
     write_receipt(ledger.check_receipt(case, kernel), key, wrote, None, watch.record())
     return verdict
 
 
-def case_steps(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path) -> Verdict:
+def case_steps(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path) -> VerdictRecord:
     """One case on one kernel that is built, in this process and without Snakemake."""
     golden_step(ledger.anew(), case, scratch)
     run_step(ledger.anew(), case, kernel, scratch)

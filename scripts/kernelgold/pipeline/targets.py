@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 from kernelgold.config.settings import Settings
-from kernelgold.operator.case import Case, parse_case
+from kernelgold.operator.family import Case
 from kernelgold.operator.layout import Layout
+from kernelgold.operator.names import parse_case
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import PASSED, RESULTS, SUMMARIES
 

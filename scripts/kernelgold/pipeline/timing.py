@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelgold.checking.criteria import LoggedTime
 from kernelgold.checking.verdict import Timing
-from kernelgold.operator.case import Case
+from kernelgold.operator.family import Case
 from kernelgold.running.launch import log_name
 from kernelgold.running.run import Repeat
 from kernelgold.running.times import Reported, logged_time_us

@@ -1,103 +1,90 @@
-"""A process that has imported what every step needs, and forks itself for each job of one invocation.
+"""The servers of an invocation's jobs. Starting Python and NumPy takes several times as long as a small step.
 
-Starting Python and NumPy takes several times as long as a small step. Small jobs go on to a specialist:
-a fork that has also loaded their family, and for checks the checker.
+The first small job of a family leaves a server behind that has loaded that family too.
 """
 
-import gc
+import importlib
 import os
-import select
-import socket
-import subprocess
+import random
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from kernelgold.pipeline.forked_job import Main, take_job
+from kernelgold.forking.client import WARM_SOCKET
+from kernelgold.forking.server import Request, handed_over, listen, serve, start_server
 from kernelgold.pipeline.invocation import Invocation, step_command
-from kernelgold.pipeline.specialist import Speciality, serve_speciality
-from kernelgold.pipeline.warm_client import ADDRESS_BYTES, SOCKET
+from kernelgold.pipeline.ledger import Ledger
 from kernelgold.system.blocks import ONE_THREAD
-from kernelgold.system.children import Children
-from kernelgold.watching.journal import Event, Journal
-from kernelgold.watching.start import WARM
+from kernelgold.system.errors import ERRORS
+from kernelgold.system.exits import flush_files
+from kernelgold.watching.inheritance import Inheritance
+from kernelgold.watching.journal import Journal, unwatched
+from kernelgold.watching.start import JOURNAL, WARM
+
+_FOR_CHECKS = ("kernelgold.pipeline.references", "kernelgold.pipeline.judge", "kernelgold.pipeline.reports")
 
 
-class WarmProcess:
-    """Jobs can connect at once, and wait while it starts. If it cannot, they do their own work."""
-
-    def __init__(self, invocation: Invocation) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(str(invocation.folder / SOCKET))
-            os.chmod(invocation.folder / SOCKET, 0o600)
-            listener.listen(socket.SOMAXCONN)
-            self._process = subprocess.Popen(
-                [*step_command(invocation), WARM, str(listener.fileno())],
-                stdin=subprocess.PIPE,
-                pass_fds=[listener.fileno()],
-                env=os.environ | ONE_THREAD,  # others would not survive a fork
-            )
-
-    def stop(self) -> None:
-        if self._process:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.communicate(timeout=10)
+def start_warm_process(invocation: Invocation) -> None:
+    with suppress(OSError):  # jobs then do their own work
+        env = os.environ | ONE_THREAD  # others would not survive a fork
+        start_server([*step_command(invocation), WARM], env, invocation.folder / WARM_SOCKET, invocation.lock)
 
 
-class _Server:
-    def __init__(self, listener: socket.socket, invocation: Invocation, main: Main) -> None:
-        self._listener, self._invocation, self._main = listener, invocation, main
-        self._journal, self._children = Journal.of_this_process(), Children()
-        self._specialists: dict[Speciality, socket.socket] = {}
-        gc.freeze()  # or each fork would copy every page that the collector walks
-
-    def _events(self) -> list[Event]:
-        return (self._journal and self._journal.events()) or []
-
-    def _close(self) -> None:
-        for own in (self._listener, *self._specialists.values()):
-            own.close()
-
-    def _carry_on_after_fork(self) -> None:
-        self._close()
-        if self._journal and (events := self._events()):
-            self._journal.sibling().take_over(events)
-
-    def _specialist(self, speciality: Speciality, connection: socket.socket) -> socket.socket:
-        if speciality not in self._specialists:
-            self._specialists[speciality], theirs = socket.socketpair()
-
-            def specialise() -> None:
-                connection.close()
-                self._carry_on_after_fork()
-                serve_speciality(speciality, theirs, self._invocation, self._main)
-
-            with theirs:
-                self._children.fork(specialise)
-        return self._specialists[speciality]
-
-    def _hand_on(self, connection: socket.socket) -> None:
-        def work() -> None:
-            self._carry_on_after_fork()
-            take_job(connection, self._main)
-
-        with suppress(OSError):  # a specialist may have given up
-            address = connection.recv(ADDRESS_BYTES, socket.MSG_WAITALL).decode(errors="replace")
-            if self._journal and (speciality := Speciality.of(address)):
-                socket.send_fds(self._specialist(speciality, connection), [b" "], [connection.fileno()])
-                return
-        self._children.fork(work)
-
-    def serve(self) -> None:
-        while sys.stdin not in select.select([sys.stdin, self._listener], [], [])[0]:
-            with self._listener.accept()[0] as connection:
-                self._hand_on(connection)
-        self._close()
-        self._children.wait()
+def _threads_and_files() -> list[int]:
+    return [len(os.listdir(f"/proc/self/{what}")) for what in ("task", "fd")]
 
 
-def serve(descriptor: int, invocation: Invocation, main: Main) -> NoReturn:
-    """Until standard input closes, as it does however Snakemake ends."""
-    _Server(socket.socket(fileno=descriptor), invocation, main).serve()
-    os._exit(0)
+def _preloaded(request: Request, invocation: Invocation, lock: int, journal: Journal) -> Request:
+    """This request, or in a fork of the new server a later one."""
+    kind, _, family = (key := request.content["key"]).partition("-")
+    try:
+        with unwatched():
+            listener = listen(invocation.folder / f"{key}.socket")
+    except OSError:  # there is one, or it has given up
+        return request
+    with listener:
+        before, settings = _threads_and_files(), invocation.frozen()[0]
+        try:
+            settings.kernels(settings.families.named(family).name)
+            for module in _FOR_CHECKS if kind == "check" else ("numpy.random",):
+                importlib.import_module(module)
+        except ERRORS:
+            os._exit(1)  # the job starts anew, and reports it
+        if _threads_and_files() != before:  # a fork would differ from a process that loaded the family itself
+            return request
+        ledger, drawn = Ledger(settings), random.getstate()
+        inheritance = Inheritance(journal, ledger.digests, ledger.path_variable())
+        if not os.fork():
+            request.close()
+            request = serve(listener, lock)
+    own = journal.sibling()
+    if not inheritance.holds():
+        os._exit(1)
+    inheritance.pass_on(own)
+    random.setstate(drawn)  # a fork seeds it anew, and the operator's file may have seeded it
+    return request
+
+
+def serve_jobs(invocation: Invocation, main: Callable[[list[str]], int]) -> NoReturn:
+    listener, lock = handed_over()
+    request = serve(listener, lock)
+    if (shared := Journal.of_this_process()) and (events := shared.events()):
+        (journal := shared.sibling()).take_over(events, os.getppid())
+        request = _preloaded(request, invocation, lock, journal) if request.content["key"] else request
+    os.close(lock)
+    request.accept([0, 1, 2])
+    env, status = request.content["env"], 1
+    watching = {JOURNAL.encode(), b"LD_PRELOAD"} if JOURNAL in os.environ else set()
+    for name in os.environb.keys() - env.keys() - watching:
+        del os.environb[name]
+    os.environb.update(
+        {name: env[name] for name in env.keys() - watching if os.environb.get(name) != env[name]}
+    )
+    try:
+        status = main(request.content["arguments"])
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        flush_files()
+        os._exit(status)

@@ -177,7 +177,7 @@ class CaseRule:
         ]
         counts = [self._cards(Run(case, kernel.name)) for kernel in kernels]
         count = max(
-            [*counts, case.family.golden_cards(case) * self.session.is_planned(Target("golden", case))]
+            [*counts, case.family.data.golden_cards(case) * self.session.is_planned(Target("golden", case))]
         )
         return f"{os.environ.get('KERNELGOLD_NPU_GRES', 'npu')}:{count}" if count else ""
 

@@ -15,7 +15,6 @@ from kernelgold.system.errors import Refusal
 
 FORMAT = 1
 VARIABLE = "KERNELGOLD_CALL"  # has the file's path
-SERVE = "KERNELGOLD_SERVE"  # instead, for a server: the descriptors of its socket and its invocation's lock
 READY = b"kernelgold is ready\n"
 GUARDS = ("unwritten", "bounds", "inputs", "second_call")
 INPUT, CHANGING, OUTPUT, PADDED = "input", "changing", "output", "padded"  # the last may have unused rows

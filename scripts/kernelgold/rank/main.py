@@ -54,7 +54,9 @@ def _report(times: list[float], file: str) -> None:
     quarter = len(times) // 4
     spread = f"{times[-1 - quarter] - times[quarter]:.3f}" if len(times) > 1 else ""
     with open(file, "a") as report:
-        report.write("duration_us,spread_us\n" * (report.tell() == 0) + f"{median(times):.3f},{spread}\n")
+        report.write(
+            ("duration_us,spread_us\n" if report.tell() == 0 else "") + f"{median(times):.3f},{spread}\n"
+        )
 
 
 def _tell(error: BaseException) -> str:
@@ -71,7 +73,7 @@ def _tell(error: BaseException) -> str:
     ] or stack
     where = f" at {os.path.basename(own[-1].filename)}:{own[-1].lineno}" if own else ""
     text = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}{where}" + f": {text[:300]}" * bool(text)
+    return f"{type(error).__name__}{where}" + (f": {text[:300]}" if text else "")
 
 
 def run_and_exit(is_fork: bool) -> NoReturn:

@@ -27,10 +27,8 @@ class Buffer:
     def __init__(self, argument: Argument) -> None:
         self.argument = argument
         self.row_bytes = (argument.shape[-1] if argument.shape else 1) * argument.width
-        self.pitch, rows = (
-            self.row_bytes + argument.gap,
-            argument.size * argument.width // max(1, self.row_bytes),
-        )
+        self.pitch = self.row_bytes + argument.gap
+        rows = argument.size * argument.width // max(1, self.row_bytes)
         self.zone = -(-min(max(_ZONE_ROWS * self.pitch, _LEAST_ZONE), _MOST_ZONE) // _ALIGNMENT) * _ALIGNMENT
         size = 2 * self.zone + rows * self.pitch
         whole = np.empty(size + _ALIGNMENT, np.uint8)

@@ -19,11 +19,11 @@ if __name__ == "__main__":
     if sys.version_info < (3, 9) or not find_spec("numpy"):
         sys.exit(f"error: {sys.executable} must be Python 3.9 or later, with NumPy, to run a function kernel")
     _import_kernelgold()
-    from kernelgold.rank.call import SERVE
+    from kernelgold.forking.server import SERVE
     from kernelgold.rank.main import run_and_exit
 
-    if descriptors := os.environ.pop(SERVE, ""):
-        from kernelgold.rank.server import serve
+    if is_server := SERVE in os.environ:
+        from kernelgold.rank.server import serve_ranks
 
-        serve(*map(int, descriptors.split()))
-    run_and_exit(is_fork=bool(descriptors))
+        serve_ranks()
+    run_and_exit(is_fork=is_server)

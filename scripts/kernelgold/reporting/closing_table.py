@@ -43,7 +43,7 @@ def closing_table(rows: Sequence[Row]) -> str:
     counts: dict[tuple[str, str, str], Counter[str]] = {}
     for row in rows:
         own = row.current is not None and row.current["judge"] == PROGRAM
-        device = device_with_chip(row) + ", by the program's own verdict" * own
+        device = device_with_chip(row) + (", by the program's own verdict" if own else "")
         counts.setdefault((row.case.family.name, row.kernel, device), Counter())[row.status] += 1
     table = [[*key, *(str(count[status] or "-") for status in statuses)] for key, count in counts.items()]
     lines = aligned([["family", "kernel", "device", *statuses], *table])

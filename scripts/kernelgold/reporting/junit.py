@@ -43,7 +43,7 @@ def _totals(rows: Sequence[Row]) -> dict[str, str]:
 def _test_name(row: Row) -> str:
     """Of a test that passes most CI systems show only the name, so it must say what the pass is worth."""
     own = row.current is not None and row.current["judge"] == PROGRAM
-    return f"{row.case.name} on {device_with_chip(row)}" + ", by the program's own verdict" * own
+    return f"{row.case.name} on {device_with_chip(row)}" + (", by the program's own verdict" if own else "")
 
 
 def _account(row: Row) -> Iterator[str]:

@@ -9,25 +9,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 
-from kernelgold.checking.statistics import NOT_FINITE
-from kernelgold.checking.verdict import FAILURES, OF_OUTPUTS, PROGRAM, OutputVerdict, Verdict
-from kernelgold.operator.case import capture_of
+from kernelgold.checking.deciding.statistics import NOT_FINITE
+from kernelgold.checking.verdict import FAILURES, OF_OUTPUTS, PROGRAM, OutputVerdict, VerdictRecord
+from kernelgold.operator.family import capture_of
 from kernelgold.operator.layout import Layout
 from kernelgold.reporting.advice import advice_on
 from kernelgold.reporting.closing_table import passes
 from kernelgold.reporting.fastest import rankings
 from kernelgold.reporting.overview import device_with_chip, full_reason, is_exact, rounded, run_score
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
-from kernelgold.reporting.text import (
+from kernelgold.reporting.text import device_name
+from kernelgold.system.paths import BUILDS
+from kernelgold.system.text import printable
+from kernelgold.trial.text import (
     describe_arithmetic,
     describe_guards,
     describe_own_judges,
     describe_resolution,
     describe_timing,
-    device_name,
 )
-from kernelgold.system.paths import BUILDS
-from kernelgold.system.text import printable
 
 HEAT_MAP_BUDGET = 4_000_000  # bytes of the page, for all heat maps together
 MOST_FILES = 16  # shown of one run; a thousand ranks write thousands
@@ -40,7 +40,7 @@ _SCRIPTS = (
 _NEVER_STARTED = ("BUILD_ERROR", "UNSUPPORTED", "STALE")
 
 
-def _shown_files(verdict: Verdict) -> list[OutputVerdict]:
+def _shown_files(verdict: VerdictRecord) -> list[OutputVerdict]:
     """Those that fail, then the inconclusive, then those nearest to the limit."""
 
     def calm(output: OutputVerdict) -> tuple[bool, bool, float]:
@@ -109,7 +109,7 @@ def _unscored_failure(row: Row) -> str:
     return "guard" if "guards" in row.current and row.current["guards"]["tripped"] else ""
 
 
-def _log_folder(row: Row, verdict: Verdict) -> str:
+def _log_folder(row: Row, verdict: VerdictRecord) -> str:
     """Only a note says which repeat failed."""
     if row.status in _NEVER_STARTED:
         return f"{BUILDS}/" if row.status == "BUILD_ERROR" else ""

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgold.checking.verdict import Verdict
-from kernelgold.operator.case import Case
+from kernelgold.checking.verdict import VerdictRecord
+from kernelgold.operator.family import Case
 from kernelgold.operator.layout import Layout
 
 # The most pressing first.
@@ -28,11 +28,11 @@ class Row:
     case: Case
     kernel: str
     device: str
-    verdict: Verdict | None  # the last one; never None unless it is stale
+    verdict: VerdictRecord | None  # the last one; never None unless it is stale
     stale: str | None  # why it does not speak for today's sources
 
     @property
-    def current(self) -> Verdict | None:
+    def current(self) -> VerdictRecord | None:
         return None if self.stale else self.verdict
 
     @property

@@ -17,8 +17,8 @@ from kernelgold.numerics.formats import PACKED, numpy_dtype
 from kernelgold.numerics.poison import poisons
 from kernelgold.numerics.tensors import Folder, Tensor, Writer
 from kernelgold.operator.arguments import as_computed, by_rank, inputs_of, outputs_of
-from kernelgold.operator.case import Case
-from kernelgold.operator.other_inputs import write_other_inputs
+from kernelgold.operator.family import Case
+from kernelgold.operator.inputs import write_other_inputs
 from kernelgold.rank.call import CHANGING, INPUT, OUTPUT, PADDED, VARIABLE, Argument, Call
 from kernelgold.system.blocks import row_blocks
 from kernelgold.watching.journal import unwatched
@@ -42,7 +42,8 @@ def is_hosted(kernel: Kernel, program: Program) -> bool:
 
 
 def computed_outputs(case: Case, kernel: Kernel) -> list[Tensor]:
-    return [as_computed(output, kernel.criteria.of(case, output).rounding) for output in outputs_of(case)]
+    usual = case.family.rounding_for(case, {})
+    return [as_computed(output, kernel.criteria.of(usual, output).rounding) for output in outputs_of(case)]
 
 
 def _argument(tensor: Tensor, role: str) -> Argument:

@@ -19,8 +19,8 @@ from kernelgold.machine.health import cards_set_aside
 from kernelgold.machine.logs import SHMEM_LOGS
 from kernelgold.machine.ports import lease_ports
 from kernelgold.machine.processes import Command, Group
-from kernelgold.operator.case import Case, Value
-from kernelgold.operator.family import Launch
+from kernelgold.operator.family import Case, Launch
+from kernelgold.operator.field import Value
 from kernelgold.rank.call import VARIABLE
 from kernelgold.running.calls import Calls, is_hosted
 from kernelgold.running.stage import Stage

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelgold.config.kernel import Kernel
 from kernelgold.operator.arguments import inputs_of
-from kernelgold.operator.case import Case
+from kernelgold.operator.family import Case
 from kernelgold.running.times import TIMES
 from kernelgold.system.files import files_under, next_data, remove
 

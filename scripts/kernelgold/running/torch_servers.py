@@ -2,7 +2,6 @@
 
 import os
 import select
-import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -10,9 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelgold.config.kernel import Kernel, placeholders
+from kernelgold.forking.server import start_server
 from kernelgold.machine.keeper import MARKER
 from kernelgold.machine.processes import Command, new_group_id
-from kernelgold.rank.call import READY, SERVE
+from kernelgold.rank.call import READY
 from kernelgold.system.digests import digest
 from kernelgold.system.files import locked, write_whole
 from kernelgold.watching.journal import Journal
@@ -52,22 +52,9 @@ class TorchServers:
     def _start(self, command: Command, address: Path, own: Journal, timeout: float) -> str:
         """Returns the file with what it read; nothing if it cannot serve. The run will then say why."""
         journal = own.sibling()
-        with socket.socket(socket.AF_UNIX) as listener, self.invocation_lock.open() as lock:
-            listener.bind(str(address))
-            os.chmod(address, 0o600)
-            listener.listen(socket.SOMAXCONN)
-            handed = [listener.fileno(), lock.fileno()]
-            ours = {SERVE: " ".join(map(str, handed)), JOURNAL: str(journal.path), MARKER: new_group_id()}
-            server = subprocess.Popen(
-                command.words,
-                cwd=self.folder,
-                env={**command.env, **ours},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-                pass_fds=handed,
-            )
+        env = {**command.env, JOURNAL: str(journal.path), MARKER: new_group_id()}
+        options = {"cwd": self.folder, "stdout": subprocess.PIPE, "start_new_session": True}
+        server = start_server(command.words, env, address, self.invocation_lock, **options)
         watch = Watch(self.watch.owner, self.watch.digests, self.watch.path_variable, journal=journal)
         if not (reads := _gets_ready(server, timeout) and watch.record()):
             server.kill()

@@ -31,7 +31,7 @@ def unknown(what: str, word: object, valid: Iterable[object]) -> str:
 
 def say(line: str) -> None:
     """To stderr in one write, so that the lines of jobs that run side by side stay whole."""
-    over_progress_bar = "\r\033[K" * sys.stderr.isatty()
+    over_progress_bar = "\r\033[K" if sys.stderr.isatty() else ""
     sys.stderr.write(f"{over_progress_bar}{line}\n")
 
 

@@ -1,4 +1,4 @@
-"""Ways for a process to end sooner than usual, with nothing lost that users' code has written."""
+"""SymlinkResolver for a process to end sooner than usual, with nothing lost that users' code has written."""
 
 import ctypes
 import gc

@@ -1,11 +1,13 @@
 """What a process has read before it forks steps. Each of them depends on it, and it is worked out once."""
 
+import os
+
 from kernelgold.system.digests import Digests, Seen
 from kernelgold.system.paths import PACKAGE
 from kernelgold.watching.installed import is_installed
 from kernelgold.watching.journal import LOADED, LOOK, SOUGHT, WRITE, Event, Journal, unwatched
 from kernelgold.watching.observation import Scope, observe
-from kernelgold.watching.reads import Lookout
+from kernelgold.watching.reads import ChangeDetector
 
 inherited: dict[str, Seen] = {}  # by this process, beside the events in its journal
 
@@ -21,15 +23,17 @@ class Inheritance:
     def __init__(self, journal: Journal, digests: Digests, path_variable: str) -> None:
         events, scope = journal.events() or [], Scope(journal.started_ns, path_variable)
         self._digests, self._path_variable, self._is_whole = digests, path_variable, bool(events)
-        self._read = observe(events, scope, digests).read
+        self._pid, self._read = os.getpid(), observe(events, scope, digests).read
         self._events = [event for event in events if not _is_settled(event)]
 
     @unwatched()
     def holds(self) -> bool:
         """Whether a step that began now would read the same."""
-        return self._is_whole and not any(Lookout(self._digests).changes(self._read, "", self._path_variable))
+        return self._is_whole and not any(
+            ChangeDetector(self._digests).changes(self._read, "", self._path_variable)
+        )
 
     def pass_on(self, journal: Journal) -> None:
         """In the forked process. `journal` was begun before `holds` was last asked."""
         inherited.update(self._read)
-        journal.take_over(self._events)
+        journal.take_over(self._events, self._pid)

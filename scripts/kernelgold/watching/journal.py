@@ -54,9 +54,9 @@ class Journal:
         with unwatched():
             return Journal(Path(new_journal(str(self.path.parent))))
 
-    def take_over(self, events: Iterable[Event]) -> None:
-        """After a fork: make it this process's own, with these of its parent's events."""
-        renamed = {os.getppid(): os.getpid()}
+    def take_over(self, events: Iterable[Event], loader: int) -> None:
+        """After a fork: make it this process's own, with these events of the process that it is a copy of."""
+        renamed = {loader: os.getpid()}
         records = (f"{kind}{renamed.get(pid, pid)}\t{there}\t{path}\0" for kind, pid, there, path in events)
         with unwatched():
             self.path.write_bytes(os.fsencode("".join(records)))

@@ -17,7 +17,7 @@ from kernelgold.watching.installed import is_installed, is_python_s_own
 from kernelgold.watching.journal import IMPORT, LIST, LOOK, READ, RUN, STAMP, WRITE, Event
 from kernelgold.watching.libraries import with_library_searches
 from kernelgold.watching.states import FOLDER, MADE, MODULES, NAMES, PRESENT, REWRITTEN, UNSURE
-from kernelgold.watching.ways import Ways
+from kernelgold.watching.symlinks import SymlinkResolver
 
 ON_PATH = "$PATH/"  # before the name of a program that was found there
 
@@ -74,7 +74,7 @@ def _but_times(signature: str) -> list[str]:
 
 class _Observer:
     def __init__(self, events: Sequence[Event], scope: Scope, digests: Digests) -> None:
-        self._scope, self._digests, self._ways = scope, digests, Ways()
+        self._scope, self._digests, self._symlinks = scope, digests, SymlinkResolver()
         self._results = os.path.realpath(RESULTS)
         ours = (STATE, READS, BUILDS, Path(links_folder()), scope.own_folder or STATE)
         volatile = (folder for folder in _VOLATILE if not _is_under(os.getcwd(), [folder]))
@@ -82,7 +82,7 @@ class _Observer:
         self._events: defaultdict[str, list[Event]] = defaultdict(list)  # by where their ways end
         # Of an operator's imports, this process has told the watcher each name that it looked for.
         folders = (os.path.abspath(folder) for folder in sys.path_importer_cache)
-        imported_from = {self._ways.to(folder).end for folder in folders if not is_installed(folder)}
+        imported_from = {self._symlinks.to(folder).end for folder in folders if not is_installed(folder)}
         given = map(os.path.realpath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
         self._searched_by_name = imported_from.difference(given)
         self._links: dict[str, str] = {}
@@ -94,7 +94,7 @@ class _Observer:
     def _entry(self, path: str) -> str:
         """The path's last part, even if that is a link."""
         folder, name = os.path.split(path.rstrip("/"))
-        return f"{self._ways.to(folder).end}/{name}"
+        return f"{self._symlinks.to(folder).end}/{name}"
 
     def _is_unseen(self, path: str, kind: str) -> bool:
         if f"{path}/".startswith(self._unseen) or _NEVER_INPUTS.search(path):
@@ -105,7 +105,7 @@ class _Observer:
 
     def _add(self, event: Event) -> None:
         if not is_python_s_own(event.path):
-            way = self._ways.to(event.path)
+            way = self._symlinks.to(event.path)
             self._links.update(way.links)
             if not (is_python_s_own(way.end) or self._is_unseen(way.end, event.kind)):
                 self._events[way.end or "/"].append(

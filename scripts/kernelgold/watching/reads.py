@@ -55,7 +55,7 @@ def _twin(path: str, workspace: str) -> str | None:
     return twin if twin != os.path.normpath(f"{workspace}/{way}") and os.path.lexists(twin) else None
 
 
-class Lookout:
+class ChangeDetector:
     """Holds reads against the disk. It remembers what it has seen."""
 
     def __init__(self, digests: Digests) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Generic, NotRequired, TypedDict, TypeVar
 from kernelgold.system.digests import Digests, Seen, changed_paths, digest
 from kernelgold.system.files import files_under, read_json, write_json
 from kernelgold.system.paths import TIMESTAMP
-from kernelgold.watching.reads import Lookout
+from kernelgold.watching.reads import ChangeDetector
 from kernelgold.watching.watch import UNWATCHED
 
 FORMAT = 1
@@ -68,7 +68,7 @@ def why_stale(
     receipt: Receipt[Any] | None,
     path: Path,
     key: Mapping[str, str],
-    lookout: Lookout,
+    detector: ChangeDetector,
     path_variable: str,
     begun_ns: int | None,
 ) -> str | None:
@@ -76,7 +76,7 @@ def why_stale(
 
     One that could not be watched holds only for its own invocation, which began at `begun_ns`.
     """
-    folder, digests = path.parent, lookout.digests
+    folder, digests = path.parent, detector.digests
     if receipt is None:
         return "not made yet"
     if "reads" not in receipt:
@@ -86,7 +86,7 @@ def why_stale(
     if receipt["reads"] == UNWATCHED:
         if not is_from_since(path, begun_ns):
             return "what it read could not be watched, which needs a C compiler and free disk"
-    elif reason := lookout.first_change(receipt["reads"], path_variable):
+    elif reason := detector.first_change(receipt["reads"], path_variable):
         return reason
     for file, seen in receipt["wrote"].items():
         if not digests.unchanged(f"{folder}/{file}", seen):

@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from kernelgold.checking.allowance import Storage
-from kernelgold.checking.references import References
+from kernelgold.checking.deciding.allowance import Storage
+from kernelgold.checking.expecting.golden import Golden
 from kernelgold.numerics.emulation import truncate
 from kernelgold.numerics.formats import Array, numpy_dtype
 from kernelgold.numerics.tensors import Folder, matrix_shape
-from kernelgold.operator.family import Catalogue, Output, Rounding
+from kernelgold.operator.family import Catalogue
+from kernelgold.operator.output import Output, Rounding
 
 THE_REFERENCE, THE_GOLDEN = "the reference, rounded once", "the golden files"
 
@@ -85,16 +86,16 @@ def generic_faults(
 
 
 def generic_catalogue(
-    outputs: Sequence[Output], references: References, rounding: Rounding, answer: Mapping[str, Array]
+    outputs: Sequence[Output], golden: Golden, rounding: Rounding, answer: Mapping[str, Array]
 ) -> Catalogue:
     """The answers that every family has. The golden files are one only at the default rounding."""
-    case, right = references.case, dict[str, Callable[[], Mapping[str, Array]]]()
+    right = dict[str, Callable[[], Mapping[str, Array]]]()
 
     def from_golden() -> dict[str, Array]:
-        return {o.tensor.file: o.rows_of(references.golden[str(o.golden)])[:] for o in outputs}
+        return {o.tensor.file: o.rows_of(golden.tensors[str(o.golden)])[:] for o in outputs}
 
     if any(output.reference for output in outputs) and len(answer) == len(outputs):
         right[THE_REFERENCE] = lambda: answer
-    if all(o.golden for o in outputs) and (not right or rounding == case.family.rounding_for(case, {})):
+    if all(o.golden for o in outputs) and (not right or rounding == golden.rounding):
         right[THE_GOLDEN] = from_golden
     return Catalogue(right, {})

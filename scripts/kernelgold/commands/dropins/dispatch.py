@@ -2,22 +2,22 @@
 
 import argparse
 import json
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from kernelgold.checking.criteria import Criteria
-from kernelgold.checking.findings import check_outputs
-from kernelgold.checking.references import References
-from kernelgold.checking.verdict import Verdict, verdict_on
+from kernelgold.checking.expecting.golden import Golden
+from kernelgold.checking.verdict import VerdictRecord
 from kernelgold.families.dispatch import FAMILY
 from kernelgold.families.dispatch.golden import meta
 from kernelgold.numerics.formats import dtype_name
-from kernelgold.operator.case import Case, Field, make_case
+from kernelgold.operator.family import Case, make_case
+from kernelgold.operator.field import Field
 from kernelgold.operator.golden import export_golden
-from kernelgold.reporting.text import verdict_lines
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import write_whole
+from kernelgold.trial.text import verdict_lines
+from kernelgold.trial.trial import run_trial, wrote
 
 _OUTPUT = Path("output")
 
@@ -68,7 +68,7 @@ def _require_golden(case: Case, folder: Path) -> None:
         raise Refusal(f"{folder} holds {generated} data, and this is a check of {case.dtype}_t: see --dtype")
 
 
-def _mismatches(verdict: Verdict) -> Iterator[str]:
+def _mismatches(verdict: VerdictRecord) -> Iterator[str]:
     for output in (output for output in verdict["outputs"] if output["state"] != "right"):
         subject = f"rank {output['rank']} {output['file'].rpartition('_')[0]}"
         if element := output["worst"]:
@@ -82,9 +82,7 @@ def check(arguments: argparse.Namespace) -> int:
     """Compare output/ with golden/shape_…/, bit for bit."""
     case = _case(arguments)
     _require_golden(case, folder := _golden_folder(case))
-    with tempfile.TemporaryDirectory(prefix="kernelgold-") as scratch:
-        findings = check_outputs(References(case, folder, Path(scratch)), _OUTPUT, Criteria(), None)
-    if (verdict := verdict_on(case, findings))["status"] == "PASS":
+    if (verdict := run_trial(Golden.of(case, folder), wrote(_OUTPUT), Criteria()).record)["status"] == "PASS":
         print("[Dispatch] check passed")
         return 0
     print(*_mismatches(verdict), *(f"  {line}" for line in verdict_lines(verdict, "")), sep="\n")

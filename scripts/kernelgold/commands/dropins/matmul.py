@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernelgold.families.matmul import FAMILY
 from kernelgold.families.matmul.ops import OPS
-from kernelgold.operator.case import make_case
+from kernelgold.operator.family import make_case
 from kernelgold.operator.golden import export_golden
 from kernelgold.system.errors import Refusal
 

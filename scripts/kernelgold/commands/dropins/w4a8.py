@@ -3,7 +3,7 @@
 import argparse
 
 from kernelgold.families.w4a8 import FAMILY
-from kernelgold.operator.case import make_case
+from kernelgold.operator.family import make_case
 from kernelgold.operator.golden import export_golden
 
 _SIZES = ("group", "m", "n", "k")

@@ -61,7 +61,7 @@ def _locate(case: Case, golden: Folder, output: Output, index: tuple[int, ...]) 
     if case.page and seen:
         pages = sequences.table[sequence, : -(-seen // case.page)]
         text += f", in page{'s' * (len(pages) > 1)} {', '.join(map(str, pages[:_MOST_PAGES_NAMED]))}"
-        text += ", …" * (len(pages) > _MOST_PAGES_NAMED)
+        text += ", …" if len(pages) > _MOST_PAGES_NAMED else ""
     return text
 
 

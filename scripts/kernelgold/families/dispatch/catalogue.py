@@ -62,11 +62,9 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
     def stacked(stem: str) -> Array:
         return np.stack([golden[f"rank_{rank}/{stem}.bin"][:] for rank in range(case.pes)])
 
-    x, ids, scales = (
-        stacked("x"),
-        stacked("expert_ids"),
-        stacked("x_scales") if case.dtype == "int8" else None,
-    )
+    x = stacked("x")
+    ids = stacked("expert_ids")
+    scales = stacked("x_scales") if case.dtype == "int8" else None
 
     def kernel(**changes: Any) -> Callable[[], dict[str, Array]]:
         return partial(_run, case, x, scales, ids, replace(_Method(), **changes))

@@ -52,10 +52,8 @@ def _of_expert(
     operands: Operands, expert: int, own: slice, rounding: Mapping[str, str]
 ) -> Iterator[Estimate]:
     case, x, accumulate = operands.case, operands.golden["x.bin"], rounding["accumulate"]
-    w, scale = (
-        operands.real_weight(expert, expert) if case.quant == "mxfp8" else operands.weight(expert),
-        operands.scale(expert),
-    )
+    w = operands.real_weight(expert, expert) if case.quant == "mxfp8" else operands.weight(expert)
+    scale = operands.scale(expert)
     wide = Estimate(np.zeros(()) if case.quant == "w4a8" else w)
 
     def block(part: slice) -> Estimate:

@@ -1,0 +1,1 @@
+"""Whether each output is right, and what a pass is worth. docs/verdict.md describes the tests."""

@@ -1,0 +1,1 @@
+"""Where and why an output is wrong. Nothing here changes a verdict's status."""

@@ -1,0 +1,128 @@
+"""Make inputs: for a family that has no generator of its own, and for the calls beside the judged one."""
+
+import filecmp
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from kernelgold.numerics.formats import FORMATS, Array, numpy_dtype, round_to
+from kernelgold.numerics.profiles import PROFILES, with_profile
+from kernelgold.numerics.tensors import Folder, Tensor, Writer
+from kernelgold.operator.arguments import inputs_of
+from kernelgold.operator.family import Blocks, Case, generated, stream
+from kernelgold.operator.field import Value
+from kernelgold.system.blocks import one_blas_thread, row_blocks
+from kernelgold.system.errors import Refusal
+
+ALL_PROFILES = (*PROFILES, "small")
+
+
+def drawn(case: Case, tensors: Sequence[Tensor]) -> Iterator[dict[str, Array]]:
+    """Only the first input of floats has the profile: the others are taken to be weights."""
+    first = next((tensor for tensor in tensors if "float" in tensor.dtype), None)
+    for index, tensor in enumerate(tensors):
+        random, dtype = np.random.default_rng((case.seed, index)), numpy_dtype(tensor.dtype).name
+        profile = case.inputs if tensor is first else "normal"
+        for rows in row_blocks(tensor.shape[0], tensor.size // tensor.shape[0]):
+            shape = (rows.stop - rows.start, *tensor.shape[1:])
+            if "float" in dtype:
+                scale = np.float32(1e-3 if profile == "small" else 1)
+                yield {tensor.file: with_profile(random.standard_normal(shape, np.float32) * scale, profile)}
+            else:
+                bits = 1 if dtype == "bool" else 4 if dtype.endswith("int4") else 8
+                lowest = -(1 << bits - 1) if dtype.startswith("int") else 0
+                yield {tensor.file: random.integers(0, 1 << bits, shape) + lowest}
+
+
+class IdleProfile(Refusal):
+    """The generator does not follow the profile, so one case would have two names."""
+
+
+class _Values(UserDict[str, Value]):
+    """A generator with a state of its own gives other data on each call, whatever the profile."""
+
+    was_asked = False
+
+    def __getitem__(self, name: str) -> Value:
+        self.was_asked |= name == "inputs"
+        return super().__getitem__(name)
+
+
+def _digest(block: Mapping[str, Array]) -> list[bytes]:
+    return [xxhash.xxh3_128_digest(np.asarray(rows).tobytes()) for rows in block.values()]
+
+
+def _with_its_name(case: Case, values: Mapping[str, Value]) -> Case:
+    """A generator may take its seed from the name, which is not following the profile."""
+    vars(other := replace(case, values=values))["name"] = case.name
+    return other
+
+
+def profiled(generate: Callable[[Case], Blocks[Array]], case: Case) -> Iterator[Mapping[str, Array]]:
+    """What `generate` gives. A profile must change its data, unless that is positive already."""
+    usual = case.family.field("inputs").default
+    if usual is None or case.inputs == usual or case.inputs not in ALL_PROFILES:
+        yield from stream(generate, case)
+        return
+    values, digests, is_as_asked = _Values(case.values), [], False
+    for block in stream(generate, _with_its_name(case, values)):
+        digests.append(_digest(block))
+        is_as_asked |= case.inputs == "positive" and any((np.asarray(x) >= 0).all() for x in block.values())
+        yield block
+    plain = stream(generate, _with_its_name(case, {**case.values, "inputs": usual}))
+    is_changed = is_as_asked or any(_digest(block) != own for block, own in zip(plain, digests, strict=False))
+    if not (values.was_asked and is_changed):
+        raise IdleProfile(
+            f"`inputs: {case.inputs}` has no effect on the data of {case.family.name}: drop it, or have "
+            "`generate` follow `case.inputs`, as with kernelgold.with_profile"
+        )
+
+
+def _with_another_seed(case: Case, tensors: Sequence[Tensor]) -> Case | None:
+    if type(seed := case.values.get("seed")) is not int:
+        return None
+    try:
+        other = generated(case).replace(seed=seed ^ 1)
+    except Refusal:
+        return None
+    return other if inputs_of(other) == list(tensors) else None
+
+
+def _generate(case: Case, tensors: Sequence[Tensor], folder: Path) -> None:
+    """The generator is left as soon as it has given the inputs."""
+    writer, lacking = Writer(folder, tensors), {tensor.file: tensor.shape[0] for tensor in tensors}
+    with one_blas_thread():
+        for block in stream(case.family.generate, case):
+            for file in block.keys() & lacking.keys():
+                writer.append(file, block[file])
+                lacking[file] -= len(block[file])
+            if not any(lacking.values()):
+                break
+    writer.finish()
+
+
+def _alter(tensors: Sequence[Tensor], data: Path, folder: Path) -> None:
+    """Rows are rotated, and floats halved. Wide integers may be indices, so they stay if they can."""
+    writer, stored = Writer(folder, tensors), Folder(data, tensors)
+    plain = [t.file for t in tensors if "float" in t.dtype or stored[t.file].dtype.itemsize == 1]
+    for tensor in tensors:
+        for rows in row_blocks(tensor.shape[0], tensor.size // max(1, tensor.shape[0])):
+            values = stored[tensor.file][rows]
+            if tensor.file in plain or not plain:
+                values = np.roll(values, 1, axis=-1)
+            if (format := tensor.holds or tensor.dtype) in FORMATS:
+                values = round_to(values.astype(np.float32) / 2, format)
+            writer.append(tensor.file, values)
+
+
+def write_other_inputs(case: Case, data: Path, folder: Path) -> None:
+    """Those of another seed; else the ones in `data`, altered."""
+    tensors = inputs_of(case)
+    if other := _with_another_seed(case, tensors):
+        _generate(other, tensors, folder)
+    if not other or all(filecmp.cmp(data / t.file, folder / t.file, shallow=False) for t in tensors):
+        _alter(tensors, data, folder)
