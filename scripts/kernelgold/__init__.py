@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kernelgold.commands.results import read_results
     from kernelgold.machine.card_products import npu_multiply
     from kernelgold.numerics.attention import Attention
     from kernelgold.numerics.estimate import Estimate, rearranged, rounded
@@ -57,6 +58,7 @@ __all__ = [
     "npu_multiply",
     "numpy_dtype",
     "paired",
+    "read_results",
     "rearranged",
     "rounded",
     "row_blocks",
@@ -80,6 +82,7 @@ _HOMES = {
     "operator.field": ("Field", "Value"),
     "operator.formula": ("Formula", "family_of"),
     "operator.family": ("Capture", "Case", "Catalogue", "Family", "Host", "Launch", "Work", "lazy"),
+    "commands.results": ("read_results",),
     "system.blocks": ("in_parallel", "row_blocks"),
     "system.errors": ("Refusal",),
     "system.paths": ("rules_file",),

@@ -1,62 +1,59 @@
-"""Read a summary.csv of any release, also after a spreadsheet has saved it."""
+"""Read a summary.csv of any release, also after a spreadsheet has saved it. Import this late."""
 
-import csv
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 
+import pandas as pd
+
 from kernelgold.config.encoding import read_text
-from kernelgold.reporting.comparison import Result, RunName
 from kernelgold.reporting.rows import STATUSES
 from kernelgold.system.errors import Refusal, unknown
 
-_NEEDED = (*RunName._fields, "device", "status", "chip", "kernel_us", "kernel_spread_us", "shared")
-_TRUTH = {"": False, "false": False, "true": True}
+RUN = ["family", "case", "kernel"]
+_NEEDED = (*RUN, "device", "status", "chip", "kernel_us", "kernel_spread_us", "shared")
+_NUMBERS = dict.fromkeys(("kernel_us", "kernel_spread_us", "wall_s"), "time") | {"runs": "count"}
+_NUMBERS |= dict.fromkeys(("score", "rate", "resolution"), "number")
 
 
-def _number(row: Mapping[str, str], column: str, delimiter: str) -> float | None:
-    if not (text := row[column]):
-        return None
-    try:
-        time = float(text.replace(",", ".") if delimiter == ";" else text)
-    except ValueError:
-        time = math.nan
-    if not 0 <= time < math.inf:
-        raise Refusal(f"{column} is '{text}', which is no {'count' if column == 'runs' else 'time'}")
-    return time
-
-
-def _result(row: Mapping[str, str], delimiter: str) -> Result:
-    if row["status"] not in STATUSES:
-        raise Refusal(unknown("status", row["status"], STATUSES))
-    if row["shared"].lower() not in _TRUTH:
-        raise Refusal(f"shared is '{row['shared']}', not true or false")
-    time, spread = (_number(row, column, delimiter) for column in ("kernel_us", "kernel_spread_us"))
-    device, shared = f"{row['device']} ({row['chip']})", _TRUTH[row["shared"].lower()]
-    is_repeated = "runs" in row and (_number(row, "runs", delimiter) or 0) > 1
-    wall_s = _number(row, "wall_s", delimiter) if "wall_s" in row else None
-    return Result(row["status"], device, time, spread, shared, is_repeated, wall_s)
-
-
-def read_summary(path: Path) -> dict[RunName, Result]:
+def read_summary(path: Path) -> pd.DataFrame:
+    """A row for each run. An empty number is NaN."""
     text = read_text(path).lstrip()
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    results: dict[RunName, Result] = {}
+    options = {
+        "keep_default_na": False,
+        "skip_blank_lines": False,
+        "skipinitialspace": True,
+        "engine": "python",
+    }
     try:
-        headers = [header.strip().lower() for header in next(reader, [])]
-        if odd := [column for column in _NEEDED if headers.count(column) != 1]:
-            raise Refusal(f"this is no summary.csv, which has one column for each of {', '.join(odd)}")
-        for cells in (cells for cells in reader if any(map(str.strip, cells))):
-            if len(cells) != len(headers):
-                raise Refusal(f"{len(cells)} cells under {len(headers)} headers")
-            row = dict(zip(headers, map(str.strip, cells), strict=True))
-            if (name := RunName(*(row[column] for column in RunName._fields))) in results:
-                raise Refusal(f"{name.family}/{name.case} on {name.kernel} stands twice")
-            results[name] = _result(row, delimiter)
-    except (Refusal, csv.Error) as error:
-        raise Refusal(f"{path}:{max(1, reader.line_num)}: {error}") from None
-    return results
+        cells = pd.read_csv(io.StringIO(text or "-"), sep=delimiter, header=None, dtype=str, **options)
+    except pd.errors.ParserError as error:
+        raise Refusal(f"{path}: {error}") from None
+    cells = cells.apply(lambda column: column.str.strip())
+    headers = list(cells.iloc[0].str.lower())
+    if odd := [column for column in _NEEDED if headers.count(column) != 1]:
+        raise Refusal(f"{path}:1: this is no summary.csv, which has one column for each of {', '.join(odd)}")
+    table = cells.iloc[1:].set_axis(headers, axis=1)
+    table = table[table.fillna("").ne("").any(axis=1)]
+
+    def refuse(is_bad: pd.Series, problem: Callable[[pd.Series], str]) -> None:
+        for line, row in table[is_bad].iterrows():
+            raise Refusal(f"{path}:{line + 1}: {problem(row)}")
+
+    refuse(table.isna().any(axis=1), lambda row: f"{row.count()} cells under {len(headers)} headers")
+    table, truth = table.loc[:, ~table.columns.duplicated()], table.shared.str.lower()
+    refuse(table.duplicated(RUN), lambda row: f"{row.family}/{row.case} on {row.kernel} stands twice")
+    refuse(~table.status.isin(STATUSES), lambda row: unknown("status", row.status, STATUSES))
+    refuse(~truth.isin(["", "true", "false"]), lambda row: f"shared is '{row.shared}', not true or false")
+
+    def numbers(column: str) -> pd.Series:
+        written = table[column].str.replace(",", ".") if delimiter == ";" else table[column]
+        values = pd.to_numeric(written, errors="coerce").astype(float)
+        is_bad = (written != "") & ~values.between(0, math.inf, "left")
+        refuse(is_bad, lambda row: f"{column} is '{row[column]}', which is no {_NUMBERS[column]}")
+        return values
+
+    typed = {column: numbers(column) for column in _NUMBERS if column in table}
+    return table.assign(shared=truth == "true", **typed).reset_index(drop=True)

@@ -2,11 +2,12 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
+from kernelgold.operator.field import Value
 from kernelgold.operator.layout import Layout
 from kernelgold.reporting.rows import Row
 from kernelgold.system.digests import Digests, digest
@@ -16,6 +17,7 @@ from kernelgold.system.paths import FASTEST, PASSED, STATE, SUMMARIES
 
 _FORMAT = 1
 _RECORD = Path(STATE.name, "summaries.json")
+_FIELDS = Path(STATE.name, "fields.json")
 _FASTEST_IS_THEIRS = Path(STATE.name, "fastest-is-theirs")  # for the steps and commands, which see no rules
 # By which ours are known when their record has gone.
 _BEGINNINGS = {
@@ -76,9 +78,16 @@ def write_summaries(rows: Sequence[Row], results: Path, options: Sequence[str] =
     contents = _contents(rows, layout, options, date)
     for name in names:
         write_whole(results / name, contents[name])
+    fields = {str(row.case): row.case.values for row in rows}
+    write_json(results / _FIELDS, {"format": _FORMAT, "cases": fields})
     digests = Digests()  # a file that is replaced within one tick of the clock may keep its signature
     write_json(record, state())
     return True
+
+
+def recorded_fields(results: Path) -> dict[str, Mapping[str, Value]]:
+    """Of the summaries' cases, by FAMILY/CASE."""
+    return dict((read_json(results / _FIELDS, _FORMAT) or {}).get("cases", {}))
 
 
 def _is_as_written(path: Path, digests: Digests) -> bool:
