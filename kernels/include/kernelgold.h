@@ -29,6 +29,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <random>
 #include <set>
 #include <sstream>
 #include <string>
@@ -224,13 +225,14 @@ class Acl {
 struct Tensor {
   std::string name, dtype;
   std::vector<size_t> shape;
-  size_t row_stride = 0;  // in elements, from one run of the last axis to the next
+  std::vector<size_t> strides;  // in elements. Only an input's can be other than contiguous
+  size_t row_stride = 0;        // the last but one of them; of a vector, its length
 };
 
 namespace detail {
 
 using Place = std::pair<std::string, std::string>;  // a tensor's name, and a side of it
-using Results = std::map<std::string, Bytes>;
+using Tensors = std::map<std::string, Bytes>;  // by name, each in C order
 
 inline std::vector<std::string> split(const std::string& line) {
   std::vector<std::string> words;
@@ -264,10 +266,11 @@ struct Changes {
 struct Buffer : Tensor {
   std::string role, file, other, result;
   Bytes poisons[2];
-  size_t width, rows = 1, row_bytes, gap;
+  size_t width, rows = 1, row_bytes, gap, lead = 0;  // `lead` is the bytes that the layout `offset` skips
+  bool transposed = false;
   Memory memory;
 
-  explicit Buffer(const std::vector<std::string>& words) {
+  Buffer(const std::vector<std::string>& words, const std::string& layout) {
     name = words[1], role = words[2], dtype = words[3], file = words[6], other = words[7], result = words[8];
     for (size_t which : {0u, 1u}) {
       for (size_t at = 0; at < words[4 + which].size(); at += 2) {
@@ -279,17 +282,27 @@ struct Buffer : Tensor {
     for (size_t axis = 0; axis + 1 < shape.size(); ++axis) rows *= shape[axis];
     width = poisons[0].size(), gap = std::stoull(words[9]),
     row_bytes = (shape.empty() ? 1 : shape.back()) * width;
-    row_stride = (row_bytes + gap) / width;
+    const size_t axes = shape.size();
+    lead = layout == "offset" && !file.empty() ? width : 0;
+    transposed = layout == "transposed" && !file.empty() && axes > 1 && dtype.find("_x2") == dtype.npos;
+    strides.assign(axes, 1);
+    for (size_t axis = axes; axis-- > 1;)
+      strides[axis - 1] = axis + 1 == axes ? (row_bytes + gap) / width : strides[axis] * shape[axis];
+    if (transposed) strides[axes - 2] = 1, strides[axes - 1] = shape[axes - 2];
+    row_stride = transposed ? 1 : (row_bytes + gap) / width;
   }
   bool is_output() const { return file.empty() || !result.empty(); }
   size_t content_bytes() const { return rows ? rows * (row_bytes + gap) - gap : 0; }
-  unsigned char* row(size_t index) const { return memory.image + memory.zone + index * (row_bytes + gap); }
+  unsigned char* row(size_t index) const {
+    return memory.image + memory.zone + lead + index * (row_bytes + gap);
+  }
 
   // Calls `visit` with each stretch of that side, its size, and its row.
   template <typename Visit>
   void stretches(const std::string& side, Visit visit) const {
-    if (side == "before") visit(memory.image, memory.zone, size_t{0});
-    if (side == "after") visit(memory.image + memory.zone + memory.content, memory.zone, size_t{0});
+    if (side == "before") visit(memory.image, memory.zone + lead, size_t{0});
+    if (side == "after")
+      visit(row(0) + content_bytes(), memory.zone + memory.content - lead - content_bytes(), size_t{0});
     for (size_t r = 0; side == "between" && gap && r + 1 < rows; ++r) visit(row(r) + row_bytes, gap, r);
     for (size_t r = 0; side == "inside" && r < rows; ++r) visit(row(r), row_bytes, r);
   }
@@ -311,27 +324,59 @@ struct Buffer : Tensor {
     });
     return changes;
   }
-  // With `compares` it leaves the content, and finds where that differs from the file.
-  Changes load(const std::string& path, bool compares) const {
+  // Calls `visit` with each stretch of the content, its place in C order, and its size.
+  template <typename Visit>
+  void in_order(Visit visit) const {
+    for (size_t r = 0; !transposed && r < rows; ++r) visit(row(r), r * row_bytes, row_bytes);
+    for (size_t i = 0; transposed && i < rows * shape.back(); ++i) {
+      const size_t columns = shape.back(), height = strides.back(), within = i % (height * columns);
+      visit(row(0) + (i - within + within % columns * height + within / columns) * width, i * width, width);
+    }
+  }
+  Bytes read(const std::string& path) const {
+    Bytes stored(rows * row_bytes);
     std::ifstream stream(path, std::ios::binary);
-    Bytes stored(compares ? row_bytes : 0);
-    Changes changes;
-    stretches("inside", [&](unsigned char* now, size_t size, size_t r) {
-      stream.read(reinterpret_cast<char*>(compares ? stored.data() : now),
-                  static_cast<std::streamsize>(size));
-      if (!compares || !std::memcmp(now, stored.data(), size)) return;
-      for (size_t i = 0; i < size; i += width) {
-        if (std::memcmp(now + i, &stored[i], width)) changes.add((r * size + i) / width);
-      }
-    });
-    if (!stream) fail("cannot read " + name + " from " + path);
-    return changes;
+    if (!stream.read(reinterpret_cast<char*>(stored.data()), static_cast<std::streamsize>(stored.size())))
+      fail("cannot read " + name + " from " + path);
+    return stored;
+  }
+  void put(const Bytes& data) const {
+    in_order([&](unsigned char* now, size_t at, size_t size) { std::copy_n(data.data() + at, size, now); });
   }
   Bytes content() const {
-    Bytes all;
-    stretches("inside",
-              [&](const unsigned char* now, size_t size, size_t) { all.insert(all.end(), now, now + size); });
+    Bytes all(rows * row_bytes);
+    in_order([&](unsigned char* now, size_t at, size_t size) { std::copy_n(now, size, all.data() + at); });
     return all;
+  }
+  Changes changes_from(const Bytes& data) const {
+    Changes changes;
+    in_order([&](const unsigned char* now, size_t at, size_t size) {
+      if (std::equal(now, now + size, data.data() + at)) return;
+      for (size_t i = 0; i < size; i += width) {
+        if (std::memcmp(now + i, &data[at + i], width)) changes.add((at + i) / width);
+      }
+    });
+    return changes;
+  }
+  // Each normal float shrinks at random, to no less than half. Other elements move on by `seed` places.
+  void vary(Bytes& data, size_t seed) const {
+    static const std::map<std::string, unsigned> fractions = {{"float64", 52},      {"float32", 23},
+                                                              {"float16", 10},      {"bfloat16", 7},
+                                                              {"float8_e4m3fn", 3}, {"float8_e5m2", 2}};
+    if (data.empty()) return;
+    if (!fractions.count(dtype)) {
+      const auto moved = static_cast<std::ptrdiff_t>(seed * width % data.size());
+      return static_cast<void>(std::rotate(data.begin(), data.end() - moved, data.end()));
+    }
+    const uint64_t one = uint64_t{1} << fractions.at(dtype);
+    const uint64_t exponents = (uint64_t{1} << (8 * width - 1)) - one;
+    std::mt19937_64 random(seed);
+    for (size_t at = 0; at < data.size(); at += width) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, &data[at], width);
+      if ((bits & exponents) > one && (bits & exponents) < exponents) bits -= random() & (one - 1);
+      std::memcpy(&data[at], &bits, width);
+    }
   }
 
   template <typename T>
@@ -432,20 +477,22 @@ class Host {
   // Calls `launch` several times, and gives main's status.
   template <typename Launch>
   int run(Launch launch) {
-    const auto once = [&](bool other, const std::set<detail::Place>& changed = {}) {
-      return call(launch, other, changed);
+    const auto once = [&](const detail::Tensors& data, const std::set<detail::Place>& changed = {}) {
+      return call(launch, data, changed);
     };
-    const std::set<detail::Place> places = unread_places();
-    const detail::Results first = is_on("second_call") ? once(true, places) : detail::Results{};
-    detail::Results results;
+    const bool again = is_on("second_call");
+    const detail::Tensors real = inputs(&detail::Buffer::file);
+    const detail::Tensors other = again ? inputs(&detail::Buffer::other) : detail::Tensors{};
+    const detail::Tensors first = again ? once(other, unread_places()) : detail::Tensors{};
+    const size_t warm = std::stoul(settings_["warm_up"]), count = warm + std::stoul(settings_["calls"]);
+    detail::Tensors timed;
     std::vector<double> times;
-    for (size_t index = 0, warm = std::stoul(settings_["warm_up"]);
-         index < warm + std::stoul(settings_["calls"]); ++index) {
-      results = once(false);
-      if (index >= warm) times.push_back(duration_us_);
+    for (size_t index = 1; index <= count; ++index) {
+      timed = again && index < count ? once(unseen(other, index)) : once(real);
+      if (index > warm) times.push_back(duration_us_);
     }
-    if (is_on("second_call")) look_back(once, places, first, results);
-    for (const auto& [name, bytes] : results) write(buffers_.at(name).result, bytes);
+    if (again) look_back(once, real, other, first, timed);
+    else keep(timed, "");
     if (number("rank") == 0) report(times);
     save_facts(true);
     return 0;
@@ -478,11 +525,12 @@ class Host {
       if (is_other || sizeof(T) != buffer.width)
         fail(name + " is " + buffer.dtype + ", and not of the type asked for");
     }
-    return static_cast<T*>(static_cast<void*>(buffer.memory.device + buffer.memory.zone));
+    return static_cast<T*>(static_cast<void*>(buffer.memory.device + buffer.memory.zone + buffer.lead));
   }
-  bool is_on(const std::string& guard) {
-    return settings_["guards"].find('"' + guard + '"') != std::string::npos;
+  bool lists(const std::string& setting, const std::string& name) {
+    return settings_[setting].find('"' + name + '"') != std::string::npos;
   }
+  bool is_on(const std::string& guard) { return lists("guards", guard); }
 
   void begin() {
     std::ifstream description(variable("KERNELGOLD_CALL"));
@@ -495,17 +543,18 @@ class Host {
     }
     for (std::string line; std::getline(description, line);) {
       const std::vector<std::string> words = detail::split(line);
-      if (words[0] == "format" && words[1] != "1")
+      if (words[0] == "format" && words[1] != "1" && words[1] != "2")
         fail("kernelgold.h is older than kernelgold: take the one from `kernelgold init`");
-      if (words[0] == "tensor") buffers_.emplace(words[1], words);
+      if (words[0] == "tensor") buffers_.try_emplace(words[1], words, settings_["layout"]);
       if (words[0] == "value") values_[words[1]] = detail::unquoted(words[2]);
       if (words[0] == "setting") settings_[words[1]] = detail::unquoted(words[2]);
     }
     for (auto& [name, buffer] : buffers_) {
       for (std::string* path : {&buffer.file, &buffer.other, &buffer.result})
         if (!path->empty()) *path = folder_ / *path;
-      const size_t zone = std::clamp<size_t>(128 * buffer.row_stride * buffer.width, 1 << 16, 1 << 24);
-      buffer.memory = backend.allocate((zone + 511) / 512 * 512, buffer.content_bytes());
+      const size_t zone = std::clamp<size_t>(128 * (buffer.row_bytes + buffer.gap), 1 << 16, 1 << 24);
+      const size_t content = buffer.lead + buffer.content_bytes(), aligned = (content + 63) / 64 * 64;
+      buffer.memory = backend.allocate((zone + 511) / 512 * 512, buffer.lead ? aligned : content);
     }
     meeting_.join(settings_["meeting"], number("rank"), number("ranks"));
     save_facts(false);
@@ -522,17 +571,17 @@ class Host {
     return places;
   }
 
-  // One call, on the case's data or on the other. The sides in `changed` get the second poison, and contents
-  // zeros.
+  // One call. The sides in `changed` get the second poison, and contents zeros.
   template <typename Launch>
-  detail::Results call(Launch& launch, bool other, const std::set<detail::Place>& changed) {
+  detail::Tensors call(Launch& launch, const detail::Tensors& data,
+                       const std::set<detail::Place>& changed) {
     const auto poison = [&](const detail::Buffer& buffer, const char* side) {
       return buffer.poisons[changed.count({buffer.name, side})];
     };
     for (const auto& [name, buffer] : buffers_) {
       for (const char* side : kSides) buffer.fill(side, poison(buffer, side));
       if (!buffer.file.empty())
-        buffer.load(other ? buffer.other : buffer.file, false);
+        buffer.put(data.at(name));
       else
         buffer.fill("inside", is_on("unwritten") && !changed.count({name, "inside"}) ? buffer.poisons[0]
                                                                                      : Bytes(buffer.width));
@@ -547,7 +596,7 @@ class Host {
         std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
     if (is_on("bounds")) backend.set_traps(false);
 
-    detail::Results results;
+    detail::Tensors results;
     for (const auto& [name, buffer] : buffers_) {
       backend.download(buffer.memory);
       const unsigned char* touched = backend.touched(buffer.memory);
@@ -558,11 +607,11 @@ class Host {
         if (changes.count && side == std::string("after")) touched = nullptr;
       }
       if (touched) {
-        const size_t beyond = static_cast<size_t>(touched - buffer.row(0)) - buffer.memory.content;
+        const size_t beyond = static_cast<size_t>(touched - buffer.row(0)) - buffer.content_bytes();
         add_finding("read", name, "after", ", \"first\": " + std::to_string(beyond / buffer.width));
       }
       if (is_on("inputs") && buffer.role == "input") {
-        const detail::Changes changes = buffer.load(other ? buffer.other : buffer.file, true);
+        const detail::Changes changes = buffer.changes_from(data.at(name));
         if (changes.count) add_finding("spoiled", name, "inside", changes.json());
       }
       if (buffer.is_output()) results[name] = buffer.content();
@@ -572,11 +621,33 @@ class Host {
     return results;
   }
 
-  // Calls again on the first call's data, with the other poison. If the results differ, finds out why.
+  detail::Tensors inputs(std::string detail::Buffer::*file) const {
+    detail::Tensors data;
+    for (const auto& [name, buffer] : buffers_) {
+      if (!buffer.file.empty()) data[name] = buffer.read(buffer.*file);
+    }
+    return data;
+  }
+  detail::Tensors unseen(detail::Tensors data, size_t seed) {
+    for (auto& [name, bytes] : data) {
+      if (lists("varied", name)) buffers_.at(name).vary(bytes, seed);
+    }
+    return data;
+  }
+  // Writes a call's outputs to that folder within the output folder.
+  void keep(const detail::Tensors& results, const std::string& folder) const {
+    for (const auto& [name, bytes] : results) {
+      const std::string& file = buffers_.at(name).result;
+      if (!file.empty()) write(output_ / folder / std::filesystem::relative(file, output_), bytes);
+    }
+  }
+
+  // Calls again on the case's data, and on the first call's with the other poison. Results that differ are
+  // kept for a verdict of their own, and more calls find out why.
   template <typename Once>
-  void look_back(Once once, const std::set<detail::Place>& places, const detail::Results& first,
-                 const detail::Results& real) {
-    const auto differ = [&](const detail::Results& a, const detail::Results& b) {
+  void look_back(Once once, const detail::Tensors& real, const detail::Tensors& other,
+                 const detail::Tensors& first, const detail::Tensors& timed) {
+    const auto differ = [&](const detail::Tensors& a, const detail::Tensors& b) {
       return meeting_.any(std::any_of(a.begin(), a.end(), [&](const auto& one) {
         return buffers_.at(one.first).differ_widely(one.second, b.at(one.first));
       }));
@@ -585,15 +656,21 @@ class Host {
       return std::set<unsigned char>(one.second.begin(), one.second.end()).size() >
              buffers_.at(one.first).width;
     };
-    if (first == real && std::any_of(real.begin(), real.end(), varies)) add_finding("cached");
-    const detail::Results third = once(true);
-    if (!differ(first, third)) return;
-    if (differ(first, once(true, places)) || differ(third, once(true))) return add_finding("state");
+    if (first == timed && std::any_of(timed.begin(), timed.end(), varies)) add_finding("cached");
+    detail::Tensors later = once(real);
+    keep(later, "");
+    if (meeting_.any(later != timed)) keep(timed, "timed_call");
+    later = once(other);
+    unsteady_ = meeting_.any(first != later);
+    if (unsteady_) keep(first, "first_call"), keep(later, "later_call");
+    if (!unsteady_ || !differ(first, later)) return;
+    const std::set<detail::Place> places = unread_places();
+    if (differ(first, once(other, places)) || differ(later, once(other))) return add_finding("state");
     for (auto place = places.begin();
          meeting_.any(place != places.end());) {  // ranks may have different numbers of them
       std::set<detail::Place> others = places;
       if (place != places.end()) others.erase(*place);
-      const bool matters = differ(first, once(true, others));
+      const bool matters = differ(first, once(other, others));
       if (place == places.end()) continue;
       if (matters) add_finding(place->second == "inside" ? "initial" : "read", place->first, place->second);
       ++place;
@@ -611,12 +688,12 @@ class Host {
   void save_facts(bool finished) {
     const std::string facts =
         "{\"format\": 1, \"on\": " + settings_["guards"] + ", \"calls\": " + std::to_string(calls_) +
-        ", \"finished\": " + (finished ? "true" : "false") + ", \"findings\": [" + findings_ + "]}";
-    write(variable("KERNELGOLD_OUTPUT") + "/guards_" + text("rank") + ".json", facts);
+        ", \"finished\": " + (finished ? "true" : "false") + ", \"unsteady\": " + (unsteady_ ? "true" : "false") +
+        ", \"findings\": [" + findings_ + "]}";
+    write(output_ / ("guards_" + text("rank") + ".json"), facts);
   }
   template <typename Content>
   static void write(const std::string& path, const Content& content) {
-    if (path.empty()) return;
     std::filesystem::create_directories(std::filesystem::absolute(path).parent_path());
     std::ofstream file(path, std::ios::binary);
     file.write(static_cast<const char*>(static_cast<const void*>(content.data())),
@@ -637,7 +714,9 @@ class Host {
   std::map<std::string, std::string> values_, settings_;
   detail::Meeting meeting_;
   std::filesystem::path folder_ = std::filesystem::current_path();  // the kernel may change it
+  std::filesystem::path output_ = folder_ / variable("KERNELGOLD_OUTPUT");
   std::string findings_;
+  bool unsteady_ = false;
   size_t calls_ = 0;
   double duration_us_ = 0;
 };

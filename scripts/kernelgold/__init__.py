@@ -1,6 +1,6 @@
 """kernelgold's public API: what an operator file and a workspace's Snakefile use.
 
-Only the names in `__all__` are kept stable between releases.
+Only the names in `__all__` are kept stable between releases. PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module

@@ -2,159 +2,160 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from itertools import starmap
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from types import TracebackType
+from typing import Any, ParamSpec
 
 import numpy as np
 
 from kernelgold.checking.criteria import Criteria
-from kernelgold.checking.expecting.golden import Golden
 from kernelgold.formulas.aliases import refuse_shared_memory
-from kernelgold.formulas.blocks import Evaluation, Wanted
-from kernelgold.formulas.holdings import is_array, is_torch, with_own_arrays
-from kernelgold.formulas.tracing import Call
+from kernelgold.formulas.holdings import is_array, is_torch
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE
-from kernelgold.numerics.estimate import IS_UNTRACED, Estimate
-from kernelgold.numerics.formats import Array
-from kernelgold.numerics.tensors import Folder, Tensor
 from kernelgold.operator.capture_files import write_capture
-from kernelgold.operator.output import Rounding
+from kernelgold.rank.call import guards_named, layouts_named
 from kernelgold.system.errors import Refusal
+from kernelgold.trial.guarded_call import GuardedCall
+from kernelgold.trial.plain_call import PlainCall, as_array, call_with, in_memory, leaves_of, matched
 from kernelgold.trial.trial import Run, run_trial
+from kernelgold.trial.verdict import Verdict
 
-__all__ = ["assert_right", "capture"]
+__all__ = ["Verdict", "assert_kernel", "assert_right", "capture", "judge"]
+__tracebackhide__ = True
 
-
-class _Mismatch(Exception):
-    """The output is not of the reference's shape or dtype."""
-
-
-def _array(word: Any) -> Array:
-    if not is_torch(word):
-        return np.asarray(word)
-    from kernelgold.machine.torch_device import download
-
-    return download(word.detach())
+_Parameters = ParamSpec("_Parameters")
 
 
-def _tensor(name: str, array: Array) -> Tensor:
-    shape = array.shape or (1,)
-    axes = [*(f"axis {axis} at" for axis in range(len(shape) - 2)), "row", "column"][: len(shape)]
-    return Tensor(name, array.dtype.name, dict(zip(axes, shape, strict=True)))
+def _users_frames(frames: TracebackType | None) -> TracebackType | None:
+    kept = None
+    for frame, line in reversed(list(traceback.walk_tb(frames))):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("kernelgold", "contextlib"):
+            kept = TracebackType(kept, frame, frame.f_lasti, line)
+    return kept
 
 
-def _call(reference: Callable[..., Any], count: int, words: Mapping[Any, Any]) -> list[Any]:
-    by_keyword = {key: word for key, word in words.items() if isinstance(key, str)}
-    returned = reference(*(word for key, word in words.items() if key not in by_keyword), **by_keyword)
-    results = list(returned) if isinstance(returned, list | tuple) else [returned]
-    if len(results) != count:
-        raise _Mismatch(f"there are {count} outputs, and the reference gives {len(results)}")
-    return results
+def _for_tests(check: Callable[_Parameters, Verdict]) -> Callable[_Parameters, Verdict]:
+    """An error shows the lines of the test, its kernel and its reference. A fault of ours shows ours."""
+
+    @wraps(check)
+    def call(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> Verdict:
+        try:
+            verdict = check(*args, **keywords)
+        except Refusal as refusal:
+            raise ValueError(str(refusal)).with_traceback(_users_frames(refusal.__traceback__)) from None
+        except Exception as error:
+            error.with_traceback(_users_frames(error.__traceback__) or error.__traceback__)
+            raise
+        if plugin := sys.modules.get("kernelgold.pytest_plugin"):
+            plugin.checks.append((verdict.status, verdict.score, verdict.resolution))
+        return Verdict(verdict.record)
+
+    return call
 
 
-def _repeatable(call: Call, words: Mapping[Any, Any]) -> Call:
-    """On other arrays. An argument may have a state, which only the first trace may advance."""
-    before = {key: with_own_arrays(word) for key, word in words.items() if not is_array(word)}
-    unused = [words]
-
-    def with_arrays(arrays: Mapping[Any, Any]) -> Any:
-        if unused and not IS_UNTRACED.get():
-            return call({**unused.pop(), **arrays})
-        return call({key: arrays[key] if key in arrays else with_own_arrays(before[key]) for key in words})
-
-    return with_arrays
+def _options(reference: Callable[..., Any], keywords: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Take ours out of `keywords`. One that the reference names is its own."""
+    theirs: Any = ()
+    with suppress(TypeError, ValueError):
+        theirs = inspect.signature(reference).parameters
+    ours = [name for name in (*names, "arithmetic", "resolves") if name not in theirs]
+    ours += ["arithmetic"] if isinstance(keywords.get("arithmetic"), Mapping) else []
+    return {name: keywords.pop(name) for name in ours if name in keywords}
 
 
-def _in_memory(arrays: Mapping[str, Array]) -> Folder:
-    memory = {name: np.ascontiguousarray(x).reshape(-1).view(np.uint8) for name, x in arrays.items()}
-    return Folder(Path(), starmap(_tensor, arrays.items()), memory)
-
-
-def _golden(outputs: Mapping[str, Array], call: Call, words: Mapping[Any, Any], arrays: str) -> Golden:
-    inputs = {key: _array(word) for key, word in words.items() if is_array(word)}
-    files = {key: f"input {key}" for key, array in inputs.items() if array.ndim and array.size}
-
-    def estimates(golden: Golden, rounding: Rounding) -> Iterator[dict[str, Estimate]]:
-        rows = {
-            key: (golden.tensors[files[key]] if key in files else x, x.dtype.name)
-            for key, x in inputs.items()
-        }
-        wanted = [Wanted(x.shape, x.dtype.name, [x.dtype.name]) for x in outputs.values()]
-        lengths = dict.fromkeys(outputs, 0)
-        for block in Evaluation(call, rows, wanted, arrays).blocks():
-            for (name, actual), (estimate, dtype) in zip(outputs.items(), block, strict=True):
-                shape = estimate.value.shape
-                lengths[name] += (shape or (1,))[0]
-                if dtype not in ("", actual.dtype.name):
-                    raise _Mismatch(f"{name} is {actual.dtype.name}, and the reference gives {dtype}")
-                if len(shape) != actual.ndim or shape[1:] != actual.shape[1:]:
-                    raise _Mismatch(f"{name} is {list(actual.shape)}, and the reference gives {list(shape)}")
-            yield {name: estimate for name, (estimate, _) in zip(outputs, block, strict=True)}
-        for name, actual in outputs.items():
-            if lengths[name] != (actual.shape or (1,))[0]:
-                raise _Mismatch(
-                    f"{name} is {list(actual.shape)}, and the reference gives {lengths[name]} rows"
-                )
-
-    tensors = _in_memory({file: inputs[key] for key, file in files.items()})
-    return Golden("call", "", tensors, (), estimates, {"output": "float32"}, takes_any_outputs=True)
-
-
-def assert_right(
-    actual: Any,
-    reference: Callable[..., Any],
-    /,
-    *arguments: Any,
-    arithmetic: Mapping[str, Any] | None = None,
-    **keywords: Any,
-) -> None:
-    """Raise AssertionError unless `actual` is a right kernel's `reference(*arguments, **keywords)`.
-
-    `actual` is a tensor or an array, or a tuple of them. Its device picks the defaults of `arithmetic`.
-    """
-    __tracebackhide__ = True
-    results = list(actual) if isinstance(actual, list | tuple) else [actual]
-    if not results or not all(is_array(one) or isinstance(one, np.generic) for one in results):
-        raise TypeError("assert_right takes a tensor or an array first, or a tuple of them")
-    outputs = {
-        "output" + (f" {at}" if len(results) > 1 else ""): _array(one) for at, one in enumerate(results)
-    }
-    if empty := [name for name, array in outputs.items() if not array.size]:
-        raise AssertionError(f"{empty[0]} is empty, so there is nothing to check")
-    words = dict[Any, Any]([*enumerate(arguments), *keywords.items()])
-    arrays = (
-        "torch"
-        if any(map(is_torch, [*words.values()] if any(map(is_array, words.values())) else results))
-        else "numpy"
+def _criteria(options: Mapping[str, Any], arrays: Any) -> Criteria:
+    """The device of the first array that is on a card picks the defaults of `arithmetic`."""
+    device = next((x.device.type for x in arrays if is_torch(x) and x.device.type != "cpu"), "cpu")
+    if (resolves := options.get("resolves")) is not None and not (
+        isinstance(resolves, int | float) and 0 < resolves <= 1
+    ):
+        raise Refusal(f"`resolves` is an error of scale, such as 0.01 for 1%, and cannot be {resolves!r}")
+    return Criteria(
+        arithmetic=DEVICE_DEFAULTS.get(device, IEEE).declaring(options.get("arithmetic") or {}),
+        resolves=resolves,
     )
-    device = results[0].device.type if is_torch(results[0]) else "cpu"
-    call = partial(_call, reference, len(outputs))
-    golden = _golden(outputs, _repeatable(call, words), words, arrays)
-    run = Run(_in_memory({name: x.view(np.uint8) if x.dtype == bool else x for name, x in outputs.items()}))
-    try:
-        criteria = Criteria(arithmetic=DEVICE_DEFAULTS.get(device, IEEE).declaring(arithmetic or {}))
-        if (verdict := run_trial(golden, lambda _: run, criteria)).status != "INCONCLUSIVE":
-            refuse_shared_memory(dict(zip(outputs, results, strict=True)), reference, call, words)
-    except _Mismatch as mismatch:
-        raise AssertionError(str(mismatch)) from None
-    except Refusal as refusal:
-        raise ValueError(str(refusal)).with_traceback(refusal.__traceback__) from None
+
+
+def _asserted(verdict: Verdict) -> Verdict:
     if not verdict.passed:
-        raise AssertionError(verdict.text())
+        raise AssertionError(str(verdict))
+    return verdict
+
+
+@_for_tests
+def judge(actual: Any, reference: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Verdict:
+    """Whether `actual` is a right kernel's `reference(*arguments, **keywords)`.
+
+    `actual` is a tensor or an array, or a tuple or mapping of them. `arithmetic` and `resolves` are ours.
+    """
+    results = leaves_of(actual)
+    if not results or not all(is_array(one) or isinstance(one, np.generic) for one in results.values()):
+        raise TypeError("the first argument must be a tensor or an array, or a tuple or mapping of them")
+    criteria = _criteria(_options(reference, keywords), results.values())
+    args = dict[Any, Any]([*enumerate(arguments), *keywords.items()])
+    inputs = list(filter(is_array, args.values())) or results.values()
+
+    def by_name(own: Any) -> dict[str, Any]:
+        return leaves_of(call_with(reference, own))
+
+    golden = PlainCall(by_name, args, "torch" if any(map(is_torch, inputs)) else "numpy").golden()
+    outputs = in_memory({name: as_array(one) for name, one in results.items()})
+    verdict = run_trial(golden, lambda _: Run(outputs), criteria)
+    if verdict.files and verdict.status != "INCONCLUSIVE":
+        refuse_shared_memory(results, reference, lambda own: matched(by_name(own), list(results)), args)
+    return verdict
+
+
+def assert_right(actual: Any, reference: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Verdict:
+    """As `judge`, but it raises AssertionError unless the verdict is PASS."""
+    return _asserted(judge(actual, reference, *arguments, **keywords))
+
+
+@_for_tests
+def _judge_kernel(
+    kernel: Callable[..., Any], reference: Callable[..., Any], arguments: Any, keywords: dict[str, Any]
+) -> Verdict:
+    if not (callable(kernel) and callable(reference)):
+        raise TypeError("assert_kernel takes two functions first; for an output, use assert_right")
+    options = _options(reference, keywords, "guards", "layouts")
+    guards, layouts = guards_named(options.get("guards", True)), layouts_named(options.get("layouts") or ())
+    call = GuardedCall(kernel, reference, dict([*enumerate(arguments), *keywords.items()]), guards)
+    criteria, golden, layouts = (
+        _criteria(options, call.inputs.values()),
+        call.golden(),
+        call.layouts_among(layouts),
+    )
+    verdict = run_trial(golden, partial(call.run, ""), criteria)
+    for layout in layouts if verdict.passed else ():
+        if not (own := run_trial(golden, partial(call.run, layout), criteria)).passed:
+            return own
+        verdict.record["guards"].setdefault("layouts", []).append(layout)
+    return verdict
+
+
+def assert_kernel(
+    kernel: Callable[..., Any], reference: Callable[..., Any], /, *arguments: Any, **keywords: Any
+) -> Verdict:
+    """Call `kernel` as `reference` is called, several times on guarded copies. It must be right.
+
+    An input that the reference changes is an output. It also takes `guards` and `layouts`.
+    """
+    return _asserted(_judge_kernel(kernel, reference, arguments, keywords))
 
 
 def capture(path: str | os.PathLike[str], /, **arguments: Any) -> None:
     """Save a call's arguments as safetensors, for a config's `captures`. Numbers and flags become fields."""
-    tensors = {name: _array(word) for name, word in arguments.items() if is_array(word)}
-    values = {name: word for name, word in arguments.items() if name not in tensors and word is not None}
-    for name in (
-        name for name, word in values.items() if not isinstance(word, int | float | str | np.generic)
-    ):
+    tensors = {name: as_array(arg) for name, arg in arguments.items() if is_array(arg)}
+    values = {name: arg for name, arg in arguments.items() if name not in tensors and arg is not None}
+    for name in (name for name, arg in values.items() if not isinstance(arg, int | float | str | np.generic)):
         raise TypeError(
             f"{name} is a {type(values[name]).__name__}, and only tensors, numbers and words can be saved"
         )
-    write_capture(Path(path), tensors, {name: str(word) for name, word in values.items()})
+    write_capture(Path(path), tensors, {name: str(arg) for name, arg in values.items()})

@@ -466,5 +466,7 @@ def test_configuring_without_openblas_says_what_to_install(tmp_path):
 def test_the_kernels_on_the_header_pass_every_option_with_all_guards(programs, target, tmp_path):
     family = target.split("/")[0]
     is_strided = family == "attention" and "+causal" in target
-    verdict = verdict_when_hosted(target, [*EMULATOR, programs / family], tmp_path, padded_strides=is_strided)
+    verdict = verdict_when_hosted(
+        target, [*EMULATOR, programs / family], tmp_path, layout="padded" if is_strided else ""
+    )
     assert verdict["status"] == "PASS", verdict

@@ -69,7 +69,7 @@ def test_guards_axes_resolution_and_each_status_are_explained(visit, faults):
     spoils, one_head, lenient, known, right = (
         opened(page, kernel, HEADS) for kernel in ("spoils", "one_head", "lenient", "known", "right")
     )
-    expect(spoils.locator(".reason")).to_contain_text("it spoils its input x: 1 element changed, at batch 0")
+    expect(spoils.locator(".reason")).to_contain_text("the kernel changed its input x: 1 element, at batch 0")
     expect(spoils).to_contain_text("Its output files are right. A guard found this")
     expect(fact(spoils, "Guards")).to_contain_text("inputs, second_call; none covers what it returned: y")
     expect(fact(one_head, "Diagnosis")).to_have_text("only head 2")

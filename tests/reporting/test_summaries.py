@@ -56,11 +56,11 @@ def test_the_table_has_every_run_under_the_promised_columns(workspace):
     [
         (
             "wrong",
-            ["pattern ", "worst ", "next      Mend the kernel", "replay ", "failed ", "(z is", "judge "],
+            ["pattern ", "worst ", "next      Fix the kernel", "replay ", "failed ", "(z is", "judge "],
         ),
         ("crashes", ["rank 0 died of signal 11", "log ", "next      Run it by hand", "replay "]),
         ("hangs", ["next      Run it by hand, with no time limit", "replay "]),
-        ("unbuilt", ["log ", "next      Mend the build"]),
+        ("unbuilt", ["log ", "next      Fix the build"]),
         ("narrow", ["next      It counts neither as a pass nor as a failure"]),
     ],
 )

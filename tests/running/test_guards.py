@@ -1,7 +1,6 @@
 """Each fault of memory and of state fails, with a report that says which: through Python and through C++."""
 
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,25 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from guarded import CASE, SAYS, function, program, workspace_with
 from helpers import ROOT
 from kernelgold import Refusal, numpy_dtype
 from kernelgold.config.load import ConfigSources, load_config
 from torch_support import pretend_npu, require_torch
-from workspaces import Workspace
 
-CASE = "twice/twice_rows_9_width_13"
-SAYS = {
-    "writes_past": "it writes past the end of y [9, 13]: 3 elements, at flat index 117 to 119",
-    "writes_before": "it writes before the start of y [9, 13]: 1 element, at flat index -1",
-    "reads_past": "it reads past the end of x [9, 13]",
-    "takes_a_maximum_past": "it reads past the end of x [9, 13]",
-    "leaves_rows": "26 elements of y were never written: rows 7–8",
-    "adds": "it adds to or reads y without writing it first",
-    "spoils": "it spoils its input x: 2 elements changed, at row 1, column 2 to row 1, column 3",
-    "accumulates": "a second call breaks: the same inputs gave another result",
-    "caches": "a second call breaks: it gave the first call's result",
-    "ignores_strides": "it reads between the rows of x [9, 13]",
-}
 OTHERS = (
     "right",
     "returns",
@@ -37,26 +23,6 @@ OTHERS = (
     "returns_nothing",
     "asks_for_too_much",
 )
-
-
-def function(name, **keys):
-    return {
-        "function": f"functions/kernels.py:{name}",
-        "arrays": "numpy",
-        "padded_strides": "strides" in name,
-    } | keys
-
-
-def program(fault, target="twice", **keys):
-    strides = {"padded_strides": True} if "strides" in fault else {}
-    return {"source": "functions", "target": target, "tuning": {"fault": fault}} | strides | keys
-
-
-def workspace_with(root, kernels, **more):
-    config = {"operators": ["functions/twice.py"], "cases": {"twice": [CASE.split("/")[1]]}}
-    workspace = Workspace(root / "workspace", config | {"kernels": {"twice": kernels}} | more)
-    shutil.copytree(ROOT / "tests/projects/functions", workspace / "functions")
-    return workspace
 
 
 @pytest.fixture(scope="module")
@@ -185,6 +151,7 @@ def test_torch_on_the_cpu_and_on_a_pretend_card(tmp_path):
     card = {"device": "npu", "env": pretend_npu(tmp_path)}
     faults = ("writes_past", "reads_past", "leaves_rows", "spoils", "accumulates")
     kernels = {name: function(name, arrays="torch") for name in (*faults, "right", "ignores_strides")}
+    kernels["by_the_storage-right"] = function("goes_by_the_storage", arrays="torch")
     kernels |= {f"npu-{name}": function(name, arrays="torch", **card) for name in (*faults, "right")}
     workspace = workspace_with(tmp_path, kernels, devices={"npu": [3]})
     workspace.snakemake(status=1)
@@ -209,8 +176,13 @@ def test_a_triton_kernel_under_the_interpreter_and_a_torch_extension(tmp_path):
         "writes_past": "it writes past the end of y",
         "reads_past": "it reads past the end of x",
     }
-    says |= {"leaves_rows": SAYS["leaves_rows"], "spoils": "it spoils its input x: 9 elements"}
+    says |= {"leaves_rows": SAYS["leaves_rows"], "spoils": "the kernel changed its input x: 9 elements"}
     kernels = {f"triton-{name}": triton | {"tuning": {"fault": name}} for name in says}
+    allocating = triton | {"function": "functions/foreign.py:allocating"}
+    kernels |= {
+        f"allocating-{name}": allocating | {"tuning": {"fault": name}}
+        for name in ("right", "writes_past", "leaves_rows")
+    }
     kernels["triton_strided-right"] = kernels["triton-right"] | {"padded_strides": True}
     kernels |= {
         f"extension-{name}": extension | {"tuning": {"fault": name}} for name in ("right", "writes_past")

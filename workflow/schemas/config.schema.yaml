@@ -56,7 +56,13 @@ properties:
               bounds: {type: boolean}
               inputs: {type: boolean}
               second_call: {type: boolean}
+              other_shape: {type: boolean}
           padded_strides: {type: boolean}
+          layouts:
+            description: "`all`, or a list of padded, transposed and offset"
+            type: [string, array]
+            items: {type: string}
+          resolves: {type: number, exclusiveMinimum: 0, maximum: 1}
           warm_up: {type: integer, minimum: 0, maximum: 100000}
           calls: {type: integer, minimum: 1, maximum: 100000}
           build: *program

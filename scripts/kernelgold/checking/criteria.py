@@ -62,6 +62,7 @@ class Criteria:
     success: str | None = None
     arithmetic: Arithmetic = IEEE
     deterministic: bool = False
+    resolves: float | None = None  # an error of scale that must show, or a pass is inconclusive
     time_from_log: LoggedTime | None = None
     outputs: Mapping[str, ForOutput] = field(default_factory=dict)  # by what `names_output` takes
     known_failures: Mapping[str, str] = field(default_factory=dict)  # reasons, by a pattern of case names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +14,8 @@ from kernelgold.checking.deciding.axes import span
 from kernelgold.checking.deciding.comparison import Comparison
 from kernelgold.checking.expecting.golden import Golden
 from kernelgold.numerics.formats import PACKED, Array
-from kernelgold.numerics.poison import poisons
 from kernelgold.numerics.tensors import Tensor
+from kernelgold.rank.contents import poisons
 
 Finding = Mapping[str, Any]
 _SIDES = {"after": "past the end of", "before": "before the start of", "between": "between the rows of"}
@@ -35,12 +36,13 @@ class Guarded:
     trips: list[str] = field(default_factory=list)  # each fails the run
     explanations: list[str] = field(default_factory=list)  # for an output that is wrong anyway
     errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     broke_in: int = 0  # the first call that some rank did not finish, from 1
 
 
 def _place(tensor: Tensor, flat: int) -> str:
     index = np.unravel_index(flat * (2 if tensor.dtype in PACKED else 1), tensor.shape)
-    return ", ".join(f"{axis} {at}" for axis, at in zip(tensor.axes, index, strict=True))
+    return ", ".join(span(axis, at, at) for axis, at in zip(tensor.axes, map(int, index), strict=True))
 
 
 def _count(count: int) -> str:
@@ -50,15 +52,16 @@ def _count(count: int) -> str:
 def _trip(finding: Finding, tensors: Mapping[str, Tensor]) -> str:
     if finding["kind"] == "returned":
         return f"the function returned {finding['text']}"
-    name, side, tensor = str(finding["tensor"]), finding["side"], tensors[finding["tensor"]]
+    name, side = finding["tensor"] or "a tensor that it allocated", finding["side"]
     if finding["kind"] == "spoiled":
-        ends = dict.fromkeys(_place(tensor, finding[end]) for end in ("first", "last"))
-        return f"it spoils its input {name}: {_count(finding['count'])} changed, at {' to '.join(ends)}"
-    what = f"{_SIDES[side]} {name} {list(tensor.shape)}"
+        ends = dict.fromkeys(_place(tensors[name], finding[end]) for end in ("first", "last"))
+        return f"the kernel changed its input {name}: {_count(finding['count'])}, at {' to '.join(ends)}"
+    shape = finding["shape"] if "shape" in finding else tensors[name].shape
+    what, size = f"{_SIDES[side]} {name} {list(shape)}", math.prod(shape)
     if "first" not in finding:
         return f"it reads {what}, and what lies there reaches the result"
     first, last = finding["first"], finding.get("last", finding["first"])
-    places = {"after": (tensor.size + first, tensor.size + last), "before": (-1 - last, -1 - first)}
+    places = {"after": (size + first, size + last), "before": (-1 - last, -1 - first)}
     where = f"after {span('row', first, last)}"
     if side in places:
         where = f"at flat index {' to '.join(dict.fromkeys(f'{at:,}' for at in places[side]))}"
@@ -100,10 +103,17 @@ def guarded_by(golden: Golden, found: Mapping[int, Mapping[str, Any]]) -> Guarde
         if "error" in facts:
             texts["errors"].setdefault(facts["error"], []).append(rank)
     first = next(iter(found.values()))
+    is_spoiled = any(own["kind"] == "spoiled" for facts in found.values() for own in facts["findings"])
+    remedy = (
+        "have the reference change that input too"
+        if golden.takes_any_outputs
+        else "give an output that input's name"
+    )
     return Guarded(
         first["on"],
         first.get("returned", []),
         **{kind: _merged(golden, by_text) for kind, by_text in texts.items()},
+        notes=[f"if it is meant to work in place, {remedy}"] if is_spoiled else [],
         broke_in=min(
             (facts["calls"] + 1 for facts in found.values() if not facts.get("finished")), default=0
         ),
@@ -112,7 +122,8 @@ def guarded_by(golden: Golden, found: Mapping[int, Mapping[str, Any]]) -> Guarde
 
 def unwritten(name: str, dtype: str, comparison: Comparison, wrong: int) -> str | None:
     """Where wrong elements still hold the poison. A single byte can do so by chance."""
-    columns, poison = comparison.shape[1], np.frombuffer(poisons(dtype)[0], np.uint8)
+    columns, width = comparison.shape[1], comparison.actual.dtype.itemsize
+    poison = np.frombuffer(poisons(dtype, width)[0].to_bytes(width, "little"), np.uint8)
     if dtype in PACKED:
         poison = np.resize([poison[0] & 15, poison[0] >> 4], (columns, 1))
 

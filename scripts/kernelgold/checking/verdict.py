@@ -88,6 +88,8 @@ class Guards(TypedDict):
     on: list[str]
     returned: list[str]  # outputs in the kernel's own memory, which no guard covers
     tripped: list[str]
+    other_shape: NotRequired[str]  # the case on which it was called first
+    layouts: NotRequired[list[str]]  # those that it ran on, beside the usual one
 
 
 class VerdictRecord(Findings):

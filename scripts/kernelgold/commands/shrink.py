@@ -11,40 +11,16 @@ from kernelgold.commands.step_by_hand import start_job
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
 from kernelgold.operator.family import Case, capture_of, generated
-from kernelgold.operator.field import Field
 from kernelgold.operator.layout import Layout
 from kernelgold.operator.space import SpaceBudget
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.steps import case_steps
 from kernelgold.pipeline.targets import Run
+from kernelgold.running.sizes import smaller_cases
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove
 from kernelgold.system.paths import RESULTS
-
-_ALL_BELOW = 8
-
-
-def _ladder(case: Case, field: Field, kernel: Kernel) -> list[Case]:
-    """The kernel's cases with a smaller, round value of this field, smallest first."""
-    value, least = case.values[field.name], max(int(field.minimum), 1)
-    assert isinstance(value, int)
-    sizes = [size for size in case.values.values() if type(size) is int and size > 0]
-    # Multiples of the other sizes meet the rules of divisibility, and a remainder may be the fault's cause.
-    special = kernel.only.sizes_for(field.name, kernel.values_for(case)) - {0}
-    bases = {1, field.multiple_of, *sizes, *special}
-    values = {base << shift for base in bases for shift in range(value.bit_length())}
-    values |= {value >> shift for shift in range(value.bit_length())}
-    values |= {step << shift for step in (2, 3) for shift in range(value.bit_length())}
-    values |= {(1 << shift) + 1 for shift in range(value.bit_length()) if value % 2}
-    values |= set(range(least, _ALL_BELOW))
-    values |= {-(-size // step) * step for step in special for size in values}
-    cases = []
-    for smaller in sorted(values):
-        if least <= smaller < value:
-            with suppress(Refusal):
-                cases.append(case.replace(**{field.name: smaller}))
-    return [smaller for smaller in cases if not kernel.why_unsupported(smaller)]
 
 
 def _smaller(case: Case, kernel: Kernel, fails: Callable[[Case], bool]) -> Iterator[Case]:
@@ -59,7 +35,7 @@ def _smaller(case: Case, kernel: Kernel, fails: Callable[[Case], bool]) -> Itera
     while case != before:
         before = case
         for field in sorted(sizes, key=lambda field: case.values[field.name], reverse=True):
-            ladder = _ladder(case, field, kernel)
+            ladder = smaller_cases(case, field, kernel)
             low, high = 0, len(ladder)  # the first that fails lies between them
             while low < high:
                 middle = 0 if high == len(ladder) and low == 0 else (low + high) // 2

@@ -16,11 +16,11 @@ from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 from kernelgold.numerics.formats import dtype_name
 from kernelgold.operator.family import Case, Family
 from kernelgold.operator.field import Value, spell
-from kernelgold.rank.call import GUARDS
+from kernelgold.rank.call import GUARDS, guards_named, layouts_named
 from kernelgold.system.paths import expanded
 
 LEASED_DEVICES = ("npu", "cuda")
-HOST_KEYS = ("guards", "padded_strides", "warm_up", "calls")
+HOST_KEYS = ("guards", "padded_strides", "layouts", "warm_up", "calls")
 # One environment's Python has several names, and which of them started us is no change.
 _OWN_PYTHON = next(
     path
@@ -79,7 +79,9 @@ class Kernel:
     arrays: str = "torch"
     guards: Sequence[str] = GUARDS
     asks_for_guards: bool = False  # its host is ours, though its program may not show that
-    padded_strides: bool = False
+    other_shape: bool = True  # a part of the guard `second_call`
+    layout: str = ""  # of the timed calls
+    layouts: Sequence[str] = ()  # each has a run of its own
     warm_up: int = 0
     calls: int = 1
     wrapper: Sequence[str] = ()
@@ -113,15 +115,23 @@ class Kernel:
             },
             **{
                 key: own.pop(key)
-                for key in ("ignore_padding", "dumps", "success", "deterministic", "known_failures")
+                for key in (
+                    "ignore_padding",
+                    "dumps",
+                    "success",
+                    "deterministic",
+                    "known_failures",
+                    "resolves",
+                )
                 if key in own
             },
         )
         own["asks_for_guards"] = any(key in own for key in HOST_KEYS)
-        if (guards := own.get("guards", True)) is not True:
-            own["guards"] = [guard for guard in GUARDS if guards is not False and guards.get(guard, True)]
-        else:
-            own["guards"] = list(GUARDS)
+        guards = own.get("guards", True)
+        own["guards"] = guards_named(guards)
+        own["other_shape"] = isinstance(guards, bool) or guards.get("other_shape", True)
+        own["layout"] = "padded" if own.pop("padded_strides", False) else ""
+        own["layouts"] = layouts_named(own.get("layouts", ()))
         if "function" in own:
             own["command"] = [own.pop("python", _OWN_PYTHON)]
         own.setdefault("repeat", 2 if criteria.deterministic else 1)

@@ -14,6 +14,7 @@ from kernelgold.families import Families
 from kernelgold.machine.environment import find_program, named_file
 from kernelgold.numerics.arithmetic import IEEE
 from kernelgold.operator.family import PER_RANK_NAMES, VARIABLE_NAMES, Case, Family
+from kernelgold.rank.call import layouts_named
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import expanded
 
@@ -139,6 +140,10 @@ def _values(family: Family, keys: Mapping[str, Any]) -> _Problems:
         IEEE.declaring(keys.get("arithmetic", {}))
     except Refusal as refusal:
         yield from (("arithmetic", problem) for problem in refusal.problems)
+    try:
+        layouts_named(keys.get("layouts", ()))
+    except Refusal as refusal:
+        yield from (("layouts", problem) for problem in refusal.problems)
     if keys.get("deterministic") and keys.get("repeat") == 1:
         yield "deterministic", "needs two runs to compare, and `repeat` is 1"
     yield from _patterns(keys)

@@ -69,7 +69,7 @@ def _size(results: Sequence[Result]) -> int:
 
 
 @contextmanager
-def _untraced() -> Iterator[None]:
+def untraced() -> Iterator[None]:
     token = IS_UNTRACED.set(True)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -98,7 +98,7 @@ class Evaluation:
         # A single number is a constant, which Python and NumPy make float64.
         self._floats = {dtype for values, dtype in inputs.values() if "float" in dtype and values.shape}
         self._tracing = guessing(self._guess, Tracing(accumulate)) if self._guess else Tracing(accumulate)
-        self._whole = cache(self._read_whole)
+        self._whole, self.is_cut = cache(self._read_whole), False
 
     def _read_whole(self, key: Any) -> Step:
         values, dtype = self._inputs[key]
@@ -144,7 +144,7 @@ class Evaluation:
                 outlines[key] = (rows, *values.shape[1:]), dtype
             else:
                 whole[key] = self._whole(key).value, dtype
-        with _untraced():
+        with untraced():
             rehearsal.end(
                 rehearse(self._call, rehearsal, outlines, whole), [own.shape for own in self._wanted]
             )
@@ -188,7 +188,7 @@ class Evaluation:
                     for (key, (step, _)), own in zip(steps.items(), dtypes, strict=True)
                 }
                 try:
-                    with _untraced():
+                    with untraced():
                         outcome = self._library.run(self._call, inputs)
                 except Exception as error:
                     outcome = error
@@ -240,6 +240,7 @@ class Evaluation:
     def blocks(self) -> Iterator[list[tuple[Estimate, str]]]:
         """Each result's next rows, with the dtype that the function gave them."""
         cut, spans = self._cut()
+        self.is_cut = bool(cut)
         traces = (self._trace(cut, rows) for rows in spans)
         blocks = (in_parallel if len(spans) > 1 else map)(self._estimates, traces)
         for rows, (results, estimates) in zip(spans, blocks, strict=True):

@@ -50,8 +50,18 @@ class Device:
         return self.place(raw.view(getattr(torch, array.dtype.name)).reshape(array.shape))
 
 
+def raw_bytes(tensor: torch.Tensor) -> Array:
+    """On the host, in C order."""
+    flat = tensor.detach().cpu().resolve_neg().contiguous().as_strided((tensor.numel(),), (1,))
+    raw: Array = flat.view(torch.uint8).numpy()
+    return raw
+
+
 def download(tensor: torch.Tensor) -> Array:
     from kernelgold.numerics.formats import numpy_dtype  # which a function kernel's Python may lack
 
-    raw: Array = tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-    return raw.view(numpy_dtype(str(tensor.dtype).removeprefix("torch."))).reshape(tuple(tensor.shape))
+    return (
+        raw_bytes(tensor)
+        .view(numpy_dtype(str(tensor.dtype).removeprefix("torch.")))
+        .reshape(tuple(tensor.shape))
+    )

@@ -49,14 +49,19 @@ class Formula:
             )
 
         def call(arrays: Mapping[str, Any]) -> list[Any]:
-            def word(name: str) -> Any:
+            def argument(name: str) -> Any:
                 """A tensor that each rank has comes as a list."""
                 own = [arrays[tensor.file] for tensor in tensors.get(name, ())]
                 return values[name] if not own else own[0] if tensors[name][0].rank is None else own
 
-            returned = self.function(*map(word, by_position), **{name: word(name) for name in by_keyword})
+            given = {name: argument(name) for name in (*by_position, *by_keyword)}
+            returned = self.function(
+                *map(given.get, by_position), **{name: given[name] for name in by_keyword}
+            )
+            in_place = {name: given[name] for name in wanted if name in given and name in tensors}
             try:
-                return list(results_by_name(returned, list(wanted)).values())
+                results = in_place | results_by_name(returned, list(wanted), in_place)
+                return [results[name] for name in wanted]
             except Unfit as unfit:
                 raise Refusal(f"the reference returned {unfit}") from None
 

@@ -82,18 +82,19 @@ def profiled(generate: Callable[[Case], Blocks[Array]], case: Case) -> Iterator[
         )
 
 
-def _with_another_seed(case: Case, tensors: Sequence[Tensor]) -> Case | None:
+def with_another_seed(case: Case) -> Case | None:
     if type(seed := case.values.get("seed")) is not int:
         return None
     try:
         other = generated(case).replace(seed=seed ^ 1)
     except Refusal:
         return None
-    return other if inputs_of(other) == list(tensors) else None
+    return other if inputs_of(other) == inputs_of(case) else None
 
 
-def _generate(case: Case, tensors: Sequence[Tensor], folder: Path) -> None:
-    """The generator is left as soon as it has given the inputs."""
+def write_inputs(case: Case, folder: Path) -> None:
+    """The generator is left as soon as it has given them."""
+    tensors = inputs_of(case)
     writer, lacking = Writer(folder, tensors), {tensor.file: tensor.shape[0] for tensor in tensors}
     with one_blas_thread():
         for block in stream(case.family.generate, case):
@@ -122,7 +123,7 @@ def _alter(tensors: Sequence[Tensor], data: Path, folder: Path) -> None:
 def write_other_inputs(case: Case, data: Path, folder: Path) -> None:
     """Those of another seed; else the ones in `data`, altered."""
     tensors = inputs_of(case)
-    if other := _with_another_seed(case, tensors):
-        _generate(other, tensors, folder)
+    if other := with_another_seed(case):
+        write_inputs(other, folder)
     if not other or all(filecmp.cmp(data / t.file, folder / t.file, shallow=False) for t in tensors):
         _alter(tensors, data, folder)

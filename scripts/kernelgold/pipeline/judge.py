@@ -1,10 +1,12 @@
 """The verdict on a run, from how its ranks ended and from the files that they wrote."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.deciding.repeats import differences
@@ -14,13 +16,16 @@ from kernelgold.config.kernel import Kernel
 from kernelgold.machine.logs import all_lines, library_errors, telling_lines
 from kernelgold.numerics.tensors import Folder
 from kernelgold.operator.family import Case
+from kernelgold.operator.golden import write_golden
+from kernelgold.operator.inputs import with_another_seed
 from kernelgold.pipeline.timing import timing_of
-from kernelgold.rank.call import FORMAT, facts_file
+from kernelgold.rank.call import FIRST_CALL, LATER_CALL, TIMED_CALL
+from kernelgold.running.calls import facts_in
 from kernelgold.running.launch import log_name
-from kernelgold.running.run import Repeat, RunFacts
+from kernelgold.running.run import Repeat, RunFacts, is_plain
 from kernelgold.system.disk import readable_size
 from kernelgold.system.paths import numbered
-from kernelgold.trial.trial import Run, named_ranks, record_of, run_trial
+from kernelgold.trial.trial import Run, named_ranks, record_of, run_trial, with_layout
 from kernelgold.trial.verdict import Verdict
 
 _MOST_LOGS = 3
@@ -53,28 +58,75 @@ def _why_no_success(pattern: str, logs: Path, ranks: int) -> str | None:
     return f"{named_ranks(lacking) if lacking else 'the program'} did not print /{pattern}/"
 
 
-def _facts(folder: Path, ranks: int) -> Iterator[tuple[int, dict[str, Any]]]:
-    for rank in range(ranks):
-        try:
-            facts = json.loads((folder / facts_file(rank)).read_bytes())
-        except (OSError, ValueError):
-            continue
-        if isinstance(facts, dict) and facts.get("format") == FORMAT and "findings" in facts:
-            yield rank, facts
+@contextmanager
+def _other_golden(case: Case) -> Iterator[Golden | None]:
+    """Of the inputs that the first call had, if they were those of another seed."""
+    with TemporaryDirectory(prefix="kernelgold-") as folder:
+        if (other := with_another_seed(case)) and not other.family.data.golden_cards(other):
+            write_golden(other, Path(folder))
+            yield Golden.of(other, Path(folder))
+        else:
+            yield None
 
 
 def judge_repeat(
-    golden: Golden, criteria: Criteria, folder: Path, index: int, statuses: Sequence[int | None], timeout: str
+    case: Case, golden: Golden, criteria: Criteria, folder: Path, index: int, ending: Run
 ) -> Verdict:
-    """`timeout` is the limit that ended this run, if one did."""
+    """`ending` is the run without its files."""
     output, logs = folder / numbered("output", index), folder / numbered("logs", index)
-    run = Run(Folder(output, ()), statuses, timeout, dict(_facts(output, golden.ranks)))
+    kept = {name: Folder(output / name, ()) for name in (TIMED_CALL, FIRST_CALL, LATER_CALL)}
+    run = replace(
+        ending,
+        outputs=Folder(output, ()),
+        guards=facts_in(output, case.ranks),
+        calls={name: own for name, own in kept.items() if own.path.is_dir()},
+        other_golden=partial(_other_golden, case),
+    )
     record = (verdict := run_trial(golden, lambda _: run, criteria, folder / "heat")).record
     accepted = criteria.success and verdict.status in ("PASS", "INCONCLUSIVE")
     if accepted and (reason := _why_no_success(str(criteria.success), logs, golden.ranks)):
         record["status"], record["reason"] = "FAIL", reason
-    record["log"] = _log(logs, statuses)
+    record["log"] = _log(logs, run.statuses)
     return verdict
+
+
+def _judge_repeats(
+    case: Case, golden: Golden, kernel: Kernel, folder: Path, facts: RunFacts
+) -> VerdictRecord:
+    """Every repeat must pass; the first that does not gives the verdict."""
+    verdict = record_of(golden, facts["not_started"] or "CRASH", facts["reason"])
+    verdict["log"], plain = facts["log"], list(filter(is_plain, facts["repeats"]))
+    for index, repeat in enumerate(facts["repeats"]):
+        timeout = f"{facts['timeout']:g} s" if repeat["timed_out"] else ""
+        when = "in its first call" if repeat["is_one_call"] else with_layout(repeat["layout"])
+        ending = Run(statuses=repeat["statuses"], timeout=timeout, when=when)
+        own = judge_repeat(case, golden, kernel.criteria, folder, index, ending).record
+        if repeat["other_shape"] and "guards" in own:
+            own["guards"]["other_shape"] = repeat["other_shape"]
+        verdict = own if is_plain(repeat) or own["status"] != "PASS" else verdict
+        if own["status"] != "PASS":
+            verdict["notes"] += _which_run(kernel, repeat, index, len(plain), own)
+            return verdict
+        if repeat["layout"] and "guards" in verdict:
+            verdict["guards"].setdefault("layouts", []).append(repeat["layout"])
+    if plain:
+        _compare_repeats(verdict, golden, kernel.criteria, folder, len(plain))
+    return verdict
+
+
+def _which_run(
+    kernel: Kernel, repeat: Repeat, index: int, runs: int, verdict: VerdictRecord
+) -> Iterator[str]:
+    if not is_plain(repeat):
+        replay = f"--layout {repeat['layout']}" if repeat["layout"] else "--first-call"
+        yield f"this was one more run, in {numbered('output', index)}/; `replay.sh {replay}` repeats it"
+    elif kernel.repeat > 1:
+        yield f"this was run {index + 1} of {max(kernel.repeat, runs)}, in {numbered('output', index)}/"
+    if repeat["other_shape"] and verdict["status"] in FAILURES:
+        yield (
+            f"it was first called on {repeat['other_shape']}; if it passes with "
+            "`guards: {other_shape: false}`, it keeps something from one shape for the next"
+        )
 
 
 def _compare_repeats(
@@ -99,27 +151,17 @@ def _compare_repeats(
 
 
 def judge_run(case: Case, golden: Golden, kernel: Kernel, folder: Path, facts: RunFacts) -> VerdictRecord:
-    """Every repeat must pass; the first that does not gives the verdict."""
     repeats, program = facts["repeats"], facts["program"]
-    verdict = record_of(golden, facts["not_started"] or "CRASH", facts["reason"])
-    verdict["log"] = facts["log"]
-    for index, repeat in enumerate(repeats):
-        timeout = f"{facts['timeout']:g} s" if repeat["timed_out"] else ""
-        verdict = judge_repeat(golden, kernel.criteria, folder, index, repeat["statuses"], timeout).record
-        if verdict["status"] != "PASS":
-            if kernel.repeat > 1:
-                runs = max(kernel.repeat, len(repeats))
-                verdict["notes"].append(
-                    f"this was run {index + 1} of {runs}, in {numbered('output', index)}/"
-                )
-            break
-    if verdict["status"] == "PASS":
-        _compare_repeats(verdict, golden, kernel.criteria, folder, len(repeats))
+    verdict = _judge_repeats(case, golden, kernel, folder, facts)
     hardware = facts["hardware"]
     verdict["kernel"] = kernel.name
     verdict["device"] = Device(kind=kernel.device, chip=hardware["chip"], cards=facts["cards"])
     logged = kernel.criteria.time_from_log
-    verdict["timing"] = timing_of(case, repeats, folder, logged) if verdict["status"] in OF_OUTPUTS else None
+    verdict["timing"] = (
+        timing_of(case, list(filter(is_plain, repeats)), folder, logged)
+        if verdict["status"] in OF_OUTPUTS
+        else None
+    )
     if logged and verdict["timing"] and verdict["timing"]["kernel_us"] is None:
         verdict["notes"].append(f"it has no time, since /{logged.pattern}/ finds none in the log")
     verdict["environment"] = Environment(

@@ -16,7 +16,7 @@ from kernelgold.building.program import Failure, Program, ready_program
 from kernelgold.building.sources import Sources
 from kernelgold.building.tree import Build, Tree, build_for, toolchain
 from kernelgold.checking.verdict import FORMAT, VerdictRecord
-from kernelgold.config.kernel import HOST_KEYS, Kernel
+from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
 from kernelgold.machine.environment import environment_after
 from kernelgold.machine.hardware import accelerators, cann_version
@@ -169,8 +169,10 @@ class Ledger:
             f"`{part}`": digest(getattr(kernel, part))
             for part in ("command", "wrapper", "args", "env", "device", "repeat", "exclusive")
         }
-        for part in ("function", "arrays", "asks_for_guards", *HOST_KEYS):
+        for part in ("function", "arrays", "layouts", "warm_up", "calls"):
             key[f"`{part}`"] = digest(getattr(kernel, part))
+        key["`guards`"] = digest(kernel.guards, kernel.asks_for_guards, kernel.other_shape)
+        key["`padded_strides`"] = digest(kernel.layout)
         key["`only`"] = digest(asdict(kernel.only))
         key["`library_path`"] = digest(list(map(str, kernel.library_path)))
         key["`dumps`"] = digest(kernel.criteria.dumps)

@@ -17,7 +17,10 @@ from kernelgold.building.program import Program
 from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.operator.family import Case
 from kernelgold.operator.names import parse_case
+from kernelgold.rank.call import LAYOUTS
+from kernelgold.running.calls import facts_in, failed_on_other_shape
 from kernelgold.running.launch import GRACE_S, Launcher, run_ranks
+from kernelgold.running.sizes import other_shape
 from kernelgold.running.stage import Stage
 from kernelgold.system.errors import Refusal, exit_status_of
 from kernelgold.system.files import read_json, remove, write_json, write_whole
@@ -29,6 +32,8 @@ _SCRIPT = """#!/bin/sh
 #   replay.sh                       as the pipeline ran it, but with no timeout
 #   replay.sh msprof                every rank under a wrapper, in place of the config's
 #   replay.sh --rank 1 gdb --args   only rank 1 under it
+#   replay.sh --layout transposed   with the inputs in one of the kernel's `layouts`
+#   replay.sh --first-call          one call, on the case's own inputs
 #
 # It works in replay/ beside this file. Its output goes to the terminal, and the verdict is printed.
 cd "$(dirname "$0")" || exit
@@ -71,14 +76,17 @@ def write_replay(folder: Path, launcher: Launcher, settings: Settings) -> list[P
 def _print_verdict(case: Case, launcher: Launcher, folder: Path, statuses: list[int | None]) -> int:
     from kernelgold.checking.expecting.golden import Golden
     from kernelgold.pipeline.judge import judge_repeat
+    from kernelgold.trial.trial import Run
 
     golden, criteria = Golden.of(case, folder.parents[2] / "golden"), launcher.kernel.criteria
-    verdict = judge_repeat(golden, replace(criteria, success=None), folder, 0, statuses, "")
+    verdict = judge_repeat(case, golden, replace(criteria, success=None), folder, 0, Run(statuses=statuses))
     print(verdict.text(f"{case}, replayed on {launcher.kernel.device}", str(folder)))
     return verdict.exit_status
 
 
-def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
+def replay(
+    run: Path, wrapper: list[str], only_rank: int | None, layout: str | None, is_one_call: bool
+) -> int:
     recipe: _Recipe | None = read_json(run / "replay.json", _FORMAT)
     if not recipe:
         raise Refusal(f"{run}/replay.json is missing or damaged; run the case again")
@@ -89,7 +97,16 @@ def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
     kernel = settings.kernel(case.family.name, recipe["kernel"])
     kernel = replace(kernel, wrapper=()) if wrapper else kernel
     launcher = Launcher(case, kernel, recipe["program"], settings.devices, recipe["threads"], by_hand=True)
-    folder = run / "replay"
+    launcher = replace(launcher, other_shape=other_shape(case, kernel))
+    if layout:
+        launcher = launcher.untimed(layout=layout)
+    elif is_one_call:
+        launcher = launcher.alone()
+    return _launch(run, launcher, wrapper, only_rank)
+
+
+def _launch(run: Path, launcher: Launcher, wrapper: list[str], only_rank: int | None) -> int:
+    case, kernel, folder = launcher.case, launcher.kernel, run / "replay"
     with launcher.lease() as lease:
         remove(folder)
         stage = Stage(case, run.parents[1] / "golden", folder / "private", kernel)
@@ -104,6 +121,9 @@ def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
                 group, commands, [None] * case.ranks, math.inf, math.inf if wrapper else GRACE_S
             )
     stage.collect(folder / "output")
+    if failed_on_other_shape(facts_in(folder / "output", case.ranks)):
+        print(f"The call on {launcher.other_shape} failed, which counts for nothing. Again without it:")
+        return _launch(run, replace(launcher, other_shape=None), wrapper, only_rank)
     if kernel.criteria.success and not any((folder / "output").iterdir()):
         print("The program's verdict is its own: see what it printed.")
         return int(any(status != 0 for status in ending["statuses"]))
@@ -111,12 +131,17 @@ def replay(run: Path, wrapper: list[str], only_rank: int | None) -> int:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="replay.sh", usage="replay.sh [--rank N] [WRAPPER ...]")
+    parser = argparse.ArgumentParser(prog="replay.sh", usage="replay.sh [OPTION ...] [WRAPPER ...]")
     parser.add_argument("--rank", type=int, help="put only this rank under the wrapper")
+    parser.add_argument("--layout", choices=LAYOUTS, help="of the inputs")
+    parser.add_argument("--first-call", action="store_true", help="make one call, on the case's own inputs")
     parser.add_argument("wrapper", nargs=argparse.REMAINDER, help="a command to put before the program")
     arguments = parser.parse_args(sys.argv[2:])
     wrapper = arguments.wrapper[1:] if arguments.wrapper[:1] == ["--"] else arguments.wrapper
-    return exit_status_of(lambda: replay(Path(sys.argv[1]), wrapper, arguments.rank), refused=2)
+    return exit_status_of(
+        lambda: replay(Path(sys.argv[1]), wrapper, arguments.rank, arguments.layout, arguments.first_call),
+        refused=2,
+    )
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from kernelgold.pipeline.ledger import BuildFacts, Key, Ledger
 from kernelgold.pipeline.replay import write_replay
 from kernelgold.running.launch import Launcher, why_no_cards
 from kernelgold.running.run import RunFacts, blank_facts, run_repeats
+from kernelgold.running.sizes import other_shape
 from kernelgold.running.torch_servers import TorchServers
 from kernelgold.system.blocks import thread_count
 from kernelgold.system.digests import changed_paths, digest
@@ -117,6 +118,7 @@ def run_step(
         facts = blank_facts(kernel, program, env)
         if not _cannot_start(ledger, case, kernel, facts) and program:
             launcher = Launcher(case, kernel, program, ledger.settings.devices, thread_count(), held)
+            launcher = replace(launcher, other_shape=other_shape(case, kernel))
             if invocation and invocation.has_warm_process:
                 launcher = replace(launcher, servers=TorchServers(invocation.folder, invocation.lock, watch))
             wrote = write_replay(folder, launcher, ledger.settings)

@@ -8,9 +8,14 @@ import os
 import sys
 import types
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from kernelgold.rank.arrays import Unfit
+import numpy as np
+
+from kernelgold.rank.arrays import NumpyArrays, Unfit
+from kernelgold.rank.call import PADDED, Call
+from kernelgold.rank.contents import Bits
 from kernelgold.system.errors import Refusal, unknown
 
 
@@ -57,16 +62,53 @@ def parameters_of(function: Callable[..., Any], known: Collection[str]) -> tuple
     return by_position, [one.name for one in filled if one.name not in by_position]
 
 
-def results_by_name(returned: Any, names: Sequence[str]) -> dict[str, Any]:
-    """From one result, several in order, or a mapping."""
+def results_by_name(returned: Any, names: Sequence[str], in_place: Collection[str] = ()) -> dict[str, Any]:
+    """From one result, several in order, or a mapping. Those `in_place` may all be left out."""
+    needed = [name for name in names if name not in in_place]
     if isinstance(returned, Mapping):
-        if lacking := [name for name in names if name not in returned]:
+        if lacking := [name for name in needed if name not in returned]:
             raise Unfit(f"a mapping without {', '.join(lacking)}")
-        return {name: returned[name] for name in names}
+        return {name: returned[name] for name in names if name in returned}
     results = (
         list(returned) if isinstance(returned, (tuple, list)) else [] if returned is None else [returned]
     )
-    if len(results) != len(names):
-        count = f"{len(results)} result{'s' * (len(results) > 1)}" if results else "nothing"
-        raise Unfit(f"{count}, and it must return {', '.join(names)}")
-    return dict(zip(names, results))
+    if len(results) not in (len(names), len(needed)):
+        count = f"{len(results)} result{'s' if len(results) > 1 else ''}" if results else "nothing"
+        raise Unfit(f"{count}, and it must return {', '.join(needed or names)}")
+    return dict(zip(names if len(results) == len(names) else needed, results))
+
+
+class NamedFunction:
+    """A family's kernel, whose parameters are filled by name."""
+
+    def __init__(self, function: Callable[..., Any], call: Call, arrays: NumpyArrays) -> None:
+        self._function, self._arrays = function, arrays
+        tensors = {argument.name: argument for argument in call.arguments}
+        self._by_position, self._by_keyword = parameters_of(function, {**tensors, **call.values})
+        asked = [name for name in (*self._by_position, *self._by_keyword) if name in tensors]
+        self.buffers = {name: arrays.buffer(tensors[name].laid_out(call.layout)) for name in asked}
+        self._given = call.values | {name: buffer.array for name, buffer in self.buffers.items()}
+        self._outputs = {name: own for name, own in tensors.items() if not own.is_input or own.result}
+        self.written = [name for name in self._outputs if name in asked]
+
+    def bound(self) -> Callable[[], Any]:
+        by_keyword = {name: self._given[name] for name in self._by_keyword}
+        return partial(self._function, *(self._given[name] for name in self._by_position), **by_keyword)
+
+    def named(self, returned: Any) -> dict[str, Any]:
+        if len(self.written) == len(self._outputs):
+            return {}
+        results = results_by_name(returned, list(self._outputs), self.written)
+        return {name: result for name, result in results.items() if name not in self.written}
+
+    def result(self, name: str, returned: Any) -> tuple[str, Bits]:
+        output = self._outputs[name]
+        try:
+            bits = self._arrays.bits_of(returned, output.dtype)
+            shape = bits.shape
+            is_cut = output.role == PADDED and shape[1:] == output.shape[1:] and () < shape < output.shape
+            if shape != output.shape and not is_cut and not (shape == () and output.size == 1):
+                raise Unfit(f"the shape {list(shape)}, not {list(output.shape)}")
+        except Unfit as unfit:
+            raise Unfit(f"for {name} {unfit}") from None
+        return output.dtype, np.pad(bits.ravel(), (0, output.size - bits.size)) if is_cut else bits

@@ -6,17 +6,19 @@ import atexit
 import os
 import sys
 import traceback
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from kernelgold.machine.torch_loading import load_torch
-from kernelgold.rank.arrays import NumpyArrays, TorchArrays, Unfit
-from kernelgold.rank.call import VARIABLE, Call
-from kernelgold.rank.function import load_function
-from kernelgold.rank.guards import Facts, Host
+from kernelgold.rank.arrays import NumpyArrays, Unfit
+from kernelgold.rank.call import VARIABLE, Call, stored
+from kernelgold.rank.function import NamedFunction, load_function
+from kernelgold.rank.guards import Caller, Data, Facts
+from kernelgold.rank.meeting import Meeting
 from kernelgold.system.errors import Refusal
 from kernelgold.system.exits import flush_files, skip_earlier_destructors
 
@@ -26,13 +28,46 @@ def device_kind() -> str:
     return os.environ.get("KERNELGOLD_DEVICE", "cpu").replace("sim", "cpu")
 
 
+def _data(function: NamedFunction, which: str) -> Data:
+    arguments = (buffer.argument for buffer in function.buffers.values())
+    return {own.name: stored(own, file) for own in arguments if (file := getattr(own, which))}
+
+
+def run_function(
+    calls: Sequence[Call], function: Callable[..., Any], arrays: NumpyArrays, facts: Facts, output: str
+) -> list[float]:
+    """The last of `calls` counts. It writes the outputs, and returns the time of each timed call."""
+    *befores, call = calls
+    meeting = Meeting(call.meeting, call.rank, call.ranks)
+    named = NamedFunction(function, call, arrays)
+    for before in befores:
+        facts.save(in_other_shape=True)
+        other, its_facts = NamedFunction(function, before, arrays), Facts(before, None)
+        is_steady = Caller(before, other, arrays, its_facts, meeting).is_steady(_data(other, "file"))
+        if its_facts.content["findings"]:
+            raise Refusal("the call on another shape may have damaged this process")
+        facts.save(in_other_shape=False, calls=1, unsteady=not is_steady)
+    caller = Caller(call, named, arrays, facts, meeting)
+    files = {argument.name: argument.result for argument in call.arguments if argument.result}
+    for folder, results in caller.run(_data(named, "file"), _data(named, "other")).items():
+        for name in results.keys() & files.keys():
+            file = Path(output, folder, os.path.relpath(files[name], output))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            results[name][1].tofile(file)
+    facts.save(finished=True)
+    return caller.durations[call.warm_up :]
+
+
 def run_rank(call: Call, facts: Facts) -> None:
     arrays, kind = NumpyArrays(), device_kind()
-    call, report = call.anchored(), os.path.abspath("report.csv")
+    calls = [Call.read(Path(call.other_shape))] if call.other_shape else []
+    calls, report = [own.anchored() for own in (*calls, call)], os.path.abspath("report.csv")
+    output = os.path.abspath(os.environ["KERNELGOLD_OUTPUT"])
     with ExitStack() as stack:
         if call.arrays == "torch" or (call.has_ranks and find_spec("torch")):
             runtime = load_torch(kind, f"a function on torch tensors on {kind}")
             from kernelgold.machine.torch_device import Device
+            from kernelgold.rank.torch_arrays import TorchArrays
 
             device = Device(kind, int(os.environ.get("KERNELGOLD_CARD", "0")), runtime)
             device.select()
@@ -44,7 +79,7 @@ def run_rank(call: Call, facts: Facts) -> None:
                 from kernelgold.rank.process_group import joined
 
                 stack.enter_context(joined(kind, call.rank, call.ranks, int(os.environ["KERNELGOLD_PORT"])))
-        durations = Host(call, load_function(call.function, call.folders), arrays, facts).run()
+        durations = run_function(calls, load_function(call.function, call.folders), arrays, facts, output)
     if call.rank == 0:
         _report(sorted(durations), report)
 

@@ -16,7 +16,7 @@ _BY_STATUS = {
     "FAIL": Advice(
         "What is wrong",
         "",
-        "Mend the kernel, then run the case again. A smaller failing case is easier to debug.",
+        "Fix the kernel, then run the case again. A smaller failing case is easier to debug.",
     ),
     "CRASH": Advice(
         "Why it crashed",
@@ -30,7 +30,7 @@ _BY_STATUS = {
         "If it is only slow, raise the kernel's `timeout`.",
     ),
     "BUILD_ERROR": Advice(
-        "Why it did not start", "", "Mend the build or the `setup` script, then run the case again."
+        "Why it did not start", "", "Fix the build or the `setup` script, then run the case again."
     ),
     "INCONCLUSIVE": Advice(
         "Why it is inconclusive",
@@ -41,7 +41,7 @@ _BY_STATUS = {
     "KNOWN_FAILURE": Advice(
         "What is known to be wrong",
         "The kernel's `known_failures` lists this case, so it does not fail the invocation.",
-        "When the kernel is mended, remove the entry from `known_failures`.",
+        "When the kernel is fixed, remove the entry from `known_failures`.",
     ),
     "UNSUPPORTED": Advice(
         "Why it was not run",
@@ -52,7 +52,7 @@ _BY_STATUS = {
 }
 _DECLARE = (
     "If the kernel is meant to compute this way, add the diagnosis's setting to its config. "
-    "If not, mend the kernel."
+    "If not, fix the kernel."
 )
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +15,27 @@ from kernelgold.building.program import Program
 from kernelgold.config.kernel import Kernel
 from kernelgold.machine.environment import named_file
 from kernelgold.numerics.formats import PACKED, numpy_dtype
-from kernelgold.numerics.poison import poisons
 from kernelgold.numerics.tensors import Folder, Tensor, Writer
 from kernelgold.operator.arguments import as_computed, by_rank, inputs_of, outputs_of
 from kernelgold.operator.family import Case
-from kernelgold.operator.inputs import write_other_inputs
-from kernelgold.rank.call import CHANGING, INPUT, OUTPUT, PADDED, VARIABLE, Argument, Call
+from kernelgold.operator.inputs import write_inputs, write_other_inputs
+from kernelgold.rank.call import (
+    CHANGING,
+    FORMAT,
+    INPUT,
+    OUTPUT,
+    PADDED,
+    VARIABLE,
+    Argument,
+    Call,
+    facts_file,
+    stored,
+)
+from kernelgold.rank.contents import to_vary
 from kernelgold.system.blocks import row_blocks
+from kernelgold.system.errors import ERRORS
+from kernelgold.system.files import read_json
 from kernelgold.watching.journal import unwatched
-
-_GAP = 64  # bytes between padded rows, which keeps their alignment
 
 
 @cache
@@ -48,17 +60,17 @@ def computed_outputs(case: Case, kernel: Kernel) -> list[Tensor]:
 
 def _argument(tensor: Tensor, role: str) -> Argument:
     shape = (*tensor.shape[:-1], tensor.shape[-1] // 2) if tensor.dtype in PACKED else tensor.shape
-    return Argument(tensor.argument, role, tensor.dtype, shape, poisons(tensor.dtype))
+    return Argument(tensor.argument, role, tensor.dtype, shape, numpy_dtype(tensor.dtype).itemsize)
 
 
 def _as_held(tensor: Tensor, folder: Path, scratch: Path) -> Path:
     """Its file, or a copy in the dtype of its numbers."""
     if tensor.holds in ("", tensor.dtype):
         return folder / tensor.file
-    stored = Folder(folder, [tensor])[tensor.file]
+    wide = Folder(folder, [tensor])[tensor.file]
     writer = Writer(scratch, [replace(tensor, dtype=tensor.holds)])
     for rows in row_blocks(tensor.shape[0], tensor.size // tensor.shape[0]):
-        writer.append(tensor.file, np.asarray(stored[rows], numpy_dtype(tensor.holds)))
+        writer.append(tensor.file, np.asarray(wide[rows], numpy_dtype(tensor.holds)))
     return scratch / tensor.file
 
 
@@ -91,7 +103,6 @@ class Calls:
             argument,
             file=self._path(self._held(tensor.file, self._data)),
             other=self._path(self._held(tensor.file, self._scratch / "other")) if has_other else "",
-            gap=_GAP * (self._kernel.padded_strides and len(tensor.shape) > 1),
         )
 
     def _arguments(self, rank: int) -> Mapping[str, Argument]:
@@ -124,15 +135,54 @@ class Calls:
             has_ranks=case.family.ranks is not None,
             warm_up=kernel.warm_up,
             calls=kernel.calls,
+            layout=kernel.layout,
         )
 
-    def write(self) -> list[Path]:
-        """The descriptions, by rank, and all that they name."""
-        self._scratch.mkdir(parents=True)
+    def _varied(self, call: Call) -> list[str]:
+        inputs = (own for own in call.arguments if own.other and call.warm_up + call.calls > 1)
+        return to_vary({own.name: (own.dtype, stored(own, str(self._cwd / own.other))) for own in inputs})
+
+    def _of_other_shape(self, other: Case) -> list[str]:
+        """A case that its generator refuses is left out."""
+        scratch = self._scratch / "other_shape"
+        guards = [guard for guard in self._kernel.guards if guard != "second_call"]
+        try:
+            write_inputs(other, scratch / "data")
+            calls = Calls(
+                other, replace(self._kernel, guards=guards), scratch / "data", scratch, self._cwd, scratch
+            )
+            return list(map(self._path, calls.write()))
+        except ERRORS:
+            return []
+
+    def write(self, other: Case | None = None) -> list[Path]:
+        """The descriptions, by rank, and all that they name. The kernel is called on `other` first."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
         if "second_call" in self._kernel.guards:
             write_other_inputs(self._case, self._data, self._scratch / "other")
         (meeting := self._scratch / "meeting").write_bytes(bytes(16 * self._case.ranks))
         files = [self._scratch / f"call_{rank}.txt" for rank in range(self._case.ranks)]
+        befores = (other and self._of_other_shape(other)) or [""] * len(files)
         for rank, file in enumerate(files):
-            replace(self.of(rank), meeting=self._path(meeting)).write(file)
+            call = self.of(rank)
+            replace(
+                call, meeting=self._path(meeting), varied=self._varied(call), other_shape=befores[rank]
+            ).write(file)
         return files
+
+
+def layouts_for(case: Case, kernel: Kernel) -> list[str]:
+    """Those of the kernel's that change one of the case's inputs."""
+    inputs = [_argument(tensor, INPUT) for tensor in inputs_of(case)]
+    layouts = (layout for layout in kernel.layouts if layout != kernel.layout)
+    return [layout for layout in layouts if any(own.laid_out(layout) != own for own in inputs)]
+
+
+def facts_in(output: Path, ranks: int) -> dict[int, dict[str, Any]]:
+    """What the guards found, by rank. Empty if the host was not ours."""
+    found = {rank: read_json(output / facts_file(rank), FORMAT) for rank in range(ranks)}
+    return {rank: facts for rank, facts in found.items() if facts and "findings" in facts}
+
+
+def failed_on_other_shape(facts: Mapping[int, Mapping[str, Any]]) -> bool:
+    return any(own.get("in_other_shape") for own in facts.values())

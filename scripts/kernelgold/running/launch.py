@@ -4,10 +4,10 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import psutil
 
@@ -65,6 +65,15 @@ class Launcher:
     held: Sequence[int] = ()  # locks to keep while any of its processes lives
     by_hand: bool = False
     servers: TorchServers | None = None
+    other_shape: Case | None = None  # on which a function is called first
+
+    def untimed(self, **changes: Any) -> "Launcher":
+        """For one more run, of the kernel with these changes."""
+        return replace(self, kernel=replace(self.kernel, warm_up=0, calls=1, **changes), other_shape=None)
+
+    def alone(self) -> "Launcher":
+        """For a run whose first call is its only one."""
+        return self.untimed(guards=[guard for guard in self.kernel.guards if guard != "second_call"])
 
     def lease(self) -> AbstractContextManager[Lease]:
         if not (count := self.kernel.cards_for(self.case)):
@@ -80,7 +89,9 @@ class Launcher:
         logs.mkdir(parents=True, exist_ok=True)
         calls: list[dict[str, str]] = [{} for _ in cards]
         if is_hosted(self.kernel, self.program):
-            files = Calls(self.case, self.kernel, stage.data, stage.output, stage.cwd, stage.scratch).write()
+            files = Calls(self.case, self.kernel, stage.data, stage.output, stage.cwd, stage.scratch).write(
+                self.other_shape
+            )
             calls = [{VARIABLE: str(file)} for file in files]
         size, keep = self.case.ranks, self.kernel.criteria.success
         with (

@@ -3,19 +3,23 @@
 import os
 import socket
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypedDict
 
 from kernelgold.building.program import Program
 from kernelgold.config.kernel import Kernel
+from kernelgold.machine.cards import Lease
 from kernelgold.machine.hardware import accelerators, cann_version, chip_name
 from kernelgold.machine.health import set_aside_if_unwell
 from kernelgold.operator.space import output_bytes
+from kernelgold.running.calls import facts_in, failed_on_other_shape, layouts_for
 from kernelgold.running.launch import Ending, Launcher, log_name, run_ranks
 from kernelgold.running.missing_library import missing_library
 from kernelgold.running.stage import Stage
 from kernelgold.running.times import reported_time
 from kernelgold.system.disk import disk_full, free_bytes
+from kernelgold.system.files import remove
 from kernelgold.system.paths import numbered
 from kernelgold.system.progress import progress
 
@@ -33,6 +37,14 @@ class Repeat(Ending):
     kernel_us: float | None
     spread_us: float | None
     left_out: list[int]  # by rank, the bytes that its log was cut by
+    layout: str  # one of the kernel's `layouts`
+    is_one_call: bool  # it is there for the verdict on a first call
+    other_shape: str  # the case on which it was called first
+
+
+def is_plain(repeat: Repeat) -> bool:
+    """Only these count for the time, and are compared with each other."""
+    return not (repeat["layout"] or repeat["is_one_call"])
 
 
 class RunFacts(TypedDict):
@@ -95,28 +107,73 @@ def _lacks_times(launcher: Launcher, repeats: Sequence[Repeat], scratch: Path) -
     )
 
 
+@dataclass
+class _Repeats:
+    golden: Path
+    folder: Path
+    scratch: Path
+    lease: Lease
+    facts: RunFacts
+    is_unsteady: bool = False  # a first call gave other results than a later one
+
+    def add(self, launcher: Launcher, layout: str = "", is_one_call: bool = False) -> Launcher | None:
+        """In a fresh private folder. Returns the launcher to go on with, if it ended well."""
+        case, kernel, facts = launcher.case, launcher.kernel, self.facts
+        stage = Stage(case, self.golden, self.scratch, kernel)
+        logs, output = (self.folder / numbered(name, len(facts["repeats"])) for name in ("logs", "output"))
+        _stop_if_full(stage, output_bytes(case))
+        with launcher.prepared(stage, self.lease, logs) as (group, commands):
+            files = [logs / log_name(rank) for rank in range(case.ranks)]
+            ending = run_ranks(group, commands, files, kernel.timeout)
+        _stop_if_full(stage)
+        stage.collect(output)
+        if None in ending["statuses"]:  # while the cards are still ours
+            facts["notes"] += set_aside_if_unwell(kernel.device, facts["cards"])
+        guards = (by_rank := facts_in(output, case.ranks)).values()
+        if launcher.other_shape and failed_on_other_shape(by_rank):
+            facts["notes"].append(
+                f"a call on {launcher.other_shape.name} failed, so it ran again without that"
+            )
+            for discarded in (logs, output):
+                remove(discarded)
+            return self.add(replace(launcher, other_shape=None))
+        # An older header tells only of a wide difference.
+        has_state = any(found["kind"] == "state" for own in guards for found in own["findings"])
+        self.is_unsteady |= has_state or any(own.get("unsteady") for own in guards)
+        before = launcher.other_shape if any("in_other_shape" in own for own in guards) else None
+        ending["shared"] &= not self.lease.cards
+        time, spread = reported_time(output)
+        facts["repeats"].append(
+            Repeat(
+                **ending,
+                kernel_us=time,
+                spread_us=spread,
+                left_out=[group.left_out.get(file, 0) for file in files],
+                layout=layout,
+                is_one_call=is_one_call,
+                other_shape=before.name if before else "",
+            )
+        )
+        if all(status == 0 for status in ending["statuses"]):
+            return launcher
+        facts["missing_library"] = missing_library(logs, kernel, launcher.program)
+        return None
+
+
 def run_repeats(launcher: Launcher, golden: Path, folder: Path, scratch: Path, facts: RunFacts) -> None:
-    """Each in a fresh private folder, up to the first that does not end well. They go into `facts`."""
+    """Then once for each layout, up to the first that does not end well. They go into `facts`."""
     case, kernel = launcher.case, launcher.kernel
     with launcher.lease() as lease, progress(f"run {case} on {kernel.name}"):
         facts["cards"] = [card.id for card in lease.cards]
+        repeats = _Repeats(golden, folder, scratch, lease, facts)
         for index in range(_MOST_TRIES * kernel.repeat):
             if index >= kernel.repeat and not _lacks_times(launcher, facts["repeats"], scratch):
                 break
-            stage = Stage(case, golden, scratch, kernel)
-            logs, output = folder / numbered("logs", index), folder / numbered("output", index)
-            _stop_if_full(stage, output_bytes(case))
-            with launcher.prepared(stage, lease, logs) as (group, commands):
-                files = [logs / log_name(rank) for rank in range(case.ranks)]
-                ending = run_ranks(group, commands, files, kernel.timeout)
-            _stop_if_full(stage)
-            stage.collect(output)
-            ending["shared"] &= not lease.cards
-            left_out = [group.left_out.get(file, 0) for file in files]
-            time, spread = reported_time(output)
-            facts["repeats"].append(Repeat(**ending, kernel_us=time, spread_us=spread, left_out=left_out))
-            if None in ending["statuses"]:  # while the cards are still ours
-                facts["notes"] += set_aside_if_unwell(kernel.device, facts["cards"])
-            if any(status != 0 for status in ending["statuses"]):
-                facts["missing_library"] = missing_library(logs, kernel, launcher.program)
-                break
+            if not (again := repeats.add(launcher)):
+                return
+            launcher = again
+        for layout in layouts_for(case, kernel):
+            if not repeats.add(launcher.untimed(layout=layout), layout):
+                return
+        if repeats.is_unsteady:
+            repeats.add(launcher.alone(), is_one_call=True)

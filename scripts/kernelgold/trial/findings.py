@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelgold.checking.criteria import Criteria, names_output
+from kernelgold.checking.deciding.axes import span
 from kernelgold.checking.deciding.choices import Choice, Ruled
 from kernelgold.checking.deciding.comparison import Comparison
 from kernelgold.checking.deciding.outputs import Judged, judge_outputs
@@ -57,10 +58,10 @@ def _element(golden: Golden, output: Output, comparison: Comparison, worst: Wors
     shape = output.tensor.shape
     flat = worst.row * shape[-1] + worst.column if len(shape) > 1 else worst.row + worst.column
     index = tuple(int(i) for i in np.unravel_index(flat, shape))
-    places = [f"{axis} {i}" for axis, i in zip(output.tensor.axes, index, strict=True)]
+    places = [span(axis, i, i) for axis, i in zip(output.tensor.axes, index, strict=True)]
     where = ", ".join(places if output.rank is None else [f"rank {output.rank}", *places])
-    if locate := golden.hooks.get("locate"):
-        where += f" ({locate(output, index)})"
+    if (locate := golden.hooks.get("locate")) and (place := locate(output, index)):
+        where += f" ({place})"
     digits = 17 if output.tensor.dtype == DOUBLE else 9
     actual, expected = (f"{value:.{digits}g}" for value in (worst.actual, worst.expected))
     if abs(worst.expected) >= 1e9 and (whole := comparison.whole_numbers(worst.row, worst.column)):

@@ -45,10 +45,14 @@ def describe_arithmetic(verdict: VerdictRecord) -> str:
 def describe_guards(verdict: VerdictRecord) -> str:
     if not (guards := verdict.get("guards")):
         return ""
-    returned = (
-        f"; none covers what it returned: {', '.join(guards['returned'])}" if guards["returned"] else ""
-    )
-    return f"{', '.join(guards['on'])}{returned}" if guards["on"] else "none"
+    parts = [", ".join(guards["on"]) or "none"]
+    if guards["on"] and guards["returned"]:
+        parts.append(f"none covers what it returned: {', '.join(guards['returned'])}")
+    if guards.get("layouts"):
+        parts.append(f"layouts: {', '.join(guards['layouts'])}")
+    if guards.get("other_shape"):
+        parts.append(f"first called on {guards['other_shape']}")
+    return "; ".join(parts)
 
 
 def _declaration(judge: str, rounding: Mapping[str, str]) -> str:

@@ -1,31 +1,46 @@
 """The one way to a verdict."""
 
 import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.deciding.outputs import judge_outputs
-from kernelgold.checking.expecting.golden import Golden
+from kernelgold.checking.expecting.golden import Golden, Mismatch
 from kernelgold.checking.guards import Guarded, guarded_by
 from kernelgold.checking.verdict import FORMAT, PROGRAM, Findings, Guards, Status, VerdictRecord
 from kernelgold.numerics.tensors import Folder
-from kernelgold.operator.output import Output
+from kernelgold.rank.call import FIRST_CALL, LATER_CALL, TIMED_CALL
+from kernelgold.system.errors import Refusal
 from kernelgold.system.progress import progress
 from kernelgold.trial.findings import explain, findings_of
 from kernelgold.trial.verdict import Verdict
+
+_IF_WRONG = {
+    FIRST_CALL: "its first call is wrong, on other inputs, and a later call on those is right",
+    LATER_CALL: "a second call breaks: it is wrong on inputs that its first call had right",
+}
 
 
 @dataclass(frozen=True)
 class Run:
     """What a kernel left, and how it ended."""
 
-    outputs: Folder
+    outputs: Folder = field(default_factory=lambda: Folder(Path(), (), {}))
     statuses: Sequence[int | None] = (0,)  # by rank: negative for a signal, None for a rank that we ended
     timeout: str = ""  # the limit that ended it, if one did
     guards: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)  # by rank, if the host was ours
+    # The outputs of other calls that need a verdict, and the golden of the first call's inputs.
+    calls: Mapping[str, Folder] = field(default_factory=dict)
+    other_golden: Callable[[], AbstractContextManager[Golden | None]] = nullcontext
+    when: str = ""  # how it differs from the usual run, such as "with transposed inputs"
+
+
+def with_layout(layout: str) -> str:
+    return layout and f"with {layout} inputs"
 
 
 Kernel: TypeAlias = Callable[[Golden], Run]
@@ -78,40 +93,75 @@ def _apply_guards(verdict: VerdictRecord, guarded: Guarded) -> None:
         if guarded.broke_in > 1:
             verdict["reason"] = f"a second call breaks, after the first ended well: {verdict['reason']}"
         verdict["notes"] += [verdict["reason"]] * bool(tripped)
+    verdict["notes"] += guarded.notes
     if tripped:
         verdict["status"], verdict["reason"] = "FAIL", tripped[0]
+
+
+def _on_outputs(golden: Golden, outputs: Folder, criteria: Criteria) -> Verdict:
+    golden = golden.fitted_to(outputs)
+    try:
+        judged = judge_outputs(golden, outputs, criteria)
+    except Mismatch as mismatch:
+        return Verdict(record_of(golden, "FAIL", str(mismatch)))
+    return Verdict(_by_outputs(golden, findings_of(golden, judged, outputs, criteria)), judged)
+
+
+def _other_calls(golden: Golden, run: Run, criteria: Criteria) -> Generator[tuple[str, Verdict], None, None]:
+    """Those that are wrong. The first call's inputs may not suit the kernel, so one call must pass."""
+    if (
+        TIMED_CALL in run.calls
+        and (timed := _on_outputs(golden, run.calls[TIMED_CALL], criteria)).status == "FAIL"
+    ):
+        yield "a second call breaks: of two calls on the same inputs, only one is right", timed
+    with run.other_golden() if {FIRST_CALL, LATER_CALL} <= run.calls.keys() else nullcontext() as other:
+        try:
+            both = [_on_outputs(other, run.calls[name], criteria) for name in _IF_WRONG] if other else []
+        except Refusal:  # by the reference, on inputs that nobody asked it to take
+            return
+        wrong = [pair for pair in zip(_IF_WRONG.values(), both, strict=False) if pair[1].status == "FAIL"]
+        yield from wrong if len(wrong) == 1 else ()
 
 
 def run_trial(
     golden: Golden, kernel: Kernel, criteria: Criteria, pictures: Path | None = None, diagnoses: bool = True
 ) -> Verdict:
     """Heat maps of the outputs that fail go into `pictures`."""
-    run, judged = kernel(golden), []
-    if golden.takes_any_outputs:
-        golden = replace(golden, outputs=[Output(t, reference=t.file) for t in run.outputs.tensors.values()])
+    run = kernel(golden)
+    golden = golden.fitted_to(run.outputs)
     failure, guarded = "; ".join(_how_ranks_failed(run.statuses)), guarded_by(golden, run.guards)
     if run.timeout:
         running = named_ranks([rank for rank, status in enumerate(run.statuses) if status is None])
-        record = record_of(golden, "TIMEOUT", f"{running} still running after {run.timeout}")
+        verdict = Verdict(record_of(golden, "TIMEOUT", f"{running} still running after {run.timeout}"))
     elif any(status and status < 0 for status in run.statuses):
-        record = record_of(golden, "CRASH", failure)
+        verdict = Verdict(record_of(golden, "CRASH", failure))
     elif criteria.success and all(run.outputs.size_of(own.tensor.file) is None for own in golden.outputs):
-        record = record_of(golden, "CRASH" if failure else "PASS", failure)
-        record["judge"] = PROGRAM
-        record["notes"].append(
+        verdict = Verdict(record_of(golden, "CRASH" if failure else "PASS", failure))
+        verdict.record["judge"] = PROGRAM
+        verdict.record["notes"].append(
             "the verdict is the program's own: it wrote no output file, so none was checked"
         )
     else:
-        with progress(f"check {golden}"):
-            judged = judge_outputs(golden, run.outputs, criteria)
-            record = _by_outputs(golden, findings_of(golden, judged, run.outputs, criteria))
+        with progress(f"check {golden}"), closing(_other_calls(golden, run, criteria)) as wrong_calls:
+            verdict = _on_outputs(golden, run.outputs, criteria)
+            if (
+                guarded
+                and not guarded.trips
+                and verdict.status != "FAIL"
+                and (wrong := next(wrong_calls, None))
+            ):
+                guarded.explanations.insert(0, wrong[0])
+                verdict = wrong[1]
+                verdict.record["case"] = golden.case
             if diagnoses:
-                explain(judged, record, criteria, pictures, guarded)
-        states = {file.state for file in judged}
+                explain(verdict.files, verdict.record, criteria, pictures, guarded)
+        states = {file.state for file in verdict.files}
         if failure and ("wrong" not in states or states & {"short", "missing"}):
-            record["status"], record["reason"] = "CRASH", failure
+            verdict.record["status"], verdict.record["reason"] = "CRASH", failure
         elif failure:
-            record["notes"].append(failure)
+            verdict.record["notes"].append(failure)
     if guarded:
-        _apply_guards(record, guarded)
-    return Verdict(record, judged)
+        _apply_guards(verdict.record, guarded)
+    if run.when and not verdict.passed:
+        verdict.record["reason"] = f"{run.when}: {verdict.record['reason']}"
+    return verdict

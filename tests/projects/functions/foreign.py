@@ -9,6 +9,12 @@ def by_triton(x, y, rows, width, fault):
     kernel[(rows - 2 * (fault == "leaves_rows"),)](x, y, width, x.stride(0), FAULT=fault, BLOCK=16)
 
 
+def allocating(x, fault="right"):
+    y = x.new_empty(x.shape)
+    by_triton(x, y, *x.shape, fault)
+    return y
+
+
 def by_extension(x, y, fault):
     import twice_extension
 

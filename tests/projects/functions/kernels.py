@@ -1,17 +1,24 @@
 """y = 2x + the row's last element, right and with each fault. It works on NumPy arrays and torch tensors."""
 
+import ctypes
+import os
+import sys
+
 import numpy as np
 
 _kept = {}
 
 
+def _address(x):
+    return x.ctypes.data if isinstance(x, np.ndarray) else x.data_ptr()
+
+
 def _flat(x, first, count):
     """Memory from that element on, whatever the tensor's bounds, as a pointer gives it."""
-    if not isinstance(x, np.ndarray):
-        return x.as_strided((count,), (1,), x.storage_offset() + first)
-    return np.lib.stride_tricks.as_strided(
-        np.lib.stride_tricks.as_strided(x, (2,), (first * x.itemsize,))[1:], (count,), (x.itemsize,)
-    )
+    memory = (ctypes.c_float * count).from_address(_address(x) + 4 * first)
+    if isinstance(x, np.ndarray):
+        return np.ctypeslib.as_array(memory)
+    return sys.modules["torch"].frombuffer(memory, dtype=x.dtype).as_subclass(type(x))
 
 
 def returns(x):
@@ -89,3 +96,81 @@ def returns_nothing(x):
 
 def asks_for_too_much(x, widht):
     return x
+
+
+def tunes(x, y):
+    """As an autotuner that does not reset what it adds to."""
+    y[:] = 0
+    for _ in range(1 if _kept.get("tuned") == x.shape else 3):
+        y += returns(x)
+    _kept["tuned"] = x.shape
+
+
+def is_a_little_wrong_at_first(x, y):
+    y[:] = returns(x) * (1.001 if _kept.get("met") != x.shape else 1)
+    _kept["met"] = x.shape
+
+
+def caches_a_plan(x, y, width):
+    """Under a key that lacks the shape."""
+    last = min(_kept.setdefault(str(x.dtype), width), width) - 1
+    y[:] = 2 * x + x[:, last : last + 1]
+
+
+def serves_one_shape(x, y):
+    assert tuple(x.shape) == (9, 13)
+    right(x, y)
+
+
+def dies_on_other_shapes(x, y):
+    if tuple(x.shape) != (9, 13):
+        os.abort()
+    right(x, y)
+
+
+def remembers(x, y):
+    """Right, and quick on data that it has met. It tells of each call."""
+    print("hit" if x.tobytes() in _kept else "miss", *x.shape)
+    y[:] = _kept.setdefault(x.tobytes(), returns(x))
+
+
+def rests_when_warm(x, y):
+    """Only its third to fifth calls on a shape are wrong."""
+    _kept[x.shape] = _kept.get(x.shape, 0) + 1
+    if not 2 < _kept[x.shape] < 6:
+        _kept["last"] = returns(x)
+    y[:] = _kept["last"]
+
+
+def takes_only_a_row_stride(x, y, width):
+    for row in range(len(x)):
+        y[row] = returns(_flat(x[row], 0, width)[None])[0]
+
+
+def rounds_its_address_down(x, y, rows, width):
+    right(_flat(x, -1, rows * width).reshape(rows, width) if _address(x) % 16 else x, y)
+
+
+def goes_by_the_storage(x, y, rows, width):
+    """As `x.storage().data()` does in the vendor's examples."""
+    at, to = (
+        _flat(own, (own.untyped_storage().data_ptr() - own.data_ptr()) // 4, own.numel()) for own in (x, y)
+    )
+    right(at.reshape(rows, width), to.reshape(rows, width))
+
+
+def in_place(x):
+    x[:] = returns(x)
+
+
+def in_place_and_wrong(x):
+    x *= 2
+    x += x[:, -1:]
+
+
+def allocates(x, fault="right"):
+    """As most Triton wrappers do."""
+    y, (rows, width) = x.new_empty(x.shape), x.shape
+    function = globals()[fault]
+    function(x, y, *(rows, width)[: function.__code__.co_argcount - 2])
+    return y

@@ -23,8 +23,15 @@ def plural(name: str) -> str:
     return name + ("es" if re.search("(s|x|ch|sh)$", name) else "s")
 
 
+def _named(name: str, indices: str, are_several: bool) -> str:
+    """An axis without a name of its own is called `axis 0`."""
+    if re.fullmatch(r"axis \d+", name):
+        return f"{'indices' if are_several else 'index'} {indices} of {name}"
+    return f"{plural(name) if are_several else name} {indices}"
+
+
 def span(name: str, first: int, last: int) -> str:
-    return f"{name} {first}" if first == last else f"{plural(name)} {first}–{last}"
+    return _named(name, str(first) if first == last else f"{first}–{last}", first != last)
 
 
 def listed(name: str, indices: Array) -> str:
@@ -33,7 +40,7 @@ def listed(name: str, indices: Array) -> str:
     for run in np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1):
         words += [f"{run[0]}–{run[-1]}"] if len(run) > 2 else map(str, run)
     more = f", … ({len(indices):,} in all)" if len(words) > _MOST_LISTED else ""
-    return f"{plural(name) if len(indices) > 1 else name} {', '.join(words[:_MOST_LISTED])}{more}"
+    return _named(name, ", ".join(words[:_MOST_LISTED]) + more, len(indices) > 1)
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,9 @@ class Axes:
         if self.is_matrix:
             return span(self.names[0], first, last)
         places = (zip(self.names, np.unravel_index(row, self.lengths), strict=True) for row in (first, last))
-        return " to ".join(dict.fromkeys(", ".join(f"{name} {i}" for name, i in place) for place in places))
+        return " to ".join(
+            dict.fromkeys(", ".join(span(name, int(i), int(i)) for name, i in place) for place in places)
+        )
 
     def columns(self, first: int, last: int) -> str:
         return span(self.column, first, last)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelgold.checking.deciding.axes import TILE, Axes
+from kernelgold.checking.deciding.axes import TILE, Axes, span
 from kernelgold.checking.deciding.sums import CAP, Of, Sums
 from kernelgold.checking.verdict import Test
 from kernelgold.numerics.formats import Array
@@ -134,7 +134,9 @@ class NoiseTests:
         for axis, statistics in self.along.items():
             for name, groups in zip((RMS, BIAS), statistics, strict=True):
                 (index,), value, limit = groups.worst()
-                yield test_of(f"{axes.names[axis]} {name}", value, limit, f"in {axes.names[axis]} {index}")
+                yield test_of(
+                    f"{axes.names[axis]} {name}", value, limit, f"in {span(axes.names[axis], index, index)}"
+                )
         biases = [(*self._bias(end), direction) for direction, end in _ENDS.items()]
         bias, limit, direction = max(biases, key=lambda one: one[0] / one[1])
         yield test_of(BIAS, bias, limit, direction if bias else "")

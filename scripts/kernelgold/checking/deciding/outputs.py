@@ -1,5 +1,6 @@
 """Judge all the outputs of one call."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,7 +8,7 @@ from itertools import groupby
 
 from kernelgold.checking.criteria import Criteria, Declared, Tolerance
 from kernelgold.checking.deciding import cann
-from kernelgold.checking.deciding.choices import Largest, Ruled
+from kernelgold.checking.deciding.choices import Choice, Largest, Ruled
 from kernelgold.checking.deciding.comparison import Comparison
 from kernelgold.checking.deciding.resolution import (
     Accepts,
@@ -108,6 +109,23 @@ def _judge(subject: Subject) -> Judged:
     return replace(judged, resolution=measurement.resolution)
 
 
+def _resolving(file: Judged, wanted: float | None) -> Judged:
+    """Copies, choices and exact integers have no scale to be wrong in."""
+    comparison, measurement = file.comparison, file.measurement
+    if not (wanted and file.state == "right" and comparison and measurement) or isinstance(
+        comparison, Choice
+    ):
+        return file
+    is_exact = measurement.score is None and (comparison.grid.is_integer or comparison.is_copy)
+    if (is_exact and measurement.passed) or (file.resolution or math.inf) <= wanted:
+        return file
+    least = (
+        f"the least that would fail is {100 * file.resolution:.2g}%" if file.resolution else "none would fail"
+    )
+    remedy = "test it with more elements, other inputs or a reference that rounds less"
+    return _inconclusive(file, f"an error of scale of {100 * wanted:g}%", f"{least}: {remedy}")
+
+
 def _by_asking(judged: Judged, comparison: Comparison, accepts: Accepts, remedy: str) -> Judged:
     """For a file that a rule other than ours accepts."""
     if what_else := why_inconclusive_when_asked(
@@ -161,7 +179,7 @@ def _judge_layout(
         elif lacking := [file for file in needed if file not in present]:
             judged.append(Judged(output, "wrong", f"it cannot be judged without {lacking[0]}", vendor=False))
         else:
-            judged.append(_judge(Subject(golden, output, written, own)))
+            judged.append(_resolving(_judge(Subject(golden, output, written, own)), criteria.resolves))
     return judged
 
 
@@ -186,7 +204,9 @@ def _is_all_unjudged(file: Judged) -> bool:
 
 def judge_outputs(golden: Golden, folder: Folder, criteria: Criteria) -> list[Judged]:
     """Every file of every layout that the program began. Of layouts with the same files, one must pass."""
-    judged = []
+    judged, tensors = [], [output.tensor for output in golden.outputs]
+    if not (tensors and all(own.size for own in tensors)) and (require := golden.hooks.get("require_empty")):
+        require(tensors)
     for layouts in _layouts_written(golden.outputs, folder):
         tried = []
         for layout in layouts:

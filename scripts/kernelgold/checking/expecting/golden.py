@@ -6,7 +6,7 @@ import shutil
 import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -31,6 +31,10 @@ _IN_MEMORY = 1 << 18  # elements of outputs; a diagnosis may hold a dozen refere
 Index: TypeAlias = dict[str, tuple[str, list[int], str | None]]
 # From a reference's name and what writes it to a folder: the folder that has it, and its index.
 Keep: TypeAlias = Callable[[str, Callable[[Path], Index]], tuple[Path, Index]]
+
+
+class Mismatch(Exception):
+    """Outputs that the kernel itself declares are not of the reference's number, shape or dtype."""
 
 
 class Reference(NamedTuple):
@@ -91,6 +95,12 @@ class Golden:
             probes=family.audit.probes,
             keep=keep,
         )
+
+    def fitted_to(self, given: Folder) -> Golden:
+        if not self.takes_any_outputs:
+            return self
+        outputs = [Output(tensor, reference=tensor.file) for tensor in given.tensors.values()]
+        return self if outputs == self.outputs else replace(self, outputs=outputs)
 
     def __str__(self) -> str:
         return f"{self.family}/{self.case}"

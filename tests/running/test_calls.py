@@ -1,0 +1,135 @@
+"""The first call, another shape, timed calls, layouts and kernels that work in place, in a workspace."""
+
+import pytest
+
+from guarded import CASE, function, program, workspace_with
+
+FIRST = "its first call is wrong, on other inputs, and a later call on those is right"
+TIMED = {"warm_up": 1, "calls": 3}
+LAYOUT_FAULTS = {
+    "ignores_strides": "padded",
+    "takes_only_a_row_stride": "transposed",
+    "rounds_its_address_down": "offset",
+}
+IN_PLACE = """import kernelgold as kg
+
+
+def twice(x):
+    x[:] = 2 * x + x[:, -1:]
+
+
+FAMILY = kg.family_of(twice, {"x": "rows width"}, {"x": "rows width"}, name="changed")
+"""
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    kernels = {}
+    for host, entry in (("numpy", function), ("cpu", program)):
+        kernels |= {f"{host}-{name}": entry(name) for name in ("tunes", "is_a_little_wrong_at_first")}
+        kernels |= {f"{host}-{name}": entry(name, **TIMED) for name in ("remembers", "rests_when_warm")}
+        kernels |= {
+            f"{host}-{name}": entry(name, layouts="all", padded_strides=False)
+            for name in ("right", *LAYOUT_FAULTS)
+        }
+    kernels |= {
+        name: function(name) for name in ("caches_a_plan", "serves_one_shape", "dies_on_other_shapes")
+    }
+    kernels |= {
+        "one_shape": function("caches_a_plan", guards={"other_shape": False}),
+        "narrow": function("right", only={"width": 13, "rows": {"min": 7}}),
+        "unclaimed": function("takes_only_a_row_stride", layouts=["padded", "offset"]),
+        "fine": function("right", resolves=1e-3),
+        "too_fine": function("right", resolves=1e-9),
+        "spoils": function("spoils"),
+    }
+    workspace = workspace_with(tmp_path_factory.mktemp("calls"), kernels)
+    workspace.write("changed.py", IN_PLACE)
+    workspace.config["operators"].append("changed.py")
+    workspace.config["cases"]["changed"] = ["changed_rows_9_width_13"]
+    workspace.config["kernels"]["changed"] = {
+        name: function(name, layouts="all") for name in ("in_place", "in_place_and_wrong", "returns")
+    }
+    workspace.save()
+    workspace.snakemake(status=1)
+    return workspace
+
+
+@pytest.mark.parametrize("fault", ["tunes", "is_a_little_wrong_at_first"])
+@pytest.mark.parametrize("host", ["numpy", "cpu"])
+def test_a_wrong_first_call_gets_a_full_verdict(workspace, host, fault):
+    verdict = workspace.verdict(CASE, f"{host}-{fault}")
+    assert (verdict["status"], verdict["reason"]) == ("FAIL", FIRST)
+    assert ("3" if fault == "tunes" else "1.001") in " ".join(verdict["outputs"][0]["patterns"])
+
+
+def test_a_cache_that_lacks_the_shape_fails(workspace):
+    verdict = workspace.verdict(CASE, "caches_a_plan")
+    assert (verdict["status"], verdict["guards"]["other_shape"]) == ("FAIL", "twice_rows_4_width_6")
+    assert "it keeps something from one shape for the next" in verdict["notes"][0]
+    assert workspace.verdict(CASE, "one_shape")["status"] == "PASS"
+    workspace.call(f"results/{CASE}/runs/caches_a_plan/replay.sh", status=1)
+
+
+def test_the_other_shape_is_one_that_the_kernel_takes(workspace):
+    assert workspace.verdict(CASE, "narrow")["guards"]["other_shape"] == "twice_rows_8_width_13"
+
+
+@pytest.mark.parametrize("kernel", ["serves_one_shape", "dies_on_other_shapes"])
+def test_a_failure_on_the_other_shape_counts_for_nothing(workspace, kernel):
+    verdict = workspace.verdict(CASE, kernel)
+    assert verdict["status"] == "PASS" and "other_shape" not in verdict["guards"]
+    assert verdict["notes"] == ["a call on twice_rows_4_width_6 failed, so it ran again without that"]
+    workspace.call(f"results/{CASE}/runs/{kernel}/replay.sh", status=0)
+
+
+@pytest.mark.parametrize("host", ["numpy", "cpu"])
+def test_no_timed_call_has_data_that_the_kernel_has_seen(workspace, host):
+    log = (workspace / f"results/{CASE}/runs/{host}-remembers/logs/rank_0.log").read_text()
+    calls = [line.split()[0] for line in log.splitlines() if line.endswith(" 9 13")]
+    assert calls == ["miss", *["miss"] * sum(TIMED.values()), "hit", "hit"]
+    assert workspace.verdict(CASE, f"{host}-remembers")["status"] == "PASS"
+
+
+@pytest.mark.parametrize("host", ["numpy", "cpu"])
+def test_the_last_timed_call_is_judged(workspace, host):
+    verdict = workspace.verdict(CASE, f"{host}-rests_when_warm")
+    assert verdict["status"] == "FAIL" and "only one is right" in verdict["reason"]
+
+
+@pytest.mark.parametrize("fault", LAYOUT_FAULTS)
+@pytest.mark.parametrize("host", ["numpy", "cpu"])
+def test_each_layout_finds_its_fault(workspace, host, fault):
+    verdict, layout = workspace.verdict(CASE, f"{host}-{fault}"), LAYOUT_FAULTS[fault]
+    assert verdict["status"] == "FAIL" and verdict["reason"].startswith(f"with {layout} inputs: ")
+    assert f"replay.sh --layout {layout}" in verdict["notes"][-1]
+
+
+def test_right_kernels_pass_in_the_layouts_that_they_claim(workspace):
+    for kernel, layouts in (("numpy-right", 3), ("cpu-right", 3), ("unclaimed", 2)):
+        verdict = workspace.verdict(CASE, kernel)
+        assert (verdict["status"], len(verdict["guards"]["layouts"])) == ("PASS", layouts)
+        assert verdict["timing"]["runs"] == 1
+
+
+def test_replay_takes_a_layout(workspace):
+    script = f"results/{CASE}/runs/cpu-takes_only_a_row_stride/replay.sh"
+    workspace.call(script, status=0)
+    workspace.call(script, "--layout", "transposed", status=1)
+
+
+def test_a_kernel_works_in_place_where_the_reference_does(workspace):
+    verdicts = {
+        kernel: workspace.verdict("changed/changed_rows_9_width_13", kernel)
+        for kernel in workspace.config["kernels"]["changed"]
+    }
+    assert [verdict["status"] for verdict in verdicts.values()] == ["PASS", "FAIL", "FAIL"]
+    assert "inputs" in verdicts["in_place"]["guards"]["on"]
+    assert "give an output that input's name" in workspace.verdict(CASE, "spoils")["notes"][0]
+
+
+def test_a_pass_that_resolves_too_little_is_inconclusive(workspace):
+    assert [workspace.verdict(CASE, name)["status"] for name in ("fine", "too_fine")] == [
+        "PASS",
+        "INCONCLUSIVE",
+    ]
