@@ -2,6 +2,8 @@
 
 import importlib.util
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -170,20 +172,30 @@ def test_a_tensor_begins_where_its_storage_does(torch, kernels):
     assert_kernel(with_sizes(kernels.goes_by_the_storage), into, x := torch.randn(9, 13), x * 0)
 
 
+TRITON = """import pytest, torch
+from foreign import allocating
+from kernelgold.testing import assert_kernel
+from kernels import returns
+
+x = torch.randn(9, 13)
+assert_kernel(allocating, returns, x, layouts=["padded", "offset"])
+for fault, says in {
+    "right": "with transposed inputs",
+    "writes_past": "it writes past the end of output",
+    "reads_past": "it reads past the end of x",
+    "leaves_rows": "26 elements of output were never written",
+    "spoils": "its input x",
+}.items():
+    with pytest.raises(AssertionError, match=says):
+        assert_kernel(lambda x: allocating(x, fault), returns, x, layouts="all")
+"""
+
+
 @pytest.mark.slow
 def test_a_triton_kernel_under_the_interpreter(torch, monkeypatch):
+    """In a new process, since Triton reads that variable when it is imported."""
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    monkeypatch.syspath_prepend(ROOT / "tests/projects/functions")
-    wrapper, x = fresh("foreign").allocating, torch.randn(9, 13)
-    assert_kernel(wrapper, twice, x, layouts=["padded", "offset"])
-    fails(wrapper, twice, x, layouts="all", saying="with transposed inputs")
-    for fault, says in {
-        "writes_past": "it writes past the end of output",
-        "reads_past": "it reads past the end of x",
-        "leaves_rows": "26 elements of output were never written",
-        "spoils": "its input x",
-    }.items():
-        fails(lambda x, fault=fault: wrapper(x, fault), twice, x, saying=says)
+    subprocess.run([sys.executable, "-Bc", TRITON], cwd=ROOT / "tests/projects/functions", check=True)
 
 
 def test_tensors_within_lists_and_mappings_are_guarded(x):

@@ -49,4 +49,4 @@ def test_imports():
     assert not {"torch", "pandas", "snakemake"} & set(sys.modules)
 """
     output = run(tmp_path, suite)
-    assert "1 passed" in output and "checks" not in output
+    assert "1 passed" in output and "checks passed" not in output

@@ -121,7 +121,7 @@ class Call:
     has_ranks: bool = False
     meeting: str = ""  # a file of zeros through which the ranks agree
     warm_up: int = 0
-    calls: int = 1
+    calls: int = 1  # that are timed
     layout: str = ""
     varied: list[str] = field(default_factory=list)  # the inputs that differ from one timed call to the next
     other_shape: str = ""  # the description of a call to make before all others

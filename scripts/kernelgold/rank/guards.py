@@ -36,6 +36,9 @@ class Facts:
             if not any(all(old.get(key) == finding.get(key) for key in keys) for old in known):
                 known.append(finding)
 
+    def has(self, kind: str) -> bool:
+        return any(finding["kind"] == kind for finding in self.content["findings"])
+
     def save(self, **more: object) -> None:
         self.content |= more
         if self._file:
@@ -80,13 +83,15 @@ class Caller:
     def once(self, data: Data, changed: Collection[Place] = (), is_timed: bool = False) -> Results:
         """The places in `changed` get the second poison, and outputs zeros."""
         guards = self._call.guards
+        # Without the fence, a kernel that is known to write out of bounds would damage this process.
+        is_fenced = not (is_timed and self._call.calls) or self._facts.has("write")
         for name, buffer in self._buffers.items():
             sides = [side for own, side in changed if own == name]
             buffer.fill(data.get(name), sides if "unwritten" in guards else [*sides, INSIDE])
         call = self._function.bound()
         self._arrays.wait()
         self._meeting.any()
-        with self._arrays.fencing(() if is_timed else guards) as allocations:
+        with self._arrays.fencing(guards if is_fenced else ()) as allocations:
             start = time.perf_counter()
             returned = call()
         self._arrays.wait()
@@ -100,7 +105,7 @@ class Caller:
                 self._facts.add(*buffer.changes(data[name]))
         self._facts.save(calls=self._facts.content["calls"] + 1)
         named = self._function.named(returned)
-        if not is_timed or "second_call" not in guards:
+        if is_fenced or "second_call" not in guards:
             unguarded = [name for name, own in named.items() if not (allocations and allocations.holds(own))]
             self._facts.content["returned"] = unguarded
         if allocations and "bounds" in guards:

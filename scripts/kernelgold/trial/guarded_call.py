@@ -202,7 +202,7 @@ class GuardedCall:
 
     def run(self, layout: str, golden: Golden) -> Run:
         """An exception of the kernel is the test's own, unless only the other data causes it."""
-        call = Call(guards=self._guards, values={"rank": 0, "ranks": 1})
+        call = Call(guards=self._guards, values={"rank": 0, "ranks": 1}, calls=0)
         on_card = [x for x in self.inputs.values() if is_torch(x) and x.device.type != "cpu"]
         arrays = _arrays_of(next(iter(on_card or filter(is_torch, self.inputs.values())), None))
         caller = Caller(call, _Function(self, layout), arrays, facts := Facts(call, None), Meeting("", 0, 1))
