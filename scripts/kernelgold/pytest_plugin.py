@@ -1,4 +1,4 @@
-"""Ends a pytest run with a table of its checks. Every run loads this, so it imports nothing of ours."""
+"""Ends a pytest run with a table of its checks. Every run loads this, so it imports the rest late."""
 
 from collections.abc import Generator
 from typing import Any
@@ -18,12 +18,6 @@ def pytest_runtest_makereport() -> Generator[None, Any, None]:
         report.kernelgold, checks[:] = [list(check) for check in checks], []
 
 
-def _percent(resolution: float | None) -> str:
-    return (
-        "-" if resolution is None else f"{100 * resolution:.2g}%" if resolution < 0.1 else f"{resolution:.0%}"
-    )
-
-
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     rows: list[Any] = []
     for report in (report for reports in terminalreporter.stats.values() for report in reports):
@@ -34,14 +28,19 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
         ]
     if not rows:
         return
+    from kernelgold.system.text import aligned, percent
+
     passed = [row for row in rows if row[0] == "PASS"]
     terminalreporter.section(f"kernelgold: {len(passed)} of {len(rows)} checks passed")
+    table: list[list[str]] = []
     for title, column in (("closest to their limit", 1), ("that resolve least", 2)):
-        if ranked := sorted(
+        ranked = sorted(
             (row for row in passed if row[column] is not None), key=lambda row: (-row[column], row[3])
-        ):
-            terminalreporter.line(f"score  resolves  checks {title}")
-        for _, score, resolution, name in ranked[:_SHOWN]:
-            terminalreporter.line(
-                f"{'exact' if score is None else f'{score:.2f}':<5}  {_percent(resolution):<8}  {name}"
-            )
+        )
+        table += [["score", "resolves", f"checks {title}"]] if ranked else []
+        table += [
+            ["exact" if score is None else f"{score:.2f}", percent(resolution) if resolution else "-", name]
+            for _, score, resolution, name in ranked[:_SHOWN]
+        ]
+    for line in aligned(table):
+        terminalreporter.line(line)

@@ -12,7 +12,7 @@ from pathlib import Path
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
-_OUR_COMMAND = re.compile(r"(?: -m kernelgold|/warm_client\.py'?) step (?:--\S+ )*(\w+)")
+_OUR_COMMAND = re.compile(r"(?: -m kernelgold|/forking/client\.py'?) step (?:--\S+ )*(\w+)")
 _GATES = ("report", "gate")  # their failing is the verdict, which the closing table gives
 _BEGINNINGS = (LogEvent.WORKFLOW_STARTED, LogEvent.RESOURCES_INFO, LogEvent.RUN_INFO)
 _NEEDLESS = re.compile(

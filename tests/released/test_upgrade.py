@@ -3,10 +3,12 @@
 import json
 import sys
 import tarfile
+from dataclasses import replace
 
 import pytest
 
 from helpers import ROOT
+from kernelgold import Family, Field, read_results
 from workspaces import BIN, Workspace
 
 TFA, DISPATCH = "tfa/case_float_H_4_S0_4_S1_6+lean", "dispatch/shape_2_4_2_2_2"
@@ -20,9 +22,8 @@ STATUSES = {
 }
 
 
-@pytest.fixture
-def released(tmp_path):
-    with tarfile.open(ROOT / "tests/released/format-1.tar.xz") as archive:
+def unpacked(archive_name, tmp_path):
+    with tarfile.open(ROOT / f"tests/released/{archive_name}.tar.xz") as archive:
         archive.extractall(tmp_path / "workspace", filter="tar")
     for file in (tmp_path / "workspace/results").rglob("*"):
         if file.is_file() and b"@PYTHON@" in (content := file.read_bytes()):
@@ -32,6 +33,11 @@ def released(tmp_path):
     # A float32 product's last bits go by BLAS's kernel, and the workspace was made with this one.
     workspace.env["OPENBLAS_CORETYPE"] = "Haswell"
     return workspace
+
+
+@pytest.fixture
+def released(tmp_path):
+    return unpacked("format-1", tmp_path)
 
 
 def goldens(folder):
@@ -105,3 +111,41 @@ def test_its_operator_file_and_its_files_serve_the_commands(released):
         released.verdict(RMSNORM, "right")["outputs"],
     )
     assert now["state"] == then["state"] == "right"
+
+
+def test_its_results_are_read_as_a_table(released):
+    table = read_results(released.path).set_index(["family", "kernel"])
+    assert sorted(table.status) == sorted(STATUSES.values())
+    assert (table.s1["tfa", "wrong"], table.width["rmsnorm", "right"]) == (6, 8)
+
+
+def test_functions_and_programs_on_its_own_header_keep_their_verdicts(tmp_path):
+    workspace, case = unpacked("format-1-guards", tmp_path), "twice/twice_rows_9_width_13"
+    old, old_golden = read_results(workspace.path), goldens(workspace / f"results/{case}/golden")
+    assert sorted(old.status) == ["FAIL"] * 3 + ["PASS"] * 4 and set(old.width) == {13}
+    workspace.call(f"results/{case}/runs/numpy/replay.sh", status=0)
+    workspace.snakemake(status=1)
+    assert workspace.statuses() == {(case, run.kernel): run.status for run in old.itertuples()}
+    assert goldens(workspace / f"results/{case}/golden") == old_golden
+    assert workspace.verdict(case, "header_writes_past")["reason"].startswith("it writes past the end of y")
+    assert workspace.snakemake(status=1).steps == set()
+
+    workspace.edit("config/config.yaml", "warm_up: 1, calls: 3}", "layouts: all}")
+    workspace.snakemake(status=1)
+    verdict = workspace.verdict(case, "header")
+    assert verdict["status"] == "CRASH" and "kernelgold.h is older than kernelgold" in " ".join(
+        verdict["log"]
+    )
+
+
+def test_a_family_takes_gives_and_replaces_each_released_member():
+    names = (
+        "locate terms explain vendor_rule vendor_limits read_dumps catalogue golden_cards generate_on_card"
+    )
+    members = {name: object() for name in [*names.split(), "capture", "from_model", "smaller_on_disk"]}
+    members |= {"probes": ["n"], "file_kinds": ["x_#.bin"]}
+    needed = {"tensors": list, "generate": dict, "outputs": list, "fields": [Field("n")]}
+    family = Family(name="own", pattern="own_{n}", **needed, **members)
+    changed = replace(family, name="other", locate=print)
+    assert {name: getattr(family, name) for name in members} == members
+    assert {name: getattr(changed, name) for name in members} == members | {"locate": print}

@@ -33,7 +33,8 @@ def workspace(tmp_path_factory):
             for name in ("right", *LAYOUT_FAULTS)
         }
     kernels |= {
-        name: function(name) for name in ("caches_a_plan", "serves_one_shape", "dies_on_other_shapes")
+        name: function(name)
+        for name in ("caches_a_plan", "keeps_its_first_buffer", "serves_one_shape", "dies_on_other_shapes")
     }
     kernels |= {
         "one_shape": function("caches_a_plan", guards={"other_shape": False}),
@@ -71,6 +72,12 @@ def test_a_cache_that_lacks_the_shape_fails(workspace):
     workspace.call(f"results/{CASE}/runs/caches_a_plan/replay.sh", status=1)
 
 
+def test_a_crash_on_the_case_after_the_other_shape_counts(workspace):
+    verdict = workspace.verdict(CASE, "keeps_its_first_buffer")
+    assert verdict["status"] == "CRASH" and "ValueError at kernels.py" in verdict["reason"]
+    assert "it keeps something from one shape for the next" in verdict["notes"][0]
+
+
 def test_the_other_shape_is_one_that_the_kernel_takes(workspace):
     assert workspace.verdict(CASE, "narrow")["guards"]["other_shape"] == "twice_rows_8_width_13"
 
@@ -80,7 +87,8 @@ def test_a_failure_on_the_other_shape_counts_for_nothing(workspace, kernel):
     verdict = workspace.verdict(CASE, kernel)
     assert verdict["status"] == "PASS" and "other_shape" not in verdict["guards"]
     assert verdict["notes"] == ["a call on twice_rows_4_width_6 failed, so it ran again without that"]
-    workspace.call(f"results/{CASE}/runs/{kernel}/replay.sh", status=0)
+    replay = workspace.start(f"results/{CASE}/runs/{kernel}/replay.sh")
+    assert b"Again without it" in replay.communicate()[0] and replay.returncode == 0
 
 
 @pytest.mark.parametrize("host", ["numpy", "cpu"])

@@ -1,4 +1,4 @@
-"""SymlinkResolver to find things on the results page."""
+"""Ways to find things on the results page."""
 
 from workspaces import TFA
 

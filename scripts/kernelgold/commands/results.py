@@ -39,4 +39,4 @@ def read_results(workspace: str | os.PathLike[str] = ".") -> pd.DataFrame:
     fields = pd.DataFrame([known[name] for name in names], table.index, dtype=object)
     # Whole numbers stay whole, also where another family lacks the field.
     fields = fields.apply(lambda own: own.convert_dtypes() if own.hasnans else own.infer_objects())
-    return table.join(fields, rsuffix="_field")
+    return table.join(fields.rename(columns=lambda name: f"{name}_field" if name in table else name))

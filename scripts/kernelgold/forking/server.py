@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import gc
+import io
 import marshal
 import math
 import os
@@ -22,6 +23,12 @@ _MOST_DESCRIPTORS = 253  # the system's limit for one message
 _TICK_S = 0.2
 
 
+def _reopened(stream: Any) -> io.TextIOWrapper:
+    """The old object remembers whether its file could seek."""
+    file = open(stream.fileno(), "wb", 0 if stream.write_through else -1, closefd=False)  # noqa: SIM115
+    return io.TextIOWrapper(file, stream.encoding, stream.errors, None, True, stream.write_through)
+
+
 class Request:
     """As a fork has it. If the fork ends before it accepts, the client does the work in another way."""
 
@@ -36,6 +43,7 @@ class Request:
         for number, descriptor in zip(streams, self.descriptors):
             os.dup2(descriptor, number)
             os.close(descriptor)
+        sys.stdout, sys.stderr = _reopened(sys.stdout), _reopened(sys.stderr)
         with self._connection:
             self._connection.sendall(b"pid%13d" % os.getpid())
 

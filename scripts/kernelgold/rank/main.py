@@ -103,8 +103,11 @@ def _tell(error: BaseException) -> str:
         frames = frames.tb_next
     traceback.print_exception(type(error), error, frames)
     stack = traceback.extract_tb(frames)
+    others = ("<", os.path.dirname(__file__))
     own = [
-        frame for frame in stack if "-packages/" not in frame.filename and frame.filename[0] != "<"
+        frame
+        for frame in stack
+        if "-packages/" not in frame.filename and not frame.filename.startswith(others)
     ] or stack
     where = f" at {os.path.basename(own[-1].filename)}:{own[-1].lineno}" if own else ""
     text = str(error).strip().partition("\n")[0]

@@ -1,4 +1,4 @@
-"""SymlinkResolver for a process to end sooner than usual, with nothing lost that users' code has written."""
+"""Ways for a process to end sooner than usual, with nothing lost that users' code has written."""
 
 import ctypes
 import gc

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from decimal import ROUND_CEILING, Context
 
 from kernelgold.checking.verdict import OutputVerdict, Test, Timing, VerdictRecord, resolution_of, score_of
+from kernelgold.system.text import percent
 
 _LEADING_FILES = 2  # the next step must not be lost among those of a thousand ranks
 
@@ -31,11 +31,8 @@ def describe_timing(timing: Timing) -> str:
 
 
 def describe_resolution(outputs: list[OutputVerdict]) -> str:
-    """Rounded up, so that it claims no more than was found."""
-    if (resolution := resolution_of(outputs)) is None:
-        return ""
-    percent = Context(prec=2, rounding=ROUND_CEILING).create_decimal_from_float(100 * resolution)
-    return f"an error of scale of {percent:f}% would have failed"
+    resolution = resolution_of(outputs)
+    return "" if resolution is None else f"an error of scale of {percent(resolution)} would have failed"
 
 
 def describe_arithmetic(verdict: VerdictRecord) -> str:

@@ -64,8 +64,7 @@ def spoils(x, y):
 
 
 def accumulates(x, y):
-    _kept["sum"] = _kept.get("sum", 0) + returns(x)
-    y[:] = _kept["sum"]
+    y[:] = _kept[x.shape] = _kept.get(x.shape, 0) + returns(x)
 
 
 def caches(x, y):
@@ -115,6 +114,10 @@ def caches_a_plan(x, y, width):
     """Under a key that lacks the shape."""
     last = min(_kept.setdefault(str(x.dtype), width), width) - 1
     y[:] = 2 * x + x[:, last : last + 1]
+
+
+def keeps_its_first_buffer(x, y):
+    y[:] = _kept.setdefault("zeros", 0 * x) + returns(x)
 
 
 def serves_one_shape(x, y):

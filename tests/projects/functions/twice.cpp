@@ -12,11 +12,7 @@ int main() {
   float* output = host.output<float>("y");
   const size_t rows = host.number("rows"), width = host.number("width"), size = rows * width;
   const size_t stride = fault == "ignores_strides" ? width : host.tensor("x").row_stride;
-#ifdef RELEASED_HEADER
-  const size_t step = 1;
-#else
   const size_t step = fault == "takes_only_a_row_stride" ? 1 : host.tensor("x").strides[1];
-#endif
   if (fault == "rounds_its_address_down" && reinterpret_cast<uintptr_t>(input) % 16 == 4) --input;
   std::vector<float> kept(size);
   std::set<std::vector<float>> seen;

@@ -24,6 +24,7 @@ from kernelgold.numerics.formats import MX, format_of
 from kernelgold.numerics.tensors import Folder, Rows, Tensor
 from kernelgold.operator.output import Output
 from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.text import percent
 
 
 @dataclass(frozen=True)
@@ -120,10 +121,10 @@ def _resolving(file: Judged, wanted: float | None) -> Judged:
     if (is_exact and measurement.passed) or (file.resolution or math.inf) <= wanted:
         return file
     least = (
-        f"the least that would fail is {100 * file.resolution:.2g}%" if file.resolution else "none would fail"
+        f"the least that would fail is {percent(file.resolution)}" if file.resolution else "none would fail"
     )
     remedy = "test it with more elements, other inputs or a reference that rounds less"
-    return _inconclusive(file, f"an error of scale of {100 * wanted:g}%", f"{least}: {remedy}")
+    return _inconclusive(file, f"the error of {percent(wanted)} that `resolves` names", f"{least}: {remedy}")
 
 
 def _by_asking(judged: Judged, comparison: Comparison, accepts: Accepts, remedy: str) -> Judged:
