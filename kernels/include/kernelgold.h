@@ -477,9 +477,8 @@ class Host {
   // Calls `launch` several times, and gives main's status.
   template <typename Launch>
   int run(Launch launch) {
-    const auto once = [&](const detail::Tensors& data, const std::set<detail::Place>& changed = {}) {
-      return call(launch, data, changed);
-    };
+    const auto once = [&](const detail::Tensors& data, const std::set<detail::Place>& changed = {},
+                          bool marked = false) { return call(launch, data, changed, marked); };
     const bool again = is_on("second_call");
     const detail::Tensors real = inputs(&detail::Buffer::file);
     const detail::Tensors other = again ? inputs(&detail::Buffer::other) : detail::Tensors{};
@@ -571,12 +570,15 @@ class Host {
     return places;
   }
 
-  // One call. The sides in `changed` get the second poison, and contents zeros.
+  // One call. The sides in `changed` get the second poison, and contents zeros. If it is `marked`, each tensor's
+  // zones get a negative number of their own, which shows a copy from one zone to another.
   template <typename Launch>
   detail::Tensors call(Launch& launch, const detail::Tensors& data,
-                       const std::set<detail::Place>& changed) {
+                       const std::set<detail::Place>& changed, bool marked) {
     const auto poison = [&](const detail::Buffer& buffer, const char* side) {
-      return buffer.poisons[changed.count({buffer.name, side})];
+      const auto mark = 0xC0 + std::distance(buffers_.begin(), buffers_.find(buffer.name)) % 48;
+      return marked ? Bytes(buffer.width, static_cast<unsigned char>(mark))
+                    : buffer.poisons[changed.count({buffer.name, side})];
     };
     for (const auto& [name, buffer] : buffers_) {
       for (const char* side : kSides) buffer.fill(side, poison(buffer, side));
@@ -657,7 +659,7 @@ class Host {
              buffers_.at(one.first).width;
     };
     if (first == timed && std::any_of(timed.begin(), timed.end(), varies)) add_finding("cached");
-    detail::Tensors later = once(real);
+    detail::Tensors later = once(real, {}, true);
     keep(later, "");
     if (meeting_.any(later != timed)) keep(timed, "timed_call");
     later = once(other);

@@ -51,7 +51,9 @@ def _for_tests(check: Callable[_Parameters, Verdict]) -> Callable[_Parameters, V
         except Refusal as refusal:
             raise ValueError(str(refusal)).with_traceback(_users_frames(refusal.__traceback__)) from None
         except Exception as error:
-            error.with_traceback(_users_frames(error.__traceback__) or error.__traceback__)
+            *_, (last, _) = traceback.walk_tb(frames := error.__traceback__)
+            is_wrong_call = last.f_code is call_with.__code__
+            error.with_traceback(_users_frames(frames) or (None if is_wrong_call else frames))
             raise
         if plugin := sys.modules.get("kernelgold.pytest_plugin"):
             plugin.checks.append((verdict.status, verdict.score, verdict.resolution))

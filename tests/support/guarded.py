@@ -8,6 +8,8 @@ from workspaces import Workspace
 CASE = "twice/twice_rows_9_width_13"
 SAYS = {
     "writes_past": "it writes past the end of y [9, 13]: 3 elements, at flat index 117 to 119",
+    "copies_past": "it writes past the end of y [9, 13]: 1 element, at flat index 117",
+    "clamps_past": "it writes past the end of y [9, 13]: 2 elements, at flat index 117 to 118",
     "writes_before": "it writes before the start of y [9, 13]: 1 element, at flat index -1",
     "reads_past": "it reads past the end of x [9, 13]",
     "takes_a_maximum_past": "it reads past the end of x [9, 13]",

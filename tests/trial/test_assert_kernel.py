@@ -141,6 +141,8 @@ def test_scratch_memory_is_fenced_too_and_may_grow(torch, kernels):
 
     fails(overruns, twice, x := torch.randn(9, 13), saying="past the end of a tensor that it allocated")
     assert_kernel(grows, twice, x)
+    with pytest.warns(UserWarning, match="resized"):
+        assert_kernel(lambda x: torch.add(2 * x, x[:, -1:], out=torch.empty(1)), twice, x)
 
 
 def test_a_custom_operator_s_own_allocations_are_fenced(torch, kernels):
@@ -160,12 +162,16 @@ def test_a_compiled_kernel_is_judged_as_compiled(torch):
             return lambda *inputs: [result * scale for result in graph(*inputs)]
 
         torch.compiler.reset()
-        return torch.compile(twice, backend=backend)
+        return torch.compile(twice, backend=backend, dynamic=False)
 
     compilations, x = [], torch.randn(9, 13)
     assert_kernel(compiled(1), twice, x)
     assert len(compilations) == 1
     fails(compiled(1.01), twice, x, saying="1.01")
+    kernel, compilations = compiled(1), []
+    for rows in (2, 3, 4):
+        assert_kernel(kernel, twice, torch.randn(rows, 13), layouts="all")
+    assert len(compilations) > torch._dynamo.config.cache_size_limit
 
 
 def test_a_tensor_begins_where_its_storage_does(torch, kernels):
@@ -232,8 +238,10 @@ def test_a_guard_can_be_turned_off_and_a_wrong_name_is_refused(kernels, x):
     for keywords, phrase in (
         ({"guards": {"bound": False}}, "'bounds'"),
         ({"layouts": ["paded"]}, "'padded'"),
+        ({"guards": ["bounds"]}, "a mapping such as"),
+        ({"layouts": True}, "unknown layout"),
     ):
-        with pytest.raises(ValueError, match=f"did you mean {phrase}"):
+        with pytest.raises(ValueError, match=phrase):
             assert_kernel(twice, twice, x, **keywords)
     with pytest.raises(TypeError, match="use assert_right"):
         assert_kernel(twice(x), twice, x)
@@ -243,3 +251,49 @@ def test_no_output_is_no_pass(x):
     with pytest.raises((AssertionError, ValueError), match="no output"):
         assert_kernel(lambda x: None, lambda x: None, x)
     fails(lambda x: None, twice, x, saying="the reference gives 1")
+
+
+def test_a_kernel_that_replays_fails_also_if_it_has_met_the_data_before(x):
+    def replays(x):
+        return kept.setdefault("y", twice(x))
+
+    kept = {}
+    replays(x)
+    fails(replays, twice, x, saying="it gave the first call's result")
+    assert_kernel(lambda x: x > 0, lambda x: x > 0, x)
+
+
+def test_data_that_could_not_be_varied_is_no_sign_of_a_cache():
+    with pytest.raises(AssertionError) as raised:
+        assert_kernel(lambda x: x + 2, lambda x: x + 1, np.arange(16))
+    assert "second call" not in str(raised.value)
+
+
+def test_a_wrong_first_call_fails_also_where_the_other_data_does_not_suit_the_kernel(x):
+    def mean(x, weights):
+        return (x * weights).sum(-1) / weights.sum(-1)
+
+    def tunes(x, weights):
+        calls.append(1)
+        return (x * weights).sum(-1) * (3 if len(calls) == 1 else 1)
+
+    calls, weights = [], x[:, :8] * 0 + 1 / 8
+    fails(tunes, mean, x[:, :8], weights, saying="another result than in the first call")
+    assert_kernel(tunes, mean, x[:, :8], weights)
+
+
+def test_a_row_that_should_be_nan_must_be_written_too(torch):
+    def softmax(x, first=0):
+        y = torch.empty_like(x)
+        y[first:] = x[first:].softmax(-1)
+        return y
+
+    x = torch.randn(4, 8).index_fill(0, torch.tensor(0), -torch.inf)
+    assert_kernel(softmax, softmax, x)
+    fails(lambda x: softmax(x, 1), softmax, x, saying="8 elements of output were never written: row 0")
+
+
+def test_an_exception_names_its_layout(torch):
+    with pytest.raises(RuntimeError, match="view") as raised:
+        assert_kernel(lambda x: x.view(-1) * 2, lambda x: x.flatten() * 2, torch.randn(4, 8), layouts="all")
+    assert "with padded inputs" in raised.value.__notes__[0]

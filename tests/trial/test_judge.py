@@ -91,3 +91,9 @@ def test_a_failure_names_axes_by_their_numbers():
     y = np.exp(x := X.reshape(4, 5, 32))
     y[3] = 0
     assert "index 3 of axis 0" in str(judge(y, np.exp, x))
+
+
+def test_exact_integers_have_no_scale_to_resolve():
+    counts = np.arange(5)
+    assert assert_right(counts + 1, lambda x: x + 1, counts, resolves=0.01).resolution is None
+    assert judge(counts + 1 + (counts == 4), lambda x: x + 1, counts, resolves=0.01).status == "FAIL"

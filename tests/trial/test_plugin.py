@@ -22,6 +22,10 @@ def test_wrong():
     assert_right(np.float32(X), np.exp, np.float32(X))  # the line at fault
 
 
+def test_misspelt():
+    assert_right(np.float32(X), lambda x: x, np.float32(X), resolve=0.01)
+
+
 def test_raising():
     assert_kernel(lambda x: x[99], np.exp, np.float32(X))
 """

@@ -25,6 +25,11 @@ _EXPLANATIONS = {
     "cached": "a second call breaks: it gave the first call's result, though its inputs were others",
     "initial": "it adds to or reads {tensor} without writing it first",
 }
+_TRIPS = {
+    "returned": "the function returned {text}",
+    "reshaped": "the kernel changed the shape, strides or storage of its input {tensor}",
+    "shared": "the kernel changed something that the reference reads, such as a weight that they share",
+}
 
 
 @dataclass
@@ -50,8 +55,8 @@ def _count(count: int) -> str:
 
 
 def _trip(finding: Finding, tensors: Mapping[str, Tensor]) -> str:
-    if finding["kind"] == "returned":
-        return f"the function returned {finding['text']}"
+    if finding["kind"] in _TRIPS:
+        return _TRIPS[finding["kind"]].format_map(finding)
     name, side = finding["tensor"] or "a tensor that it allocated", finding["side"]
     if finding["kind"] == "spoiled":
         ends = dict.fromkeys(_place(tensors[name], finding[end]) for end in ("first", "last"))
@@ -98,7 +103,7 @@ def guarded_by(golden: Golden, found: Mapping[int, Mapping[str, Any]]) -> Guarde
             template = _EXPLANATIONS.get(finding["kind"])
             text = template.format_map(finding) if template else _trip(finding, own)
             # What only another call shows may have been caused by any rank.
-            is_own = "first" in finding or finding["kind"] == "returned"
+            is_own = "first" in finding or finding["kind"] in _TRIPS
             texts["explanations" if template else "trips"].setdefault(text, []).extend([rank] * is_own)
         if "error" in facts:
             texts["errors"].setdefault(facts["error"], []).append(rank)
@@ -121,11 +126,19 @@ def guarded_by(golden: Golden, found: Mapping[int, Mapping[str, Any]]) -> Guarde
 
 
 def unwritten(name: str, dtype: str, comparison: Comparison, wrong: int) -> str | None:
-    """Where wrong elements still hold the poison. A single byte can do so by chance."""
+    """Where elements that are wrong, or should be NaN, still hold the poison. A byte can do so by chance."""
     columns, width = comparison.shape[1], comparison.actual.dtype.itemsize
     poison = np.frombuffer(poisons(dtype, width)[0].to_bytes(width, "little"), np.uint8)
     if dtype in PACKED:
         poison = np.resize([poison[0] & 15, poison[0] >> 4], (columns, 1))
+    if not wrong and not (
+        width > 1
+        and any(
+            (comparison.actual[rows].view(f"u{width}") == poisons(dtype, width)[0]).any()
+            for rows in comparison.blocks()
+        )
+    ):
+        return None
 
     def left(errors: Errors) -> tuple[slice, Array]:
         raw = (
@@ -133,7 +146,8 @@ def unwritten(name: str, dtype: str, comparison: Comparison, wrong: int) -> str 
             .view(np.uint8)
             .reshape(*errors.wrong.shape, -1)
         )
-        return errors.rows, (raw == poison).all(axis=2) & errors.wrong
+        is_nan = np.isnan(errors.expected) & (width > 1) & ~np.asarray(comparison.skipped(errors.rows))
+        return errors.rows, (raw == poison).all(axis=2) & (errors.wrong | is_nan)
 
     by_row, by_column = np.zeros(comparison.rows, int), np.zeros(columns, bool)
     for rows, mask in comparison.map(left):

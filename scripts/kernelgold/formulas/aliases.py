@@ -24,7 +24,7 @@ def _addresses(array: Any) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def _overlap(a: Any, b: Any) -> bool:
+def overlap(a: Any, b: Any) -> bool:
     with suppress(RuntimeError):  # a sparse tensor, say, has no addresses
         if is_array(a) and all(a.shape) and all(b.shape):
             devices = {str(x.device) if is_torch(x) else "cpu" for x in (a, b)}
@@ -57,7 +57,7 @@ def _gives_a_view(call: _Call, args: Mapping[Any, Any], at: int, of: Any) -> boo
 
     with suppress(ValueError, RuntimeError, IndexError):
         before, result = writes(), call(copies)[at]
-        return writes() == before and (_overlap(result, stand_in) or _overlap(result, of))
+        return writes() == before and (overlap(result, stand_in) or overlap(result, of))
     return False
 
 
@@ -83,8 +83,8 @@ def refuse_shared_memory(
     """`call` runs the reference on args like these."""
     held = list(held_by([reference, args]))
     for at, (name, output) in enumerate(outputs.items()):
-        inputs = {f"the input {key}": x for key, x in args.items() if is_array(x) and _overlap(output, x)}
-        if not (shared := list(inputs.values()) or [x for x in held if _overlap(output, x)]):
+        inputs = {f"the input {key}": x for key, x in args.items() if is_array(x) and overlap(output, x)}
+        if not (shared := list(inputs.values()) or [x for x in held if overlap(output, x)]):
             continue
         with sys.modules["torch"].inference_mode(False) if "torch" in sys.modules else nullcontext():
             is_view = any(_gives_a_view(call, args, at, x) for x in shared)

@@ -32,8 +32,11 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self, device: Device, allocate: Callable[[Argument], Buffer], poisons: bool) -> None:
+    def __init__(
+        self, device: Device, allocate: Callable[[Argument], Buffer], poisons: bool, is_marked: bool
+    ) -> None:
         super().__init__()
+        self._is_marked = is_marked
         self._device, self._allocate, self._poisons, self._count = device, allocate, poisons, 0
         self._living: dict[int, tuple[Buffer, StorageWeakRef]] = {}  # by their storages' addresses
         self._found: list[Finding] = []
@@ -71,7 +74,7 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
         buffer = self._allocate(
             Argument("", OUTPUT, dtype, tuple(made.shape), made.element_size(), strides=strides)
         )
-        buffer.fill(None, () if self._poisons else [INSIDE])
+        buffer.fill(None, () if self._poisons else [INSIDE], self._is_marked)
         tensor, buffer.array = buffer.array, None
         self._living[tensor.data_ptr()] = buffer, StorageWeakRef(tensor.untyped_storage())
         _FENCED.add(tensor.untyped_storage())
@@ -105,6 +108,13 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
         name = operator.overloadpacket.__name__
         if name in ("resize_", "resize_as_") and args[0].untyped_storage() in _FENCED:
             args[0].set_(args[0].clone())  # our memory cannot grow
+        if (
+            (out := options.get("out")) is not None
+            and type(out) is torch.Tensor
+            and out.untyped_storage() in _FENCED
+        ):
+            made = operator(*args, **options | {"out": out.clone()})  # torch may have to resize it
+            return out.copy_(made) if made.shape == out.shape else out.set_(made)
         made = operator(*args, **options)
         return (
             self._fenced(made)

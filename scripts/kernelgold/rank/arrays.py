@@ -10,12 +10,22 @@ import numpy as np
 
 from kernelgold.rank.call import Argument
 from kernelgold.rank.contents import Bits
-from kernelgold.rank.memory import Buffer
+from kernelgold.rank.memory import Buffer, Finding
 from kernelgold.system.errors import Refusal
 
 
-class Unfit(Exception):
+class Tripped(Exception):
+    """With a finding after which no further call can be made."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+class Unfit(Tripped):
     """What the function returned is not the output. The text follows `it returned`."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__({"kind": "returned", "text": text})
 
 
 class NumpyArrays:
@@ -36,7 +46,7 @@ class NumpyArrays:
     def wait(self) -> None:
         """NumPy is done when it returns."""
 
-    def fencing(self, guards: Collection[str]) -> AbstractContextManager[Any]:
+    def fencing(self, guards: Collection[str], is_marked: bool) -> AbstractContextManager[Any]:
         """Gives the `Allocations` that the function makes meanwhile, or None if they cannot be guarded."""
         return nullcontext()
 

@@ -32,13 +32,15 @@ INPUT, CHANGING, OUTPUT, PADDED = "input", "changing", "output", "padded"  # the
 def guards_named(written: bool | Mapping[str, bool]) -> list[str]:
     if isinstance(written, bool):
         return list(GUARDS) if written else []
+    if not isinstance(written, Mapping):
+        raise Refusal(f"`guards` is False, or a mapping such as {{'inputs': False}}, and not {written!r}")
     if wrong := [unknown("guard", name, GUARDS) for name in written if name not in (*GUARDS, "other_shape")]:
         raise Refusal(*wrong)
     return [guard for guard in GUARDS if written.get(guard, True)]
 
 
 def layouts_named(written: str | Sequence[str]) -> list[str]:
-    names = [written] if isinstance(written, str) else written
+    names = written if isinstance(written, (list, tuple, set)) else [str(written)]
     if wrong := [
         unknown("layout", name, [*LAYOUTS, "all"]) for name in names if name not in (*LAYOUTS, "all")
     ]:

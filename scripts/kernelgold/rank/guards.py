@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kernelgold.rank.arrays import NumpyArrays
+from kernelgold.rank.arrays import NumpyArrays, Tripped
 from kernelgold.rank.call import FIRST_CALL, FORMAT, INPUT, LATER_CALL, TIMED_CALL, Call, facts_file
 from kernelgold.rank.contents import Bits, differ_widely, varied
 from kernelgold.rank.meeting import Meeting
@@ -80,18 +80,21 @@ class Caller:
         outside = [(name, side) for side in sides for name, own in self._buffers.items() if side in own.sides]
         return outside + [(name, INSIDE) for name, own in self._buffers.items() if not own.argument.is_input]
 
-    def once(self, data: Data, changed: Collection[Place] = (), is_timed: bool = False) -> Results:
+    def once(
+        self, data: Data, changed: Collection[Place] = (), is_timed: bool = False, is_marked: bool = False
+    ) -> Results:
         """The places in `changed` get the second poison, and outputs zeros."""
         guards = self._call.guards
         # Without the fence, a kernel that is known to write out of bounds would damage this process.
         is_fenced = not (is_timed and self._call.calls) or self._facts.has("write")
         for name, buffer in self._buffers.items():
             sides = [side for own, side in changed if own == name]
-            buffer.fill(data.get(name), sides if "unwritten" in guards else [*sides, INSIDE])
+            buffer.fill(data.get(name), sides if "unwritten" in guards else [*sides, INSIDE], is_marked)
         call = self._function.bound()
+        geometries = {name: buffer.geometry() for name, buffer in self._buffers.items()}
         self._arrays.wait()
         self._meeting.any()
-        with self._arrays.fencing(guards if is_fenced else ()) as allocations:
+        with self._arrays.fencing(guards if is_fenced else (), is_marked) as allocations:
             start = time.perf_counter()
             returned = call()
         self._arrays.wait()
@@ -103,6 +106,8 @@ class Caller:
             self._facts.add(*buffer.writes_outside() if "bounds" in guards else ())
             if "inputs" in guards and buffer.argument.role == INPUT:
                 self._facts.add(*buffer.changes(data[name]))
+                if buffer.geometry() != geometries[name]:
+                    raise Tripped({"kind": "reshaped", "tensor": name})
         self._facts.save(calls=self._facts.content["calls"] + 1)
         named = self._function.named(returned)
         if is_fenced or "second_call" not in guards:
@@ -156,14 +161,16 @@ class Caller:
         first = self.once(other, self._places())
         for seed in range(1, count):
             self.once(self._unseen(other, seed), is_timed=True)
-        timed, kept = self.once(real, is_timed=True), {"": self.once(real)}
+        timed, kept = self.once(real, is_timed=True), {"": self.once(real, is_marked=True)}
         if self._meeting.any(not _are_same(timed, kept[""])):
             kept[TIMED_CALL] = timed
         varies = any(bits.size and (bits != bits.flat[0]).any() for _, bits in timed.values())
-        if varies and other is not real and _are_same(first, timed):
+        if varies and _are_same(first, timed) and not all(np.array_equal(real[n], other[n]) for n in real):
             self._facts.add({"kind": "cached"})
-        if self._meeting.any(not _are_same(first, later := self.once(other))):
+        is_unsteady = self._meeting.any(not _are_same(first, later := self.once(other)))
+        if self._meeting.any(is_unsteady or self._facts.has("cached")):
             kept |= {FIRST_CALL: first, LATER_CALL: later}
+        if is_unsteady:
             self._facts.save(unsteady=True)
             if self._differ(first, later):
                 self._seek_cause(other, first, later)

@@ -14,7 +14,7 @@ from statistics import median
 from typing import Any, NoReturn
 
 from kernelgold.machine.torch_loading import load_torch
-from kernelgold.rank.arrays import NumpyArrays, Unfit
+from kernelgold.rank.arrays import NumpyArrays, Tripped
 from kernelgold.rank.call import VARIABLE, Call, stored
 from kernelgold.rank.function import NamedFunction, load_function
 from kernelgold.rank.guards import Caller, Data, Facts
@@ -122,10 +122,9 @@ def run_and_exit(is_fork: bool) -> NoReturn:
     try:
         run_rank(call, facts)
         status = 0
-    except Unfit as unfit:
-        facts.add({"kind": "returned", "text": str(unfit)})
+    except Tripped as trip:
+        facts.add(trip.finding)
         facts.save()
-        print(f"error: the function returned {unfit}", file=sys.stderr)
     except Refusal as refusal:
         facts.save(error=refusal.problems[0])
         print(f"error: {refusal}", file=sys.stderr)

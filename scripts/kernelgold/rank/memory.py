@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ BEFORE, AFTER, BETWEEN, INSIDE = "before", "after", "between", "inside"
 
 _ALIGNMENT = 512
 _ZONE_ROWS, _LEAST_ZONE, _MOST_ZONE = 128, 1 << 16, 1 << 24  # a whole tile too many must land in it
+_MARKS = cycle(range(0xC0, 0xF0))  # bytes of which each format makes a negative number
 
 
 class Buffer:
@@ -45,6 +47,7 @@ class Buffer:
         self.content = elements(body)
         self._places = {BEFORE: self.image[:start][::-1], AFTER: self.image[start + span :]}
         self._poisons: dict[str, Any] = {}
+        self._mark = np.full(width, next(_MARKS), np.uint8).view(self.image.dtype)[0]
         if argument.strides:
             self._is_gap = np.ones(span, bool)
             elements(self._is_gap)[...] = False
@@ -60,11 +63,18 @@ class Buffer:
     def download(self) -> None:
         """Before the image is read."""
 
-    def fill(self, data: Bits | None, changed: Collection[str] = ()) -> None:
-        """The sides in `changed` get the second poison. Without data the content is poison, or zeros."""
+    def geometry(self) -> object:
+        """What a function can change of `array` besides its elements."""
+        return self.array.shape, self.array.strides
+
+    def fill(self, data: Bits | None, changed: Collection[str] = (), is_marked: bool = False) -> None:
+        """The sides in `changed` get the second poison. Without data the content is poison, or zeros.
+
+        A mark is a poison that no other tensor has, so it shows a copy from one zone to another.
+        """
         both = np.array(poisons(self.argument.dtype, self.argument.width), self.image.dtype)
         for side, place in self._places.items():
-            self._poisons[side] = place[:] = both[int(side in changed)]
+            self._poisons[side] = place[:] = self._mark if is_marked else both[int(side in changed)]
         self.content[...] = data if data is not None else 0 if INSIDE in changed else both[0]
         self.upload()
 

@@ -28,6 +28,9 @@ class _TensorBuffer(Buffer):
         storage = storage if type(storage) is type(self._placed) else storage.as_subclass(type(self._placed))
         self.array = storage.view(dtype).as_strided(argument.shape, self.strides, argument.offset).detach()
 
+    def geometry(self) -> object:
+        return self.array.shape, self.array.stride(), self.array.data_ptr()
+
     def upload(self) -> None:
         if self._placed is not self._host:
             self._placed.copy_(self._host)
@@ -54,10 +57,10 @@ class TorchArrays(NumpyArrays):
     def wait(self) -> None:
         self._device.runtime.synchronize()
 
-    def fencing(self, guards: Collection[str]) -> AbstractContextManager[Any]:
+    def fencing(self, guards: Collection[str], is_marked: bool) -> AbstractContextManager[Any]:
         if not (CAN_FENCE and {"unwritten", "bounds"} & set(guards)):
             return nullcontext()
-        return Allocations(self._device, self.buffer, "unwritten" in guards)
+        return Allocations(self._device, self.buffer, "unwritten" in guards, is_marked)
 
     def bits_of(self, result: Any, dtype: str) -> Bits:
         if not isinstance(result, torch.Tensor):

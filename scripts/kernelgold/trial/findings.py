@@ -110,20 +110,22 @@ def explain(
     """Add the patterns of the files that fail. Their heat maps go into `pictures`."""
     failing = [pair for pair in zip(judged, findings["outputs"], strict=True) if pair[0].is_wrong]
     for index, (file, verdict) in enumerate(failing[:_MOST_EXPLAINED]):
-        if guarded and "unwritten" in guarded.on:
-            _seek_poison(file, guarded)
         is_explained = bool(guarded and (guarded.trips or guarded.explanations))
         _explain(file, verdict, criteria, pictures, seeks_declaration=index == 0 and not is_explained)
 
 
-def _seek_poison(file: Judged, guarded: Guarded) -> None:
-    tensor, rank = file.output.tensor, file.output.rank
-    # A sum with the poison keeps its bits, so it would look unwritten.
-    is_read = any(f" {tensor.argument} without" in text for text in guarded.explanations)
-    if file.comparison and file.measurement and tensor.argument not in guarded.returned and not is_read:
-        dtype = tensor.dtype if tensor.dtype in PACKED else file.comparison.actual.dtype.name
-        if text := unwritten(tensor.argument, dtype, file.comparison, file.measurement.wrong):
-            guarded.explanations.append(text + (f" (rank {rank})" if rank is not None else ""))
+def seek_poison(judged: Sequence[Judged], guarded: Guarded) -> None:
+    """It explains a wrong file. In one that passed, it stands where a NaN is due."""
+    wrong = [file for file in judged if file.is_wrong][:_MOST_EXPLAINED]
+    for file in wrong or judged:
+        tensor, rank = file.output.tensor, file.output.rank
+        # A sum with the poison keeps its bits, so it would look unwritten.
+        is_read = any(f" {tensor.argument} without" in text for text in guarded.explanations)
+        if file.comparison and file.measurement and tensor.argument not in guarded.returned and not is_read:
+            dtype = tensor.dtype if tensor.dtype in PACKED else file.comparison.actual.dtype.name
+            if text := unwritten(tensor.argument, dtype, file.comparison, file.measurement.wrong):
+                found = guarded.explanations if wrong else guarded.trips
+                found.append(text + (f" (rank {rank})" if rank is not None else ""))
 
 
 def _explain(

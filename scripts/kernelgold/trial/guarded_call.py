@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from kernelgold.checking.expecting.golden import Golden
+from kernelgold.formulas.aliases import overlap
 from kernelgold.formulas.blocks import untraced
-from kernelgold.formulas.holdings import is_array, is_torch, with_own_arrays
+from kernelgold.formulas.holdings import is_array, is_torch
 from kernelgold.numerics.formats import Array, numpy_dtype
-from kernelgold.rank.arrays import NumpyArrays, Unfit
+from kernelgold.rank.arrays import NumpyArrays, Tripped, Unfit
 from kernelgold.rank.call import CHANGING, INPUT, OUTPUT, Argument, Call, contiguous
 from kernelgold.rank.contents import Bits, to_vary, varied
 from kernelgold.rank.guards import Caller, Data, Facts, Results
 from kernelgold.rank.meeting import Meeting
+from kernelgold.system.errors import Refusal
+from kernelgold.trial.call_arguments import CallArguments
 from kernelgold.trial.plain_call import (
     Arguments,
     PlainCall,
@@ -31,20 +34,7 @@ from kernelgold.trial.plain_call import (
 )
 from kernelgold.trial.trial import Run, with_layout
 
-
-def _mapped(arg: Any, name: str, change: Callable[[str, Any], Any]) -> Any:
-    """Each leaf of plain lists, tuples and dicts, with a name such as `weights[1]`."""
-    if type(arg) is dict:
-        return {key: _mapped(own, f"{name}[{key!r}]", change) for key, own in arg.items()}
-    if type(arg) in (list, tuple):
-        return type(arg)(_mapped(own, f"{name}[{at}]", change) for at, own in enumerate(arg))
-    return change(name, arg)
-
-
-def _parameter_names(function: Callable[..., Any]) -> Iterator[str]:
-    with suppress(TypeError, ValueError):
-        parameters = inspect.signature(function).parameters.values()
-        yield from (own.name for own in parameters if own.kind < own.VAR_POSITIONAL)
+_COMPILATIONS = 1 << 20
 
 
 def _arrays_of(array: Any) -> NumpyArrays:
@@ -72,6 +62,15 @@ def _argument(name: str, array: Any) -> Argument:
     return Argument(name, INPUT, dtype, shape, width, strides=() if is_usual else strides, offset=offset)
 
 
+class _PlainRun(NamedTuple):
+    """Of the reference."""
+
+    arrays: dict[str, Any]
+    returned: dict[str, Any]
+    changed: list[str]
+    content: list[bytes]  # a digest of each result
+
+
 class _Function:
     """The kernel on guarded copies."""
 
@@ -88,10 +87,10 @@ class _Function:
                 array.requires_grad_()
 
     def bound(self) -> Callable[[], Any]:
-        return partial(call_with, self._call.kernel, self._call.args_with(self._given))
+        return partial(call_with, self._call.kernel, self._call.args.around(self._given))
 
     def named(self, returned: Any) -> dict[str, Any]:
-        return self._call.beside_inputs(returned, self._given)
+        return self._call.kernels_results(returned, self._given)
 
     def result(self, name: str, returned: Any) -> tuple[str, Bits]:
         if not (is_array(returned) or isinstance(returned, np.generic)):
@@ -107,26 +106,17 @@ class GuardedCall:
         args: Arguments,
         guards: Sequence[str],
     ) -> None:
-        self.kernel, self._reference, self._args, self._guards = kernel, reference, args, list(guards)
-        known = dict(enumerate(_parameter_names(reference))) | dict(enumerate(_parameter_names(kernel)))
-        self._names = {
-            key: key if isinstance(key, str) else known.get(key, f"argument {key}") for key in args
-        }
-        self._name_of: dict[int, str] = {}  # an array that is passed twice is still one
-        self.inputs: dict[str, Any] = {}
-        for key, arg in args.items():
-            _mapped(arg, self._names[key], self._note)
+        self.kernel, self._reference, self._guards = kernel, reference, list(guards)
+        self.args = CallArguments(args, (reference, kernel))
+        self.inputs = self.args.arrays
         self.arguments = {name: _argument(name, array) for name, array in self.inputs.items()}
         self._real = {name: _bits(array) for name, array in self.inputs.items()}
         names = to_vary({name: (self.arguments[name].dtype, bits) for name, bits in self._real.items()})
         self._other = self._real | {name: self._varied(name) for name in names}
         self.changing: list[str] = []
+        self._returned: dict[str, bool] = {}  # the reference's results, and which are inputs that it changes
+        self._drops_inputs = False
         self._find_outputs()
-
-    def _note(self, name: str, arg: Any) -> None:
-        if is_array(arg) and id(arg) not in self._name_of:
-            name += "'" * sum(other.rstrip("'") == name for other in self.inputs)
-            self._name_of[id(arg)], self.inputs[name] = name, arg
 
     def _varied(self, name: str) -> Bits:
         """Elements that share their memory, as in an expanded tensor, stay equal."""
@@ -134,25 +124,27 @@ class GuardedCall:
         buffer.content[...] = varied(self._real[name], own.dtype, 1)
         return buffer.content.copy()
 
-    def args_with(self, arrays: Mapping[str, Any]) -> Arguments:
-        """An object that holds arrays, such as a cache, is copied."""
+    def _is_changed_input(self, result: Any, arrays: Mapping[str, Any]) -> bool:
+        return is_array(result) and any(
+            result is arrays[name] or overlap(result, arrays[name]) for name in self.changing
+        )
 
-        def leaf(_: str, arg: Any) -> Any:
-            return arrays[self._name_of[id(arg)]] if is_array(arg) else with_own_arrays(arg)
+    def _named(self, returned: Any, is_input: Callable[[str, Any], bool]) -> dict[str, Any]:
+        leaves = leaves_of(returned)
+        if self._drops_inputs:
+            leaves = {name: own for name, own in leaves.items() if not is_input(name, own)}
+            leaves = leaves if isinstance(returned, Mapping) else leaves_of(list(leaves.values()))
+        return {f"output {name}" if name in self.inputs else name: own for name, own in leaves.items()}
 
-        return {key: _mapped(arg, "", leaf) for key, arg in self._args.items()}
-
-    def beside_inputs(self, returned: Any, arrays: Mapping[str, Any]) -> dict[str, Any]:
-        """It makes no difference whether a function returns the inputs that it changes."""
-        leaves = leaves_of(returned).items()
-        kept = {name: own for name, own in leaves if not any(own is arrays[other] for other in self.changing)}
-        if len(kept) < len(leaves) and not isinstance(returned, Mapping):
-            kept = leaves_of(list(kept.values()))
-        return {f"output {name}" if name in self.inputs else name: own for name, own in kept.items()}
+    def kernels_results(self, returned: Any, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """One function may return the inputs that it changes, and the other not. Those are then left out."""
+        self._drops_inputs = len(leaves_of(returned)) != len(self._returned)
+        return self._named(returned, lambda _, own: self._is_changed_input(own, arrays))
 
     def _results(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
-        returned = call_with(self._reference, self.args_with(arrays))
-        return self.beside_inputs(returned, arrays) | {name: arrays[name] for name in self.changing}
+        returned = call_with(self._reference, self.args.around(arrays))
+        named = self._named(returned, lambda name, _: self._returned.get(name, False))
+        return named | {name: arrays[name] for name in self.changing}
 
     def _arrays_with(self, data: Mapping[str, Bits | None]) -> dict[str, Any]:
         """Like the inputs. One without data is poison."""
@@ -161,37 +153,51 @@ class GuardedCall:
             buffer.fill(data[name])
         return {name: buffer.array for name, buffer in buffers.items()}
 
-    def _plain(self, data: Mapping[str, Bits | None]) -> tuple[list[str], list[bytes]]:
-        """The inputs that the reference changes on this data, and its results."""
-        arrays = self._arrays_with(data)
-        versions = {name: _version(array) for name, array in arrays.items()}
-        with untraced():
-            results = [_bits(own).tobytes() for own in self._results(arrays).values() if is_array(own)]
-        changed = [
-            name
-            for name, array in arrays.items()
-            if _version(array) != versions[name] or not np.array_equal(_bits(array), data[name])  # type: ignore[arg-type]
-        ]
-        return changed, results
+    def _plain(self, data: Mapping[str, Bits | None]) -> _PlainRun:
+        with _counting_writes():
+            arrays = self._arrays_with(data)
+            versions = {name: getattr(array, "_version", 0) for name, array in arrays.items()}
+            with untraced():
+                returned = leaves_of(call_with(self._reference, self.args.around(arrays)))
+        changed = []
+        for name, array in arrays.items():
+            if tuple(array.shape) != self.arguments[name].shape:
+                raise Refusal(f"the reference changes the shape of {name}: pass it as {list(array.shape)}")
+            is_same = (before := data[name]) is not None and np.array_equal(_bits(array), before)
+            if not is_same or getattr(array, "_version", 0) != versions[name]:
+                changed.append(name)
+        results = (*returned.values(), *(arrays[name] for name in self.changing))
+        content = [xxhash.xxh3_128_digest(_bits(own).tobytes()) for own in results if is_array(own)]
+        return _PlainRun(arrays, returned, changed, content)
 
     def _find_outputs(self) -> None:
         """An input that the reference changes is an output too; only that, if its values do not matter."""
-        changed = set(self._plain(self._real)[0])
+        run = self._plain(self._real)
+        changed, arrays = set(run.changed), (*self.inputs.values(), *run.returned.values())
+        self.library = "torch" if any(map(is_torch, arrays)) else "numpy"
         with suppress(Exception):  # the reference may not take the other data
-            changed.update(self._plain(self._other)[0])
+            changed.update(self._plain(self._other).changed)
         self.changing = [name for name in self.inputs if name in changed]
-        results = self._plain(self._real)[1] if changed else []
+        self._returned = {name: self._is_changed_input(own, run.arrays) for name, own in run.returned.items()}
+        self._content = (self._plain(self._real) if changed else run).content
         for name in self.changing:
+            for other, array in self.inputs.items():
+                if other != name and overlap(array, self.inputs[name]):
+                    raise Refusal(
+                        f"{name} shares memory with {other}, and guarded copies would not: "
+                        "pass one tensor, and take both views within the kernel and the reference"
+                    )
             role = CHANGING
             with suppress(Exception):
                 contents = (None, np.zeros_like(self._real[name]), self._other[name])
-                if all(self._plain({**self._real, name: own})[1] == results for own in contents):
+                if all(self._plain({**self._real, name: own}).content == self._content for own in contents):
                     role = OUTPUT
             self.arguments[name] = replace(self.arguments[name], role=role)
 
-    @property
-    def library(self) -> str:
-        return "torch" if any(map(is_torch, self.inputs.values())) else "numpy"
+    def _has_changed_the_reference(self) -> bool:
+        """Which would then judge the kernel by the kernel's own doing."""
+        now = self._plain(self._real).content
+        return now != self._content and now == self._plain(self._real).content
 
     def golden(self, data: Data | None = None) -> Golden:
         arrays = self.inputs if data is None else self._arrays_with(data)
@@ -199,6 +205,18 @@ class GuardedCall:
 
     def layouts_among(self, layouts: Sequence[str]) -> list[str]:
         return [name for name in layouts if any(own.laid_out(name) != own for own in self.arguments.values())]
+
+    def _calls(
+        self, caller: Caller, facts: Facts, real: Data, other: Data
+    ) -> tuple[dict[str, Results], Data]:
+        """With the data of the first call."""
+        try:
+            return caller.run(real, other), self._other
+        except Exception as error:
+            is_the_datas = not (isinstance(error, Tripped) or facts.content["calls"])
+            if not is_the_datas or "second_call" not in self._guards or _takes(caller, other):
+                raise
+        return caller.run(real, real), self._real
 
     def run(self, layout: str, golden: Golden) -> Run:
         """An exception of the kernel is the test's own, unless only the other data causes it."""
@@ -211,18 +229,19 @@ class GuardedCall:
             for data in (self._real, self._other)
         )
         try:
-            kept = caller.run(real, other)
-        except Unfit as unfit:
-            facts.add({"kind": "returned", "text": str(unfit)})
-            return Run(guards={0: facts.content})
+            with _always_compiling():
+                kept, other_data = self._calls(caller, facts, real, other)
+        except Tripped as trip:
+            facts.add(trip.finding)
+            return Run(guards={0: facts.content}, when=with_layout(layout))
         except Exception as error:
-            if facts.content["calls"]:
+            if layout:
+                error.add_note(f"kernelgold: this was {with_layout(layout)}")
+            elif facts.content["calls"]:
                 error.add_note("kernelgold: a second call breaks, after the first ended well")
-            if facts.content["calls"] or "second_call" not in self._guards or _takes(caller, other):
-                raise
-            kept = None
-        other_data = self._other if kept else None
-        kept = kept or caller.run(real, real)
+            raise
+        if "inputs" in self._guards and self._has_changed_the_reference():
+            facts.add({"kind": "shared"})
         facts.save(finished=True)
         folders = {name: in_memory(_as_arrays(results)) for name, results in kept.items()}
         return Run(
@@ -234,9 +253,21 @@ class GuardedCall:
         )
 
 
-def _version(array: Any) -> int:
-    """torch counts writes, also those that change nothing."""
-    return array._version if is_torch(array) and not array.is_inference() else 0
+@contextmanager
+def _counting_writes() -> Iterator[None]:
+    """torch counts a tensor's writes, also those that change nothing, but not in its inference mode."""
+    if (torch := sys.modules.get("torch")) and torch.is_inference_mode_enabled():
+        with torch.inference_mode(False), torch.no_grad():
+            yield
+    else:
+        yield
+
+
+def _always_compiling() -> AbstractContextManager[object]:
+    """Each layout is one more compilation, and after a few torch would run the kernel eagerly."""
+    if config := sys.modules.get("torch._dynamo.config"):
+        return config.patch(cache_size_limit=_COMPILATIONS, accumulated_cache_size_limit=_COMPILATIONS)  # type: ignore[no-any-return]
+    return nullcontext()
 
 
 def _takes(caller: Caller, data: Data) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -59,6 +59,8 @@ def in_memory(arrays: Mapping[str, Array], prefix: str = "") -> Folder:
 
 def leaves_of(returned: Any, name: str = OUTPUT) -> dict[str, Any]:
     """Of nested tuples and mappings, by names such as `output 1`. None is no output."""
+    if is_dataclass(returned):
+        returned = {own.name: getattr(returned, own.name) for own in fields(returned)}
     if isinstance(returned, Mapping):
         parts = [
             leaves_of(own, f"{name} {key}" if name != OUTPUT else str(key)) for key, own in returned.items()

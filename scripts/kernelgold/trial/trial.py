@@ -16,7 +16,7 @@ from kernelgold.numerics.tensors import Folder
 from kernelgold.rank.call import FIRST_CALL, LATER_CALL, TIMED_CALL
 from kernelgold.system.errors import Refusal
 from kernelgold.system.progress import progress
-from kernelgold.trial.findings import explain, findings_of
+from kernelgold.trial.findings import explain, findings_of, seek_poison
 from kernelgold.trial.verdict import Verdict
 
 _IF_WRONG = {
@@ -107,8 +107,13 @@ def _on_outputs(golden: Golden, outputs: Folder, criteria: Criteria) -> Verdict:
     return Verdict(_by_outputs(golden, findings_of(golden, judged, outputs, criteria)), judged)
 
 
-def _other_calls(golden: Golden, run: Run, criteria: Criteria) -> Generator[tuple[str, Verdict], None, None]:
-    """Those that are wrong. The first call's inputs may not suit the kernel, so one call must pass."""
+def _other_calls(
+    golden: Golden, run: Run, criteria: Criteria, guarded: Guarded | None
+) -> Generator[tuple[str, Verdict], None, None]:
+    """Those that are wrong, and why. The first call's inputs may not suit the kernel.
+
+    So one of two calls on them must pass, unless they show a state in a kernel that is otherwise steady.
+    """
     if (
         TIMED_CALL in run.calls
         and (timed := _on_outputs(golden, run.calls[TIMED_CALL], criteria)).status == "FAIL"
@@ -120,7 +125,10 @@ def _other_calls(golden: Golden, run: Run, criteria: Criteria) -> Generator[tupl
         except Refusal:  # by the reference, on inputs that nobody asked it to take
             return
         wrong = [pair for pair in zip(_IF_WRONG.values(), both, strict=False) if pair[1].status == "FAIL"]
-        yield from wrong if len(wrong) == 1 else ()
+        if len(wrong) == 1:
+            yield wrong[0]
+        elif wrong and guarded and guarded.explanations and TIMED_CALL not in run.calls:
+            yield guarded.explanations.pop(0), wrong[0][1]
 
 
 def run_trial(
@@ -142,7 +150,10 @@ def run_trial(
             "the verdict is the program's own: it wrote no output file, so none was checked"
         )
     else:
-        with progress(f"check {golden}"), closing(_other_calls(golden, run, criteria)) as wrong_calls:
+        with (
+            progress(f"check {golden}"),
+            closing(_other_calls(golden, run, criteria, guarded)) as wrong_calls,
+        ):
             verdict = _on_outputs(golden, run.outputs, criteria)
             if (
                 guarded
@@ -153,6 +164,8 @@ def run_trial(
                 guarded.explanations.insert(0, wrong[0])
                 verdict = wrong[1]
                 verdict.record["case"] = golden.case
+            if guarded and "unwritten" in guarded.on:
+                seek_poison(verdict.files, guarded)
             if diagnoses:
                 explain(verdict.files, verdict.record, criteria, pictures, guarded)
         states = {file.state for file in verdict.files}

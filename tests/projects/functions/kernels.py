@@ -34,6 +34,18 @@ def writes_past(x, y, rows, width):
     _flat(y, rows * width, 3)[:] = 1
 
 
+def copies_past(x, y, rows, width):
+    """What it writes is the poison that lies there already."""
+    right(x, y)
+    _flat(y, rows * width, 1)[:] = _flat(x, rows * width, 1)
+
+
+def clamps_past(x, y, rows, width):
+    right(x, y)
+    beyond = _flat(y, rows * width, 2)
+    beyond[beyond < 0] = 0
+
+
 def writes_before(x, y):
     right(x, y)
     _flat(y, -1, 1)[:] = 1

@@ -31,6 +31,8 @@ int main() {
     ++calls;
     if (fault == "remembers") std::puts(seen.emplace(x, x + size).second ? "miss 9 13" : "hit 9 13");
     if (fault == "writes_past") y[size] = y[size + 1] = y[size + 2] = 1;
+    if (fault == "copies_past") y[size] = x[size];
+    if (fault == "clamps_past" && y[size] < 0) y[size] = y[size + 1] = 0;
     if (fault == "writes_before") y[-1] = 1;
     if (fault == "reads_past") y[size - 1] += 0 * x[size];
     if (fault == "takes_a_maximum_past") y[size - 1] = std::fmax(y[size - 1], x[size]);

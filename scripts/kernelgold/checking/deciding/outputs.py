@@ -107,18 +107,26 @@ def _judge(subject: Subject) -> Judged:
         return _inconclusive(judged, "any other choice", _remedy(subject))
     if halved := why_inconclusive(comparison, measurement):
         return _inconclusive(judged, halved, _remedy(subject))
-    return replace(judged, resolution=measurement.resolution)
+    return (
+        judged if _is_exact(comparison, measurement) else replace(judged, resolution=measurement.resolution)
+    )
+
+
+def _is_exact(comparison: Comparison, measurement: Measurement) -> bool:
+    """Copies, and integers such as counts, have no scale to be wrong in."""
+    has_no_error = measurement.passed and not (measurement.score or comparison.tolerance)
+    return has_no_error and (comparison.is_copy or comparison.actual.dtype.kind in "iu")
 
 
 def _resolving(file: Judged, wanted: float | None) -> Judged:
-    """Copies, choices and exact integers have no scale to be wrong in."""
     comparison, measurement = file.comparison, file.measurement
-    if not (wanted and file.state == "right" and comparison and measurement) or isinstance(
-        comparison, Choice
-    ):
+    if not (wanted and file.state == "right" and comparison and measurement):
         return file
-    is_exact = measurement.score is None and (comparison.grid.is_integer or comparison.is_copy)
-    if (is_exact and measurement.passed) or (file.resolution or math.inf) <= wanted:
+    if (
+        isinstance(comparison, Choice)
+        or _is_exact(comparison, measurement)
+        or (file.resolution or math.inf) <= wanted
+    ):
         return file
     least = (
         f"the least that would fail is {percent(file.resolution)}" if file.resolution else "none would fail"
