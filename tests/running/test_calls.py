@@ -3,6 +3,7 @@
 import pytest
 
 from guarded import CASE, function, program, workspace_with
+from torch_support import require_torch
 
 FIRST = "its first call is wrong, on other inputs, and a later call on those is right"
 TIMED = {"warm_up": 1, "calls": 3}
@@ -11,6 +12,11 @@ LAYOUT_FAULTS = {
     "takes_only_a_row_stride": "transposed",
     "rounds_its_address_down": "offset",
 }
+BY_FILES = """import array, sys
+x = array.array("f", open(sys.argv[3] + "/x.bin", "rb").read())
+y = array.array("f", [2 * x[i] + x[i // 13 * 13 + 12] for i in range(len(x))])
+open(sys.argv[4] + "/y.bin", "wb").write(y)
+"""
 IN_PLACE = """import kernelgold as kg
 
 
@@ -43,6 +49,10 @@ def workspace(tmp_path_factory):
         "fine": function("right", resolves=1e-3),
         "too_fine": function("right", resolves=1e-9),
         "spoils": function("spoils"),
+        "refuses_varied_data": function("refuses_varied_data", **TIMED),
+        "raises_later": function("raises_later", guards={"other_shape": False}, **TIMED),
+        "unhosted": {"command": ["python3", "-c", BY_FILES], "layouts": "all"},
+        "without_files": {"command": ["echo", "fine"], "success": "fine", "resolves": 0.01},
     }
     workspace = workspace_with(tmp_path_factory.mktemp("calls"), kernels)
     workspace.write("changed.py", IN_PLACE)
@@ -87,8 +97,7 @@ def test_a_failure_on_the_other_shape_counts_for_nothing(workspace, kernel):
     verdict = workspace.verdict(CASE, kernel)
     assert verdict["status"] == "PASS" and "other_shape" not in verdict["guards"]
     assert verdict["notes"] == ["a call on twice_rows_4_width_6 failed, so it ran again without that"]
-    replay = workspace.start(f"results/{CASE}/runs/{kernel}/replay.sh")
-    assert b"Again without it" in replay.communicate()[0] and replay.returncode == 0
+    workspace.call(f"results/{CASE}/runs/{kernel}/replay.sh", status=0)
 
 
 @pytest.mark.parametrize("host", ["numpy", "cpu"])
@@ -141,3 +150,36 @@ def test_a_pass_that_resolves_too_little_is_inconclusive(workspace):
         "PASS",
         "INCONCLUSIVE",
     ]
+
+
+def test_a_kernel_may_refuse_varied_data_but_not_every_second_call(workspace):
+    verdict = workspace.verdict(CASE, "refuses_varied_data")
+    assert verdict["status"] == "PASS" and "its timed calls repeat theirs" in verdict["notes"][0]
+    workspace.call(f"results/{CASE}/runs/refuses_varied_data/replay.sh", status=0)
+    assert workspace.verdict(CASE, "raises_later")["status"] == "CRASH"
+
+
+@pytest.mark.parametrize(("kernel", "key"), [("unhosted", "`layouts`"), ("without_files", "`resolves`")])
+def test_a_claim_that_could_not_be_tested_is_no_pass(workspace, kernel, key):
+    verdict = workspace.verdict(CASE, kernel)
+    assert verdict["status"] == "INCONCLUSIVE" and f"{key} needs" in verdict["reason"]
+
+
+@pytest.mark.slow
+def test_what_torch_keeps_from_the_other_shape(tmp_path):
+    require_torch()
+    says = {
+        "overruns_a_kept_workspace": "it writes past the end of a tensor that it allocated [4]: 5 elements",
+        "zeroes_its_accumulator_late": "in its first call: ",
+        "resizes_storages": "",
+        "takes_a_whole_storage": "",
+    }
+    kernels = {name: function(name, arrays="torch") for name in says}
+    for name, scale, text in (("compiled", 1, ""), ("miscompiled", 2, "y.bin: 117 of 117")):
+        kernels[name], says[name] = function("compiled", arrays="torch", tuning={"scale": scale}), text
+    workspace = workspace_with(tmp_path, kernels)
+    workspace.snakemake(status=1)
+    for name, text in says.items():
+        verdict = workspace.verdict(CASE, name)
+        assert verdict["status"] == ("FAIL" if text else "PASS") and verdict["reason"].startswith(text), name
+    assert workspace.verdict(CASE, "resizes_storages")["guards"]["returned"] == ["y"]

@@ -86,6 +86,11 @@ def judge_repeat(
     accepted = criteria.success and verdict.status in ("PASS", "INCONCLUSIVE")
     if accepted and (reason := _why_no_success(str(criteria.success), logs, golden.ranks)):
         record["status"], record["reason"] = "FAIL", reason
+    elif accepted and criteria.resolves and record["judge"] == PROGRAM:
+        record["status"], record["reason"] = (
+            "INCONCLUSIVE",
+            "`resolves` needs an output file, and it wrote none",
+        )
     record["log"] = _log(logs, run.statuses)
     return verdict
 
@@ -103,6 +108,11 @@ def _judge_repeats(
         own = judge_repeat(case, golden, kernel.criteria, folder, index, ending).record
         if repeat["other_shape"] and "guards" in own:
             own["guards"]["other_shape"] = repeat["other_shape"]
+        if repeat["layout"] and "guards" not in own and own["status"] == "PASS":
+            own["status"], own["reason"] = (
+                "INCONCLUSIVE",
+                "`layouts` needs a function, or a program on kernelgold.h",
+            )
         verdict = own if is_plain(repeat) or own["status"] != "PASS" else verdict
         if own["status"] != "PASS":
             verdict["notes"] += _which_run(kernel, repeat, index, len(plain), own)

@@ -11,16 +11,14 @@ import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from kernelgold.building.program import Program
 from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.operator.family import Case
 from kernelgold.operator.names import parse_case
 from kernelgold.rank.call import LAYOUTS
-from kernelgold.running.calls import facts_in, failed_on_other_shape
 from kernelgold.running.launch import GRACE_S, Launcher, run_ranks
-from kernelgold.running.sizes import other_shape
 from kernelgold.running.stage import Stage
 from kernelgold.system.errors import Refusal, exit_status_of
 from kernelgold.system.files import read_json, remove, write_json, write_whole
@@ -51,6 +49,8 @@ class _Recipe(TypedDict):
     settings: SettingsContent
     program: Program
     threads: int
+    other_shape: NotRequired[str | None]
+    varies: NotRequired[bool]
 
 
 def write_replay(folder: Path, launcher: Launcher, settings: Settings) -> list[Path]:
@@ -63,6 +63,8 @@ def write_replay(folder: Path, launcher: Launcher, settings: Settings) -> list[P
         settings=settings.for_kernel(case.family.name, name),
         program=launcher.program,
         threads=launcher.threads,
+        other_shape=launcher.other_shape.name if launcher.other_shape else None,
+        varies=launcher.varies,
     )
     write_json(folder / "replay.json", recipe, indent=2)
     workspace = os.path.relpath(Path.cwd(), folder)
@@ -97,7 +99,8 @@ def replay(
     kernel = settings.kernel(case.family.name, recipe["kernel"])
     kernel = replace(kernel, wrapper=()) if wrapper else kernel
     launcher = Launcher(case, kernel, recipe["program"], settings.devices, recipe["threads"], by_hand=True)
-    launcher = replace(launcher, other_shape=other_shape(case, kernel))
+    before = parse_case(case.family, name) if (name := recipe.get("other_shape")) else None
+    launcher = replace(launcher, other_shape=before, varies=recipe.get("varies", True))
     if layout:
         launcher = launcher.untimed(layout=layout)
     elif is_one_call:
@@ -121,9 +124,6 @@ def _launch(run: Path, launcher: Launcher, wrapper: list[str], only_rank: int | 
                 group, commands, [None] * case.ranks, math.inf, math.inf if wrapper else GRACE_S
             )
     stage.collect(folder / "output")
-    if failed_on_other_shape(facts_in(folder / "output", case.ranks)):
-        print(f"The call on {launcher.other_shape} failed, which counts for nothing. Again without it:")
-        return _launch(run, replace(launcher, other_shape=None), wrapper, only_rank)
     if kernel.criteria.success and not any((folder / "output").iterdir()):
         print("The program's verdict is its own: see what it printed.")
         return int(any(status != 0 for status in ending["statuses"]))

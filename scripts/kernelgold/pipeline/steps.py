@@ -122,7 +122,10 @@ def run_step(
             if invocation and invocation.has_warm_process:
                 launcher = replace(launcher, servers=TorchServers(invocation.folder, invocation.lock, watch))
             wrote = write_replay(folder, launcher, ledger.settings)
-            run_repeats(launcher, ledger.layout.golden(case), folder, scratch, facts)
+            if (
+                ran := run_repeats(launcher, ledger.layout.golden(case), folder, scratch, facts)
+            ) is not launcher:
+                write_replay(folder, ran, ledger.settings)
     except TooFewCards as lack:
         facts["not_started"], facts["reason"], facts["lacked_cards"] = "UNSUPPORTED", str(lack), True
     except Refusal as refusal:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
-from weakref import WeakSet
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -24,11 +23,12 @@ _EMPTY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty",
 _TORCHS_OWN = ("aten", "prim", "prims", "c10d", "_c10d_functional", "mkldnn", "inductor", "npu")
 _BACKENDS = {"cpu": "CPU", "cuda": "CUDA", "npu": "PrivateUse1"}
 _MOST_FENCED = 4096  # tensors in one call
-_FENCED = WeakSet[Any]()  # the storages of all calls
+# By their storages' addresses. A kernel may keep one for its later calls.
+_LIVING: dict[int, tuple[Buffer, StorageWeakRef]] = {}
 
 
 class Allocations(TorchDispatchMode):  # type: ignore[misc]
-    """Those of one call. A tensor's zones are read when it is freed, or after the call."""
+    """For one call. A tensor's zones are read when it is freed, and after each call till then."""
 
     supports_higher_order_operators = True
 
@@ -36,10 +36,12 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
         self, device: Device, allocate: Callable[[Argument], Buffer], poisons: bool, is_marked: bool
     ) -> None:
         super().__init__()
-        self._is_marked = is_marked
-        self._device, self._allocate, self._poisons, self._count = device, allocate, poisons, 0
-        self._living: dict[int, tuple[Buffer, StorageWeakRef]] = {}  # by their storages' addresses
+        self._device, self._allocate, self._poisons, self._is_marked = device, allocate, poisons, is_marked
+        self._own: list[int] = []
         self._found: list[Finding] = []
+        for address in list(_LIVING):  # what happened to them since is not this call's doing
+            self._read_zones(address)
+        self._found.clear()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -50,12 +52,13 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
         """That would import it, which takes seconds. Our frame is marked below instead."""
         return False
 
-    def _release(self, address: int, name: str = "") -> None:
-        buffer = self._living.pop(address)[0]
+    def _read_zones(self, address: int, name: str = "") -> None:
+        buffer, storage = _LIVING[address]
         buffer.download()
-        self._found += [
-            own | {"tensor": name, "shape": buffer.argument.shape} for own in buffer.writes_outside()
-        ]
+        found = [own | {"tensor": name, "shape": buffer.argument.shape} for own in buffer.writes_outside()]
+        self._found += found
+        if found or storage.expired():
+            del _LIVING[address]
 
     def _fenced(self, made: Any) -> Any:
         is_plain = type(made) is torch.Tensor and made.layout == torch.strided and not made.is_quantized
@@ -66,19 +69,18 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
         dtype = str(made.dtype).removeprefix("torch.")
         is_capturing = getattr(self._device.runtime, "is_current_stream_capturing", bool)()
         is_elsewhere = made.device.index not in (None, self._device.card) or made.is_pinned()
-        if is_capturing or is_elsewhere or dtype.endswith(("_x2", "int4")) or self._count == _MOST_FENCED:
+        if is_capturing or is_elsewhere or dtype.endswith(("_x2", "int4")) or len(self._own) == _MOST_FENCED:
             return made
-        for address in [address for address, (_, storage) in self._living.items() if storage.expired()]:
-            self._release(address)
+        for address in [address for address, (_, storage) in _LIVING.items() if storage.expired()]:
+            self._read_zones(address)
         strides = () if made.is_contiguous() else made.stride()
         buffer = self._allocate(
             Argument("", OUTPUT, dtype, tuple(made.shape), made.element_size(), strides=strides)
         )
         buffer.fill(None, () if self._poisons else [INSIDE], self._is_marked)
         tensor, buffer.array = buffer.array, None
-        self._living[tensor.data_ptr()] = buffer, StorageWeakRef(tensor.untyped_storage())
-        _FENCED.add(tensor.untyped_storage())
-        self._count += 1
+        _LIVING[tensor.data_ptr()] = buffer, StorageWeakRef(tensor.untyped_storage())
+        self._own.append(tensor.data_ptr())
         return tensor.as_strided_(made.shape, made.stride())
 
     def _users_key(self, operator: Any, args: Any) -> Any:
@@ -106,15 +108,8 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
             with self:
                 return operator.redispatch(keys, *args, **options)
         name = operator.overloadpacket.__name__
-        if name in ("resize_", "resize_as_") and args[0].untyped_storage() in _FENCED:
+        if name in ("resize_", "resize_as_") and args[0].untyped_storage().data_ptr() in _LIVING:
             args[0].set_(args[0].clone())  # our memory cannot grow
-        if (
-            (out := options.get("out")) is not None
-            and type(out) is torch.Tensor
-            and out.untyped_storage() in _FENCED
-        ):
-            made = operator(*args, **options | {"out": out.clone()})  # torch may have to resize it
-            return out.copy_(made) if made.shape == out.shape else out.set_(made)
         made = operator(*args, **options)
         return (
             self._fenced(made)
@@ -123,14 +118,15 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
         )
 
     def holds(self, result: Any) -> bool:
-        return isinstance(result, torch.Tensor) and result.untyped_storage().data_ptr() in self._living
+        address = isinstance(result, torch.Tensor) and result.untyped_storage().data_ptr()
+        return address in _LIVING and address in self._own
 
-    def writes_outside(self, returned: Mapping[str, Any]) -> Iterator[Finding]:
+    def writes_outside(self, returned: Mapping[str, Any]) -> list[Finding]:
         """After the call. A tensor that it returned goes by its name."""
         names = {x.untyped_storage().data_ptr(): name for name, x in returned.items() if self.holds(x)}
-        for address in list(self._living):
-            self._release(address, names.get(address, ""))
-        yield from self._found
+        for address in list(_LIVING):
+            self._read_zones(address, names.get(address, ""))
+        return self._found
 
 
 if CAN_FENCE:  # or torch.compile would try to compile it, after a break in a kernel's graph

@@ -46,6 +46,9 @@ class NumpyArrays:
     def wait(self) -> None:
         """NumPy is done when it returns."""
 
+    def forget_shapes(self) -> None:
+        """Or torch.compile would make one kernel for all shapes, and not the one that this shape gets."""
+
     def fencing(self, guards: Collection[str], is_marked: bool) -> AbstractContextManager[Any]:
         """Gives the `Allocations` that the function makes meanwhile, or None if they cannot be guarded."""
         return nullcontext()

@@ -72,6 +72,7 @@ class Caller:
     ) -> None:
         self._call, self._function, self._arrays = call, function, arrays
         self._facts, self._meeting, self._buffers = facts, meeting, function.buffers
+        self._may_fence = True
         self.durations: list[float] = []  # of the timed calls, in µs
 
     def _places(self) -> list[Place]:
@@ -94,9 +95,17 @@ class Caller:
         geometries = {name: buffer.geometry() for name, buffer in self._buffers.items()}
         self._arrays.wait()
         self._meeting.any()
-        with self._arrays.fencing(guards if is_fenced else (), is_marked) as allocations:
-            start = time.perf_counter()
-            returned = call()
+        try:
+            with self._arrays.fencing(
+                guards if is_fenced and self._may_fence else (), is_marked
+            ) as allocations:
+                start = time.perf_counter()
+                returned = call()
+        except RuntimeError as error:
+            if not (allocations and "not resizable" in str(error)):
+                raise
+            self._may_fence = False  # it resizes a storage, which fenced memory does not allow
+            return self.once(data, changed, is_timed, is_marked)
         self._arrays.wait()
         self._meeting.any()
         if is_timed:

@@ -46,6 +46,7 @@ def run_function(
         is_steady = Caller(before, other, arrays, its_facts, meeting).is_steady(_data(other, "file"))
         if its_facts.content["findings"]:
             raise Refusal("the call on another shape may have damaged this process")
+        arrays.forget_shapes()
         facts.save(in_other_shape=False, calls=1, unsteady=not is_steady)
     caller = Caller(call, named, arrays, facts, meeting)
     files = {argument.name: argument.result for argument in call.arguments if argument.result}

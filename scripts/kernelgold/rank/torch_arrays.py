@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -24,7 +25,8 @@ class _TensorBuffer(Buffer):
         super().__init__(argument)
         self._host = torch.from_numpy(self.image.view(np.uint8))
         self._placed = device.place(self._host)
-        storage = torch.from_dlpack(self._placed[self.zone * argument.width :])
+        end = None if argument.name else -self.zone * argument.width  # an allocation has the size asked for
+        storage = torch.from_dlpack(self._placed[self.zone * argument.width : end])
         storage = storage if type(storage) is type(self._placed) else storage.as_subclass(type(self._placed))
         self.array = storage.view(dtype).as_strided(argument.shape, self.strides, argument.offset).detach()
 
@@ -56,6 +58,10 @@ class TorchArrays(NumpyArrays):
 
     def wait(self) -> None:
         self._device.runtime.synchronize()
+
+    def forget_shapes(self) -> None:
+        if dynamo := sys.modules.get("torch._dynamo"):
+            dynamo.reset()
 
     def fencing(self, guards: Collection[str], is_marked: bool) -> AbstractContextManager[Any]:
         if not (CAN_FENCE and {"unwritten", "bounds"} & set(guards)):

@@ -155,7 +155,7 @@ class Calls:
         except ERRORS:
             return []
 
-    def write(self, other: Case | None = None) -> list[Path]:
+    def write(self, other: Case | None = None, varies: bool = True) -> list[Path]:
         """The descriptions, by rank, and all that they name. The kernel is called on `other` first."""
         self._scratch.mkdir(parents=True, exist_ok=True)
         if "second_call" in self._kernel.guards:
@@ -166,7 +166,10 @@ class Calls:
         for rank, file in enumerate(files):
             call = self.of(rank)
             replace(
-                call, meeting=self._path(meeting), varied=self._varied(call), other_shape=befores[rank]
+                call,
+                meeting=self._path(meeting),
+                varied=self._varied(call) if varies else [],
+                other_shape=befores[rank],
             ).write(file)
         return files
 
@@ -182,7 +185,3 @@ def facts_in(output: Path, ranks: int) -> dict[int, dict[str, Any]]:
     """What the guards found, by rank. Empty if the host was not ours."""
     found = {rank: read_json(output / facts_file(rank), FORMAT) for rank in range(ranks)}
     return {rank: facts for rank, facts in found.items() if facts and "findings" in facts}
-
-
-def failed_on_other_shape(facts: Mapping[int, Mapping[str, Any]]) -> bool:
-    return any(own.get("in_other_shape") for own in facts.values())

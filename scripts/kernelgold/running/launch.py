@@ -66,10 +66,12 @@ class Launcher:
     by_hand: bool = False
     servers: TorchServers | None = None
     other_shape: Case | None = None  # on which a function is called first
+    varies: bool = True  # the data of timed calls
 
     def untimed(self, **changes: Any) -> "Launcher":
         """For one more run, of the kernel with these changes."""
-        return replace(self, kernel=replace(self.kernel, warm_up=0, calls=1, **changes), other_shape=None)
+        calls = 0 if self.kernel.function else 1  # a function's allocations are fenced only in untimed calls
+        return replace(self, kernel=replace(self.kernel, warm_up=0, calls=calls, **changes), other_shape=None)
 
     def alone(self) -> "Launcher":
         """For a run whose first call is its only one."""
@@ -90,7 +92,7 @@ class Launcher:
         calls: list[dict[str, str]] = [{} for _ in cards]
         if is_hosted(self.kernel, self.program):
             files = Calls(self.case, self.kernel, stage.data, stage.output, stage.cwd, stage.scratch).write(
-                self.other_shape
+                self.other_shape, self.varies
             )
             calls = [{VARIABLE: str(file)} for file in files]
         size, keep = self.case.ranks, self.kernel.criteria.success

@@ -2,10 +2,10 @@
 
 import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from kernelgold.building.program import Program
 from kernelgold.config.kernel import Kernel
@@ -13,7 +13,7 @@ from kernelgold.machine.cards import Lease
 from kernelgold.machine.hardware import accelerators, cann_version, chip_name
 from kernelgold.machine.health import set_aside_if_unwell
 from kernelgold.operator.space import output_bytes
-from kernelgold.running.calls import facts_in, failed_on_other_shape, layouts_for
+from kernelgold.running.calls import facts_in, layouts_for
 from kernelgold.running.launch import Ending, Launcher, log_name, run_ranks
 from kernelgold.running.missing_library import missing_library
 from kernelgold.running.stage import Stage
@@ -107,8 +107,27 @@ def _lacks_times(launcher: Launcher, repeats: Sequence[Repeat], scratch: Path) -
     )
 
 
+def _spared(
+    launcher: Launcher, ending: Ending, guards: Collection[Mapping[str, Any]]
+) -> tuple[Launcher, str] | None:
+    """Without the calls that it broke off in, if a right kernel may refuse them; and a note of that."""
+    if launcher.other_shape and any(own.get("in_other_shape") for own in guards):
+        note = f"a call on {launcher.other_shape.name} failed, so it ran again without that"
+        return replace(launcher, other_shape=None), note
+    kernel, statuses = launcher.kernel, ending["statuses"]
+    done = min((own["calls"] - ("in_other_shape" in own) for own in guards), default=0)
+    is_varied = (
+        launcher.varies and "second_call" in kernel.guards and 0 < done < kernel.warm_up + kernel.calls
+    )
+    is_sound = not any(own["findings"] for own in guards) and all((status or 0) >= 0 for status in statuses)
+    if is_varied and is_sound and any(statuses):
+        return replace(launcher, varies=False), "it refused varied data, so its timed calls repeat theirs"
+    return None
+
+
 @dataclass
 class _Repeats:
+    launcher: Launcher  # of the plain runs
     golden: Path
     folder: Path
     scratch: Path
@@ -116,8 +135,8 @@ class _Repeats:
     facts: RunFacts
     is_unsteady: bool = False  # a first call gave other results than a later one
 
-    def add(self, launcher: Launcher, layout: str = "", is_one_call: bool = False) -> Launcher | None:
-        """In a fresh private folder. Returns the launcher to go on with, if it ended well."""
+    def add(self, launcher: Launcher, layout: str = "", is_one_call: bool = False) -> bool:
+        """In a fresh private folder. Returns whether it ended well."""
         case, kernel, facts = launcher.case, launcher.kernel, self.facts
         stage = Stage(case, self.golden, self.scratch, kernel)
         logs, output = (self.folder / numbered(name, len(facts["repeats"])) for name in ("logs", "output"))
@@ -129,14 +148,13 @@ class _Repeats:
         stage.collect(output)
         if None in ending["statuses"]:  # while the cards are still ours
             facts["notes"] += set_aside_if_unwell(kernel.device, facts["cards"])
-        guards = (by_rank := facts_in(output, case.ranks)).values()
-        if launcher.other_shape and failed_on_other_shape(by_rank):
-            facts["notes"].append(
-                f"a call on {launcher.other_shape.name} failed, so it ran again without that"
-            )
+        guards = facts_in(output, case.ranks).values()
+        if spared := _spared(launcher, ending, guards):
+            self.launcher = spared[0]
+            facts["notes"].append(spared[1])
             for discarded in (logs, output):
                 remove(discarded)
-            return self.add(replace(launcher, other_shape=None))
+            return self.add(self.launcher)
         # An older header tells only of a wide difference.
         has_state = any(found["kind"] == "state" for own in guards for found in own["findings"])
         self.is_unsteady |= has_state or any(own.get("unsteady") for own in guards)
@@ -155,25 +173,30 @@ class _Repeats:
             )
         )
         if all(status == 0 for status in ending["statuses"]):
-            return launcher
+            return True
         facts["missing_library"] = missing_library(logs, kernel, launcher.program)
-        return None
+        return False
 
-
-def run_repeats(launcher: Launcher, golden: Path, folder: Path, scratch: Path, facts: RunFacts) -> None:
-    """Then once for each layout, up to the first that does not end well. They go into `facts`."""
-    case, kernel = launcher.case, launcher.kernel
-    with launcher.lease() as lease, progress(f"run {case} on {kernel.name}"):
-        facts["cards"] = [card.id for card in lease.cards]
-        repeats = _Repeats(golden, folder, scratch, lease, facts)
+    def add_all(self) -> None:
+        """Then once for each layout, up to the first that does not end well."""
+        case, kernel = self.launcher.case, self.launcher.kernel
         for index in range(_MOST_TRIES * kernel.repeat):
-            if index >= kernel.repeat and not _lacks_times(launcher, facts["repeats"], scratch):
+            if index >= kernel.repeat and not _lacks_times(
+                self.launcher, self.facts["repeats"], self.scratch
+            ):
                 break
-            if not (again := repeats.add(launcher)):
+            if not self.add(self.launcher):
                 return
-            launcher = again
         for layout in layouts_for(case, kernel):
-            if not repeats.add(launcher.untimed(layout=layout), layout):
+            if not self.add(self.launcher.untimed(layout=layout), layout):
                 return
-        if repeats.is_unsteady:
-            repeats.add(launcher.alone(), is_one_call=True)
+        if self.is_unsteady:
+            self.add(self.launcher.alone(), is_one_call=True)
+
+
+def run_repeats(launcher: Launcher, golden: Path, folder: Path, scratch: Path, facts: RunFacts) -> Launcher:
+    """They go into `facts`. Returns the launcher without the calls that the kernel refused."""
+    with launcher.lease() as lease, progress(f"run {launcher.case} on {launcher.kernel.name}"):
+        facts["cards"] = [card.id for card in lease.cards]
+        (repeats := _Repeats(launcher, golden, folder, scratch, lease, facts)).add_all()
+    return repeats.launcher

@@ -189,3 +189,47 @@ def allocates(x, fault="right"):
     function = globals()[fault]
     function(x, y, *(rows, width)[: function.__code__.co_argcount - 2])
     return y
+
+
+def refuses_varied_data(x, y):
+    """As one whose rows must sum to 1. Varied floats are all smaller than those that they come from."""
+    first = _kept.setdefault(x.shape, x * 1)
+    assert not ((abs(x) <= abs(first)).all() and (x != first).any())
+    right(x, y)
+
+
+def overruns_a_kept_workspace(x):
+    if "workspace" not in _kept:
+        _kept["workspace"] = x.new_empty(len(x))
+    _flat(_kept["workspace"], 0, len(x))[:] = 1
+    return returns(x)
+
+
+def zeroes_its_accumulator_late(x):
+    if "sum" not in _kept:
+        _kept["sum"] = x.new_empty(1 << 20)
+    y = _kept["sum"][: x.numel()].view(x.shape).add_(returns(x)).clone()
+    _kept["sum"].zero_()
+    return y
+
+
+def resizes_storages(x):
+    (scratch := x.new_empty(8)).untyped_storage().resize_(0)
+    del scratch
+    return returns(x)
+
+
+def takes_a_whole_storage(x):
+    return x.new_empty(0).set_(x.new_empty(x.numel()).untyped_storage()).view(x.shape).copy_(returns(x))
+
+
+def compiled(x, scale):
+    """Its backend takes only fixed shapes, and `scale` spoils what it compiles."""
+
+    def backend(graph, examples):
+        assert len(examples) == 1
+        return lambda *inputs: [result * scale for result in graph(*inputs)]
+
+    if "compiled" not in _kept:
+        _kept["compiled"] = sys.modules["torch"].compile(returns, backend=backend)
+    return _kept["compiled"](x)
