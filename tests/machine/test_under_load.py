@@ -52,7 +52,10 @@ def test_a_kernel_dies_with_its_job_and_keeper_and_a_stray_holds_the_card_until_
     workspace.env["HANG"] = "1"
     process = workspace.start("snakemake", stdout=subprocess.DEVNULL)
     *group, stray = pids = list(map(int, wait_for((tmp_path / "pids").read_text).split()))
-    ours = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    job = psutil.Process(group[0]).parent()  # its server need not be below Snakemake
+    roots = psutil.Process(process.pid), job.parent()
+    assert "kernelgold" in roots[1].cmdline()
+    ours = [member for root in roots for member in (root, *root.children(recursive=True))]
     for signal in ("suspend", "kill"):  # so that none of them can act on another's end
         for member in (member for member in ours if member.pid not in pids):
             with suppress(psutil.NoSuchProcess):
