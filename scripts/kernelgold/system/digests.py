@@ -17,7 +17,7 @@ Seen: TypeAlias = list[str]
 ABSENT = "absent"
 _FORMAT = 1
 _BLOCK = 1 << 18
-_COSTLY = 1 << 23
+_COSTLY, _OPENING = 1 << 23, 1 << 16  # bytes; opening a file takes as long as reading so many
 _ZEROS = bytes(_BLOCK)
 _TOOLS_FOLDERS = {".git", ".hg", ".svn", ".snakemake", ".idea", ".vscode", "__pycache__"}
 _EDITORS_ENDINGS = ("~", ".swp", ".swo", ".swx", ".DS_Store")
@@ -73,7 +73,7 @@ class Digests:
                 self._known[path] = [now, _file_digest(path)]
             except (PermissionError, FileNotFoundError):
                 return [now, "unreadable"]
-            self._learned += 1 + int(now.partition(" ")[0])
+            self._learned += _OPENING + int(now.partition(" ")[0])
         return self._known[path]
 
     def of(self, path: Path | str) -> str:

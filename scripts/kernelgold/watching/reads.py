@@ -60,7 +60,7 @@ class ChangeDetector:
 
     def __init__(self, digests: Digests) -> None:
         self.digests, self._outdated = digests, dict[str, str]()
-        self.first_change = cache(self._first_change)
+        self.first_change, self._state_now = cache(self._first_change), cache(self._state_like)
 
     @cached_property
     def _side_effects(self) -> dict[str, SideEffect]:
@@ -105,7 +105,7 @@ class ChangeDetector:
             elif states.kind_of(then) == "names":
                 if then_signature != states.folder_signature(path):
                     yield from self._changed_names(path, then_signature, then, owner, path in edited)
-            elif then_signature != signature(path) and (now := self._state_like(path, then)) != then:
+            elif (now := self._state_now(path, then_signature, then)) != then:
                 effect = None if path in edited else self._side_effects.get(path)
                 is_ours = effect and (effect.owner == owner or then_signature in (MADE, REWRITTEN))
                 is_left_so = effect and effect.state in (
@@ -116,7 +116,9 @@ class ChangeDetector:
                     by = f", and was written by {effect.owner}" if effect and is_left_so else ""
                     yield Change(path, then, f"{path} {'was added' if then == ABSENT else 'changed'}{by}")
 
-    def _state_like(self, path: str, then: str) -> str:
+    def _state_like(self, path: str, then_signature: str, then: str) -> str:
+        if then_signature == signature(path):
+            return then
         if then.startswith(states.LINK):
             return states.link_at(path)
         if then == ABSENT and not os.path.lexists(path):
