@@ -28,7 +28,7 @@ def serve_ranks() -> None:
     """Returns only in a fork, which is then a rank. It closes its standard output once it is ready."""
     listener, lock = handed_over()
     load_torch("cpu", "a function on torch tensors")
-    import kernelgold.machine.torch_device  # noqa: F401
+    import kernelgold.rank.torch_arrays  # noqa: F401
 
     if len(os.listdir("/proc/self/task")) > 1:  # they would be missing in a fork
         os._exit(1)

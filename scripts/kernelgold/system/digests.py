@@ -62,12 +62,15 @@ class Digests:
         self._known: dict[str, Seen] | None = None
         self._learned = 0  # about the bytes read since the last save
 
+    def _stored(self) -> dict[str, Seen]:
+        return dict(((self._cache and read_json(self._cache, _FORMAT)) or {}).get("files", {}))
+
     def see(self, path: Path | str) -> Seen:
         path = os.fspath(path)
         if (now := signature(path)) == ABSENT:
             return [ABSENT, ABSENT]
         if self._known is None:
-            self._known = ((self._cache and read_json(self._cache, _FORMAT)) or {"files": {}})["files"]
+            self._known = self._stored()
         if self._known.get(path, [None])[0] != now:
             try:
                 self._known[path] = [now, _file_digest(path)]
@@ -89,8 +92,10 @@ class Digests:
         return {path: self.of(path) for path in _sources(str(root), {os.path.realpath(p) for p in excluded})}
 
     def save(self) -> None:
+        """With what other processes have learned meanwhile."""
         if self._cache and self._known and self._learned:
-            current = {path: seen for path, seen in self._known.items() if signature(path) == seen[0]}
+            known = self._stored() | self._known
+            current = {path: seen for path, seen in known.items() if signature(path) == seen[0]}
             write_json(self._cache, {"format": _FORMAT, "files": current})
             self._learned = 0
 

@@ -38,7 +38,7 @@ def store_reads(read: Mapping[str, Seen], owner: str, folder: Path) -> str:
         format=_FORMAT, owner=owner, workspace=os.getcwd(), read=dict(sorted(read.items())), edited=[]
     )
     if load_reads(path := str(folder / f"reads-{digest(reads)[:20]}.json")) != reads:
-        write_json(Path(path), reads, indent=0)
+        write_json(Path(path), reads)
     return path
 
 
