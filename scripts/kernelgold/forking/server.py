@@ -105,6 +105,7 @@ def serve(listener: socket.socket, invocation_lock: int, idle_s: float = math.in
     for own in (listener, woken):
         poll.register(own, select.POLLIN)
     gc.freeze()  # or each fork would copy every page that the collector walks
+    gc.enable()
     sys.stdout.flush()
     while idle < idle_s and not _has_ended(invocation_lock):
         ready = dict(poll.poll(1000 * _TICK_S))

@@ -19,6 +19,7 @@ from kernelgold.system.errors import ERRORS, Refusal, explain, say
 from kernelgold.system.files import remove, write_whole
 from kernelgold.system.paths import PASSED
 from kernelgold.system.text import printable
+from kernelgold.watching.journal import unwatched
 
 
 @dataclass(frozen=True)
@@ -104,13 +105,15 @@ def _check(job: Job, family: str, name: str, kernel_name: str) -> bool:
     case, kernel = job.case(family, name), job.settings.kernel(family, kernel_name)
     with _reporting_errors(job.ledger.check_receipt(case, kernel)):
         verdict = steps.check_step(job.ledger, case, kernel)
-    from kernelgold.pipeline.reports import refresh_report
+    with unwatched():
+        from kernelgold.pipeline.reports import refresh_report
 
-    refresh_report(job.ledger, case, kernel_name)
+        refresh_report(job.ledger, case, kernel_name)
     job.tell(printable(f"{verdict['status']} {case} on {kernel_name}  {verdict['reason']}".rstrip()))
     return True
 
 
+@unwatched()
 def _report(job: Job, family: str, name: str) -> bool:
     from kernelgold.pipeline.reports import refresh_report
     from kernelgold.reporting.rows import ACCEPTED
@@ -121,6 +124,7 @@ def _report(job: Job, family: str, name: str) -> bool:
     return all(row.status in ACCEPTED for row in rows)
 
 
+@unwatched()
 def _summarise(job: Job) -> bool:
     from kernelgold.pipeline.reports import publish
 
@@ -130,6 +134,7 @@ def _summarise(job: Job) -> bool:
     return True
 
 
+@unwatched()
 def _gate(job: Job) -> bool:
     from kernelgold.pipeline.reports import row_of
     from kernelgold.reporting.closing_table import closing_table, passes

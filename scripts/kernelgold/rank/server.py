@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import gc
 import os
 import sys
 
@@ -27,6 +28,7 @@ def _set_marker(id: str) -> None:
 def serve_ranks() -> None:
     """Returns only in a fork, which is then a rank. It closes its standard output once it is ready."""
     listener, lock = handed_over()
+    gc.disable()  # until it serves: imports leave little garbage, and the first run waits for them
     load_torch("cpu", "a function on torch tensors")
     import kernelgold.rank.torch_arrays  # noqa: F401
 
