@@ -193,7 +193,9 @@ def test_generator_code_reruns_its_family_and_checker_code_only_checks(finished)
     assert rerun(finished) == {f"golden {DISPATCH}"} | runs(OTHER)
     finished.edit(f"{package}/families/tfa/reference.py", "\ndef reference(", "\nEDITED = 1\ndef reference(")
     assert rerun(finished) == checks(BUILT, READY)
-    finished.edit(f"{package}/checking/deciding/statistics.py", "\ndef measure(", "\nEDITED = 1\ndef measure(")
+    finished.edit(
+        f"{package}/checking/deciding/statistics.py", "\ndef measure(", "\nEDITED = 1\ndef measure("
+    )
     assert rerun(finished) == checks(BUILT, READY, OTHER)
 
 
