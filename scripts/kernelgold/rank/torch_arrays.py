@@ -26,9 +26,9 @@ class _TensorBuffer(Buffer):
         self._host = torch.from_numpy(self.image.view(np.uint8))
         self._placed = device.place(self._host)
         end = None if argument.name else -self.zone * argument.width  # an allocation has the size asked for
-        storage = torch.from_dlpack(self._placed[self.zone * argument.width : end])
-        storage = storage if type(storage) is type(self._placed) else storage.as_subclass(type(self._placed))
-        self.array = storage.view(dtype).as_strided(argument.shape, self.strides, argument.offset).detach()
+        # from_dlpack would do this too, but torch 2.5 has it for no NPU.
+        raw = self._placed.new_empty(0).set_(self._placed.untyped_storage()[self.zone * argument.width : end])
+        self.array = raw.view(dtype).as_strided(argument.shape, self.strides, argument.offset).detach()
 
     def geometry(self) -> object:
         return self.array.shape, self.array.stride(), self.array.data_ptr()
