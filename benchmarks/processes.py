@@ -4,17 +4,26 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 # A child inherits its parent's peak memory, so a small process starts the command and reads the peak.
-_PEAK = (
-    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:], stdout=sys.stderr);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
-)
+# Nothing waits for the fork servers, in which the steps run. So it adopts them, and waits itself.
+_MEASURE = """
+import contextlib, ctypes, os, resource, subprocess, sys, time
+PR_SET_CHILD_SUBREAPER = 36
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+seconds = time.perf_counter() - start
+with contextlib.suppress(ChildProcessError):
+    while True:
+        os.wait()
+print(seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 @dataclass(frozen=True)
@@ -31,15 +40,14 @@ def cost_of(module: str, *words: object, cwd: Path | None = None) -> Cost:
     command = [sys.executable, "-m", module, *map(str, words)]
     os.sync()  # or it would pay for writing what came before it
     with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
         done = subprocess.run(
-            [sys.executable, "-S", "-c", _PEAK, *command], cwd=cwd, stdout=subprocess.PIPE, stderr=log
+            [sys.executable, "-S", "-c", _MEASURE, *command], cwd=cwd, stdout=subprocess.PIPE, stderr=log
         )
-        seconds = time.perf_counter() - start
         if done.returncode:
             log.seek(0)
             raise RuntimeError(f"{' '.join(command)} failed:\n{log.read()[-4000:].decode(errors='replace')}")
-    return Cost(seconds, int(done.stdout) * 1024 / 1e6)
+    seconds, peak_kb = map(float, done.stdout.split())
+    return Cost(seconds, peak_kb * 1024 / 1e6)
 
 
 def median_costs(*works: Callable[[], Cost], rounds: int = 3) -> list[Cost]:
