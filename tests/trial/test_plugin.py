@@ -1,5 +1,6 @@
 """A user's own pytest run, with the plugin loaded by its entry point."""
 
+import os
 import re
 import subprocess
 import sys
@@ -34,7 +35,8 @@ def test_raising():
 def run(folder, suite, *flags):
     (folder / "test_own.py").write_text(suite)
     words = [sys.executable, "-m", "pytest", *flags]
-    return subprocess.run(words, cwd=folder, capture_output=True, text=True).stdout
+    env = os.environ | {"PYTEST_ADDOPTS": ""}
+    return subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True).stdout
 
 
 @pytest.mark.parametrize("flags", [(), ("-n", "2", "--tb=short")], ids=["plain", "xdist"])
