@@ -38,6 +38,7 @@ def test_so_it_is_in_a_users_attention():
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "target",
     [

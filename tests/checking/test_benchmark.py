@@ -8,6 +8,7 @@ from benchmarks.verdicts.judging import assert_close_accepts, judge
 from torch_support import require_torch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("group", "index"),
     [

@@ -69,6 +69,7 @@ softplus,cumsum,cumsum down,linear,einsum,convolution,mean,std,norm,over the lar
 relu of a product,attention"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", re.split("[,\n]", NAMES))
 def test_torchs_operators_pass_as_their_own_references_and_half_a_percent_fails(torch, name, dtype):

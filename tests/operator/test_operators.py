@@ -19,6 +19,7 @@ CONFIG = ("--configfile", "examples/rmsnorm/config.yaml")
 UNALIGNED = "rmsnorm/rmsnorm_T_67_W_100"
 
 
+@pytest.mark.slow
 def test_rmsnorm_passes_and_once_broken_is_diagnosed_shrunk_and_audited(tmp_path):
     workspace = Workspace(tmp_path)
     workspace.snakemake("all", *CONFIG)

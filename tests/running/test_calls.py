@@ -5,6 +5,8 @@ import pytest
 from guarded import CASE, function, program, workspace_with
 from torch_support import require_torch
 
+pytestmark = pytest.mark.slow
+
 FIRST = "its first call is wrong, on other inputs, and a later call on those is right"
 TIMED = {"warm_up": 1, "calls": 3}
 LAYOUT_FAULTS = {
@@ -165,7 +167,6 @@ def test_a_claim_that_could_not_be_tested_is_no_pass(workspace, kernel, key):
     assert verdict["status"] == "INCONCLUSIVE" and f"{key} needs" in verdict["reason"]
 
 
-@pytest.mark.slow
 def test_what_torch_keeps_from_the_other_shape(tmp_path):
     require_torch()
     says = {

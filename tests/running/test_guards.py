@@ -14,6 +14,8 @@ from kernelgold import Refusal, numpy_dtype
 from kernelgold.config.load import ConfigSources, load_config
 from torch_support import pretend_npu, require_torch
 
+pytestmark = pytest.mark.slow
+
 OTHERS = (
     "right",
     "returns",
@@ -145,7 +147,6 @@ def test_a_program_on_the_header_has_several_ranks_and_the_dtype_that_the_file_w
     assert workspace.verdict(case, "wrong")["reason"].startswith("it reads before the start of a [5, 33]")
 
 
-@pytest.mark.slow
 def test_torch_on_the_cpu_and_on_a_pretend_card(tmp_path):
     require_torch()
     card = {"device": "npu", "env": pretend_npu(tmp_path)}
@@ -161,7 +162,6 @@ def test_torch_on_the_cpu_and_on_a_pretend_card(tmp_path):
         assert verdict["reason"].startswith(SAYS.get(name.removeprefix("npu-"), ""))
 
 
-@pytest.mark.slow
 def test_a_triton_kernel_under_the_interpreter_and_a_torch_extension(tmp_path):
     require_torch()
     triton = {"function": "functions/foreign.py:by_triton", "env": {"TRITON_INTERPRET": "1"}}
