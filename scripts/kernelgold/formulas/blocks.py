@@ -45,6 +45,7 @@ class Wanted:
     shape: tuple[int, ...]
     dtype: str  # empty if a choice is made from it
     formats: Collection[str]  # that the check rounds it to
+    name: str = ""  # of the reference
 
 
 def _estimate(result: Result, wanted: Wanted) -> Estimate:

@@ -74,7 +74,7 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
         return function(*args, **options)
 
     def run(self, function: Call, tensors: Mapping[Any, torch.Tensor]) -> Any:
-        with torch.no_grad(), _Functions(self), self:
+        with _Functions(self), self:
             return function(tensors)
 
 

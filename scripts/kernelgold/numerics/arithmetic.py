@@ -55,6 +55,7 @@ class Arithmetic:
     overflow: str = ""  # unless it is stated, the output's last rounding may clamp, and nothing else
     functions: Mapping[str, Accuracy] = field(default_factory=dict)
     guess: Guess | None = None
+    intermediates: str = ""  # a format that operands and results of a plain reference's products may have
 
     @property
     def flushes(self) -> bool:

@@ -44,9 +44,8 @@ class Formula:
         for output in (output for output in case.family.outputs(case) if output.reference):
             chooses, dtype = isinstance(output.rule, TopK | Chosen), numpy_dtype(output.tensor.dtype).name
             formats = () if chooses else {dtype, *[rounding["output"]] * (dtype in FORMATS)}
-            wanted.setdefault(
-                str(output.reference), Wanted(output.tensor.shape, "" if chooses else dtype, formats)
-            )
+            name = str(output.reference)
+            wanted.setdefault(name, Wanted(output.tensor.shape, "" if chooses else dtype, formats, name))
 
         def call(arrays: Mapping[str, Any]) -> list[Any]:
             def argument(name: str) -> Any:

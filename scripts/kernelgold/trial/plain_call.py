@@ -141,7 +141,7 @@ class PlainCall:
             )
             for key, x in self._inputs.items()
         }
-        wanted = [Wanted(own.true_shape, own.true_dtype, [own.true_dtype]) for own in outputs]
+        wanted = [Wanted(own.true_shape, own.true_dtype, [own.true_dtype], own.file) for own in outputs]
         evaluation = Evaluation(call, inputs, wanted, self._arrays)
         for block in evaluation.blocks():
             for own, (estimate, dtype) in zip(outputs, block, strict=True):
