@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from kernelgold.formulas.steps import unmodelled
 from kernelgold.numerics.estimate import Markable
 
 _METHODS = set(
     """sum mean var std cumsum max min argmax argmin argsort clip round ravel squeeze swapaxes repeat take dot
-    any all prod diagonal copy""".split()  # noqa: SIM905
+    any all prod diagonal copy cumprod trace nonzero""".split()  # noqa: SIM905
 )
 
 
@@ -47,8 +46,4 @@ class ArrayLike(NDArrayOperatorsMixin, Markable):
             return self.transpose() if name == "T" else np.swapaxes(self, -1, -2)
         if name in _METHODS:
             return partial(getattr(np, name), self)
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if hasattr(np.ndarray, name):
-            raise unmodelled(f"the method {name}")
-        raise AttributeError(f"NumPy arrays have no '{name}'; for a torch function, give arrays='torch'")
+        raise AttributeError(name)

@@ -30,7 +30,7 @@ def _expression(code: CodeType, offset: int) -> str:
 def _name(operation: str) -> str:
     """Of what the function is working out now. It may itself be the library's."""
     frame = inspect.currentframe()
-    while frame and (module := frame.f_globals.get("__name__", "")) != "kernelgold.formulas.blocks":
+    while frame and (module := frame.f_globals.get("__name__", "")) != "kernelgold.formulas.libraries":
         if module.partition(".")[0] not in _LIBRARIES:
             return _expression(frame.f_code, frame.f_lasti)
         frame = frame.f_back

@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from kernelgold.formulas import operations
+from kernelgold.formulas import discrete, operations
 from kernelgold.formulas.array_like import ArrayLike
 from kernelgold.formulas.memory import View
-from kernelgold.formulas.operations import LAST_STEP, Operations
-from kernelgold.formulas.steps import Result, Step, bound, moved, unmodelled, widened
-from kernelgold.formulas.table import CHOICES, MOVES, Operation, apply
-from kernelgold.formulas.tracing import Call, Tracing
+from kernelgold.formulas.operations import Operations
+from kernelgold.formulas.steps import Result, Step, Unfollowed, bound, moved, same, widened
+from kernelgold.formulas.table import MOVES, Operation, apply, measured
+from kernelgold.formulas.tracing import Tracing
 from kernelgold.numerics.formats import DOUBLE, SINGLE, Array, numpy_dtype
+from kernelgold.system.errors import Refusal
 
-PLAIN_WIDTHS = (DOUBLE, SINGLE, "")  # of a plain run's inputs; last their own
+_COMPUTED = {
+    "sum",
+    "mean",
+    "var",
+    "std",
+    "norm",
+    "cumsum",
+    "round",
+    "around",
+    "dot",
+    "outer",
+    "tensordot",
+    "einsum",
+}
 _OPTIONS = {"axis", "axes", "keepdims", "ddof", "ord", "decimals", "optimize", "out"}
 
 
@@ -71,10 +87,11 @@ class Traced(ArrayLike):
         return self._made(self, lambda _: operations.rounding(self.step, format))
 
     def astype(self, dtype: Any, **_: object) -> Traced:
-        to = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+        if (to := numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)).kind == "c":
+            raise Unfollowed
         if "float" not in to.name:
-            return self._like(operations.to_integer(self.step, to))
-        return self._like(operations.cast(self.step, to.name), to)
+            return self._like(discrete.to_integer(self._tracing.ledger, self.step, to))
+        return self._like(discrete.cast(self._tracing.ledger, self.step, to.name), to)
 
     def _moved(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         leaves, compute = _on_values(function, args, options)
@@ -108,44 +125,39 @@ class Traced(ArrayLike):
         new = values if isinstance(values, Traced) else self._made(self, lambda own: own.constant(values))
         self._view.write(self._moved(written, self, index, new.astype(self.dtype)).step)
 
+    def _plain(self) -> Array:
+        return self._tracing.ledger.leave(self.step)
+
     def item(self, *place: Any) -> Any:
-        return self._plain("item()").item(*place)
+        return self._plain().item(*place)
 
     def tolist(self) -> Any:
-        return self._plain("tolist()").tolist()
-
-    def _plain(self, how: str) -> Array:
-        if self.step.inexact:
-            raise unmodelled(
-                f"{how} on values that are not exact", "keep them in arrays, and choose with np.where"
-            )
-        return self.step.value
+        return self._plain().tolist()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        if self.step.is_float:
-            remedy = "use astype, and np.zeros_like(x, shape=…) for an array to write into"
-            raise unmodelled("np.asarray, np.array or a write into a plain array", remedy)
-        return np.asarray(self._plain("np.asarray"), dtype)
+        return np.asarray(left(self.step, self.dtype.name, self._tracing), dtype)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
     def __bool__(self) -> bool:
-        return bool(self._plain("`if`"))
+        return bool(self.astype(bool)._plain())
 
     def __float__(self) -> float:
-        return float(self._plain("float()"))
+        return float(self.item())
 
     def __int__(self) -> int:
-        return int(self._plain("int()"))
+        return int(self.astype(np.int64).item() if self.step.is_float else self.item())
 
     def __index__(self) -> int:
-        return self._plain("an index").__index__()
+        return self._plain().__index__()
 
     def _inspected(
         self, name: str, follow: Callable[[], Any], function: Callable[..., Any], args: Any, options: Any
     ) -> Any:
         """What `follow` makes of a call of `function`. A view is left as it is."""
+        if name in self._tracing.distrusted:
+            return self._without_a_rule(name.removeprefix("np."), function, args, options)
         if not (inspect := self._tracing.inspect):
             return follow()
         leaves, compute = _on_values(function, args, options)
@@ -173,6 +185,8 @@ class Traced(ArrayLike):
         if method == "outer":
             args = (args[0][(..., *[None] * np.ndim(args[1]))], args[1])
         if method in ("__call__", "outer") and not options.keys() - {"dtype"}:
+            if ufunc.nout > 1:
+                raise Unfollowed
             operands = _promoted(args, options.get("dtype"))
             result = self._made(operands, lambda own: _applied(own, name, ufunc, operands))
         elif name == "add" and method in ("reduce", "accumulate"):
@@ -180,25 +194,25 @@ class Traced(ArrayLike):
         elif method != "at" and (name in ("maximum", "minimum") or "float" not in args[0].dtype.name):
             result = self._moved(getattr(ufunc, method), *args, **options)
         else:
-            raise unmodelled(
-                f"np.{name}" + (f" with {', '.join(options)}" if method == "__call__" else f".{method}")
-            )
+            result = self._without_a_rule(f"{name}.{method}", getattr(ufunc, method), args, options)
         result = result.astype(options["dtype"]) if options.get("dtype") else result
         if out and isinstance(out[0], Traced):
             is_cast = not result.step.is_float or out[0].dtype == np.float32
             out[0]._view.write((result.astype(out[0].dtype) if is_cast else result).step)
             return out[0]
         if out and out[0] is not args[0]:
-            raise unmodelled("a plain array as `out`")
+            raise Unfollowed
         return result
 
     def _function(self, function: Any, args: Any, options: Any) -> Any:
         name = function.__name__
-        if options.get("out") is not None or (
-            name == "pad" and options.get("mode") in ("mean", "linear_ramp")
+        if options.get("out") is not None:
+            raise Unfollowed
+        if (
+            name in MOVES
+            and options.get("mode") not in ("mean", "linear_ramp")
+            and (name, len(args)) != ("where", 1)
         ):
-            raise unmodelled(f"np.{name} with {', '.join(options)}")
-        if name in MOVES:
             return self._moved(function, *args, **options)
         if name in ("shape", "ndim", "size"):
             return function(self.step.value, *args[1:], **options)
@@ -210,19 +224,36 @@ class Traced(ArrayLike):
             is_typed = "dtype" in options or len(args) > 1 + (name == "full_like")
             own = self._tracing.operations(not is_coarse and (is_typed or self.dtype == np.float64))
             return self._like(own.constant(made), made.dtype if is_coarse else own.working)
-        if hasattr(self, f"_{name}"):
-            return self._computed(name, *args, **options)
+        if name in _COMPUTED and not options.keys() - {*_OPTIONS, "dtype"}:
+            with suppress(Unfollowed):
+                return self._computed(name, *args, **options)
+        return self._without_a_rule(name, function, args, options)
+
+    def _without_a_rule(self, name: str, function: Callable[..., Any], args: Any, options: Any) -> Any:
         leaves, compute = _on_values(function, args, options)
-        if name not in CHOICES and not any(leaf.step.is_float for leaf in leaves):
-            return self._moved(function, *args, **options)
-        if name not in CHOICES:
-            raise unmodelled(f"np.{name}")
-        return self._like(_applied(self._operations(leaves), name, compute, leaves))
+        own, steps = self._operations(leaves), [leaf.step for leaf in leaves]
+        returned = compute(*(step.value.copy() for step in steps))
+        if returned is None:  # it works in place
+            raise Unfollowed
+        is_ordering = name in ("argmax", "argmin", "argsort")
+        axis = args[1] if len(args) > 1 else options.get("axis", -1 if name == "argsort" else None)
+        is_stable = options.get("stable") or options.get("kind") in ("stable", "mergesort")
+
+        def result(example: Any, pick: Callable[[Any], Any]) -> Traced:
+            picked = _in_format(lambda *values: pick(compute(*values)))
+            is_float = widened(example).dtype.kind == "f"
+            operation = Operation(
+                name, "np.", picked, steps, list, {"dim": axis, "stable": is_stable}, is_float
+            )
+            return self._like((apply if is_ordering else measured)(own, operation), own.working)
+
+        if not isinstance(returned, list | tuple):
+            return result(returned, same)
+        results = [result(one, itemgetter(at)) for at, one in enumerate(returned)]
+        return getattr(returned, "_make", type(returned))(results)
 
     def _computed(self, name: str, *args: Any, **options: Any) -> Any:
         dtype = options.pop("dtype", None)
-        if unknown := options.keys() - _OPTIONS:
-            raise unmodelled(f"np.{name} with {', '.join(unknown)}")
         result = getattr(self, f"_{name}")(
             *_promoted(args, dtype), **{key: arg for key, arg in options.items() if key != "out"}
         )
@@ -243,16 +274,16 @@ class Traced(ArrayLike):
 
     def _norm(self, x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
         if ord is not None and (ord != 2 or len(_axes(axis) or x.shape) > 1):
-            raise unmodelled(f"np.linalg.norm with ord={ord}")
+            raise Unfollowed
         return self._sum(x * x, axis, keepdims=keepdims) ** 0.5
 
     def _cumsum(self, x: Traced, axis: int | None = None) -> Traced:
         return self._made(x, lambda own: own.scan((x.flatten() if axis is None else x).step, axis or 0))
 
     def _round(self, x: Traced, decimals: int = 0) -> Traced:
-        name = f"round to {decimals} decimals" if decimals else "round"
+        compute, options = partial(np.round, decimals=decimals), {"decimals": decimals}
         return self._made(
-            x, lambda _: operations.stepwise(name, partial(np.round, decimals=decimals), [x.step], LAST_STEP)
+            x, lambda own: apply(own, Operation("round", "np.", compute, [x.step], list, options))
         )
 
     _around = _round
@@ -281,7 +312,7 @@ def _step_of(own: Operations, arg: Any) -> Step:
     if isinstance(arg, Traced):
         return arg.step
     if not isinstance(arg, np.ndarray | np.generic | int | float | list | tuple):
-        raise unmodelled(f"a {type(arg).__name__} beside NumPy arrays")
+        raise Unfollowed
     return own.constant(arg)
 
 
@@ -297,28 +328,47 @@ def _promoted(args: Sequence[Any], dtype: Any) -> list[Any]:
     return [own.type(arg) if type(arg) is int and limits.min <= arg <= limits.max else arg for arg in args]
 
 
-def _applied(own: Operations, name: str, compute: Callable[..., Any], args: Sequence[Any]) -> Step:
+def _in_format(compute: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*values: Array, format: str = DOUBLE) -> Any:
+        return compute(*(x.astype(format, copy=False) if x.dtype.kind == "f" else x for x in values))
+
+    return call
+
+
+def _applied(own: Operations, name: str, ufunc: np.ufunc, args: Sequence[Any]) -> Step:
     steps = [_step_of(own, arg) for arg in args]
-    return apply(own, Operation(name, compute, steps, lambda: steps), "np.")
-
-
-def trace(function: Call, inputs: Mapping[Any, tuple[Step, str]], tracing: Tracing) -> Any:
-    """Returns what the function does, with a result for each array."""
-    arrays = {
-        key: Traced(View.of(step), tracing, numpy_dtype(dtype) if step.is_float else None)
-        for key, (step, dtype) in inputs.items()
-    }
-    leaves, with_leaves = bound(
-        function(arrays), lambda arg: isinstance(arg, Traced | np.ndarray | np.generic)
+    is_float = name == "matmul" or ufunc(*(np.ones((), x.value.dtype) for x in steps)).dtype.kind == "f"
+    operation = Operation(
+        name, "np.", _in_format(ufunc), steps, lambda: steps, {}, is_float, is_elementwise=True
     )
-    own = tracing.operations(is_double=True)
-    return with_leaves(*(Result(_step_of(own, leaf), is_double=leaf.dtype == np.float64) for leaf in leaves))
+    return apply(own, operation)
+
+
+def left(step: Step, dtype: str, tracing: Tracing) -> Array:
+    """As a plain array, of at least float32, since a narrower one would lose the error that is put in."""
+    values = tracing.ledger.leave(step)
+    return values.astype((DOUBLE if dtype == DOUBLE else SINGLE) if step.is_float else values.dtype)
+
+
+def traced(step: Step, dtype: str, tracing: Tracing) -> Any:
+    """What the function gets for an array."""
+    if not tracing.follows_numpy:
+        return left(step, dtype, tracing)
+    return Traced(View.of(step), tracing, numpy_dtype(dtype) if step.is_float else None)
+
+
+def real(array: Any) -> Any:
+    """Complex numbers as pairs, along one more axis."""
+    return np.stack([array.real, array.imag], axis=-1) if np.iscomplexobj(array) else array
+
+
+def result_of(returned: Any, tracing: Tracing) -> Result:
+    if not isinstance(returned, Traced | np.ndarray | np.generic | int | float):
+        raise Refusal(f"the reference gave a {type(returned).__name__}, not an array")
+    array = returned if isinstance(returned, Traced) else np.asarray(real(returned))
+    return Result(_step_of(tracing.operations(is_double=True), array), is_double=array.dtype == np.float64)
 
 
 def plain(values: Array, dtype: str) -> Array:
     """An input as the function gets it without the tracer."""
     return values.astype(numpy_dtype(dtype) if values.dtype.kind == "f" else values.dtype)
-
-
-def run(function: Call, inputs: Mapping[Any, tuple[Array, str]]) -> list[Array]:
-    return list(map(widened, function({key: plain(*given) for key, given in inputs.items()})))

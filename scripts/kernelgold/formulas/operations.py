@@ -8,22 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelgold.formulas.steps import Error, Step, derived, moved, unmodelled, widened
+from kernelgold.formulas.ledger import Ledger
+from kernelgold.formulas.steps import Error, Step, derived, moved, same, widened
 from kernelgold.formulas.tails import sparing_tails
 from kernelgold.numerics import estimate, sums
 from kernelgold.numerics.arithmetic import accuracy_of, assumed, is_left_out
 from kernelgold.numerics.estimate import Estimate
-from kernelgold.numerics.formats import (
-    DOUBLE,
-    FORMATS,
-    QUANTISED,
-    SINGLE,
-    Array,
-    accumulator,
-    format_of,
-    quantise,
-    round_to,
-)
+from kernelgold.numerics.formats import DOUBLE, FORMATS, SINGLE, Array, accumulator, format_of, round_to
 from kernelgold.numerics.uncertainty import Amount, Shift
 
 
@@ -42,7 +33,7 @@ FUNCTIONS = {
     "exp2": Function("exp", 2),
     "expm1": Function("exp", 2, 4, scales_argument=True),
     **dict.fromkeys(("log", "log2", "log10", "log1p"), Function("log", 2, 4)),
-    "sqrt": Function("rsqrt", 0),
+    "sqrt": Function("rsqrt", 0.5),
     "rsqrt": Function("rsqrt", 1),
     "reciprocal": Function("reciprocal", 0),
     "tanh": Function("tanh", 2, 4),
@@ -51,8 +42,7 @@ FUNCTIONS = {
     "sin": Function("sin", 1, 2),
     "cos": Function("cos", 1, 2),
 }
-NEAR_TIES = "near-ties may go either way, so give the scores as the reference, and the output the rule TopK"
-LAST_STEP = "give the value that precedes it as the reference of an integer output"
+_LOOKED_AT, _FEW = 256, 8  # so many of a step's values show whether each is there so many times
 
 
 def stored(values: Array, dtype: str) -> Step:
@@ -60,7 +50,7 @@ def stored(values: Array, dtype: str) -> Step:
     wide = widened(values)
     if assumed().flushes and dtype in FORMATS and ((wide != 0) & (np.abs(wide) < FORMATS[dtype].tiny)).any():
         error = Error(ends=(0.0, np.where(np.abs(wide) < FORMATS[dtype].tiny, -wide, 0)))
-        return derived(lambda same: same, [Step(wide)], error=lambda: error, format=dtype, is_discrete=True)
+        return derived(same, [Step(wide)], error=lambda: error, format=dtype)
     return Step(wide, format=dtype if dtype in FORMATS else None)
 
 
@@ -75,86 +65,31 @@ def rounding(x: Step, format: str) -> Step:
         return x
     shown_by = SINGLE if format == DOUBLE else format  # in float64 even a rounded result looks exact
     if not x.inexact and np.array_equal(round_to(x.value, shown_by), x.value, equal_nan=True):
-        return Step(x.value, format=format, is_sum=x.is_sum)
+        return derived(same, [x], kind="rounding", format=format, is_sum=x.is_sum)
 
     def error() -> Error:
         own = Error.of(estimate.rounded(Estimate(x.value, is_sum=x.is_sum), format))
-        return replace(own, sigma=np.minimum(own.sigma, np.abs(np.nan_to_num(x.value))))  # 0 is a number too
+        own = replace(own, sigma=np.minimum(own.sigma, np.abs(np.nan_to_num(x.value))))  # 0 is a number too
+        if own.ends or to.quantised or not _has_few_values(x.value):
+            return own
+        # Equal values all round one way, which is no noise.
+        return replace(own, ends=(0.0, np.nan_to_num(round_to(x.value, format) - x.value, False, 0, 0, 0)))
 
-    return derived(lambda same: same, [x], kind="rounding", error=error, format=format, is_sum=x.is_sum)
+    return derived(same, [x], kind="rounding", error=error, format=format, is_sum=x.is_sum)
 
 
-def cast(x: Step, format: str) -> Step:
-    """To a float. One of 8 bits or fewer is part of the operator: an exact operand has one right result."""
-    x = as_float(x)
-    if format == DOUBLE:
+def _has_few_values(values: Array) -> bool:
+    some = np.abs(values.flat[:: 1 + values.size // _LOOKED_AT])
+    return bool(0 < _FEW * len(np.unique(some[some > 0])) <= np.count_nonzero(some))
+
+
+def _recomputed(x: Step) -> Step:
+    """A sum of products that a kernel works out a second time has other errors than the first time."""
+    if x.kind == "product":
+        return replace(x)
+    if not (x.inexact and x.kind in ("move", "rounding") and len(x.arguments) == 1):
         return x
-    if (
-        (step := rounding(x, format)) is x
-        or not step.error
-        or format not in QUANTISED
-        or QUANTISED[format].floors
-    ):
-        return step
-    to, noise = QUANTISED[format], step.error
-
-    def overflowed(values: Array) -> Array | None:
-        """Beyond the range it may be clamped, or not be finite."""
-        beyond = np.abs(x.value) > to.largest
-        lost = np.nan if format == "float8_e4m3fn" else np.copysign(np.inf, x.value)
-        return np.where(beyond, lost, values) if beyond.any() else None
-
-    if x.is_noisy:
-        return replace(step, error=lambda: replace(noise(), overflowed=overflowed(x.value)))
-
-    def error() -> Error:
-        away = quantise(x.value, to, assumed().ties_away) - step.value
-        return Error(
-            ends=(0.0, away) if np.nan_to_num(away).any() else None, overflowed=overflowed(step.value)
-        )
-
-    step = derived(
-        lambda v: quantise(v, to), [x], kind="rounding", error=error, format=format, is_discrete=True
-    )
-    return step
-
-
-def comparison(compute: Callable[..., Array], a: Step, b: Step) -> Step:
-    """Its argument is the margin, so that the replicas can see how near it is to going the other way."""
-
-    def as_compared(x: Step, other: Step) -> Array:
-        """A library rounds a number to the array's format first, and a kernel may or may not."""
-        is_rounded = x.is_float and not x.value.ndim and other.format in FORMATS
-        return round_to(x.value, str(other.format)) if is_rounded else x.value
-
-    outcome = np.asarray(compute(a.value, b.value))
-    is_open = compute(as_compared(a, b), as_compared(b, a)) != outcome
-    if not (a.inexact or b.inexact or is_open.any()):
-        return Step(outcome)
-
-    def error() -> Error:
-        return Error(ends=(0.0, np.where(is_open, -margin.value, 0)))
-
-    margin = derived(np.subtract, [as_float(a), as_float(b)], error=error if is_open.any() else None)
-    return Step(outcome, None, [margin], "comparison")
-
-
-def stepwise(name: str, compute: Callable[..., Any], arguments: Sequence[Step], remedy: str = "") -> Step:
-    """A function that jumps, and so can only take exact values."""
-    is_inexact = any(step.inexact and step.is_float for step in arguments)
-    refusal = str(unmodelled(f"{name} of values that are not exact", remedy)) if is_inexact else ""
-    return derived(compute, arguments, kind="whole" if name == "round" else "other", refusal=refusal)
-
-
-def to_integer(x: Step, dtype: Any) -> Step:
-    def truncate(values: Array) -> Array:
-        return values.astype(dtype)
-
-    if np.dtype(dtype) == bool:
-        return comparison(np.not_equal, x, Step(np.zeros(())))
-    if x.refusal and not (x.value % 1).any():
-        return derived(truncate, [x], kind="rounding")
-    return stepwise("a cast to an integer, which truncates,", truncate, [x], "put round() before it")
+    return x if (before := _recomputed(x.arguments[0])) is x.arguments[0] else replace(x, arguments=[before])
 
 
 def _reshaped(x: Estimate, shape: tuple[int, ...]) -> Estimate:
@@ -170,6 +105,8 @@ class Operations:
 
     working: str
     declared_sums: str  # the kernel's `accumulate`
+    ledger: Ledger
+    intermediates: str = ""  # the format of the factors of a product, and of a sum of products
 
     @property
     def _ulp(self) -> float:
@@ -183,11 +120,16 @@ class Operations:
         step = Step(widened(values))
         return rounding(step, SINGLE) if step.is_float and self.working == SINGLE else step
 
+    def passed_on(self, x: Step) -> Step:
+        """A single number stays in a register."""
+        return rounding(x, self.intermediates) if self.intermediates and x.is_float and x.value.ndim else x
+
     def arithmetic(self, compute: Callable[..., Array], a: Step, b: Step) -> Step:
         """np.add, np.subtract or np.multiply."""
         is_sum = compute is not np.multiply
-        others = [x for x in (a, b) if not x.refusal]
+        others = [x for x in (a, b) if not x.quantisers]
         is_offset = is_sum and len(others) == 1 and not others[0].inexact and not (others[0].value % 1).any()
+        a = _recomputed(a) if compute is np.subtract and b.inexact and b.kind != "move" else a
         step = derived(compute, [a, b], kind="offset" if is_offset else "other", is_sum=is_sum)
         return rounding(step, self.working) if step.is_float else step
 
@@ -217,9 +159,7 @@ class Operations:
             )
 
         has_error = np.any(absolute) or np.any(relative)
-        return rounding(
-            derived(lambda same: same, [exact], error=error) if has_error else exact, self.working
-        )
+        return rounding(derived(same, [exact], error=error) if has_error else exact, self.working)
 
     def quotient(self, a: Step, b: Step) -> Step:
         """A kernel may multiply by the reciprocal."""
@@ -271,13 +211,13 @@ class Operations:
         return self.quotient(added, self.constant(x.value.size // max(1, added.value.size)))
 
     def products(
-        self, compute: Callable[..., Any], arguments: Sequence[Step], count: int | None = None
+        self, compute: Callable[..., Any], arguments: Sequence[Step], count: Amount | None = None
     ) -> Step:
         """Sums of products with one factor from each argument, or of one term from any, in any order."""
-        to, values = accumulator(self._sums), [step.value for step in arguments]
+        to, arguments = accumulator(self._sums), list(map(self.passed_on, arguments))
 
         def of(change: Callable[[Array], Array]) -> Array:
-            return np.asarray(compute(*(change(x.astype(np.float64)) for x in values)))
+            return np.asarray(compute(*(change(x.value.astype(np.float64)) for x in arguments)))
 
         def error() -> Error:
             squares, terms = of(np.square), of(np.ones_like) if count is None else count
@@ -287,8 +227,20 @@ class Operations:
                 variance += more
             return Error.of(sums.in_range(Estimate(step.value, variance, shift=shift), squares, terms, to))
 
-        step = derived(compute, arguments, error=error if any(x.is_float for x in arguments) else None)
-        return step
+        step = derived(compute, arguments, kind="product", error=error)
+        return self.passed_on(step)
+
+    def atomic(
+        self, total: Step, compute: Callable[..., Any], terms: Sequence[Step], count: Array, format: str
+    ) -> Step:
+        """With the roundings of so many partial sums to a narrower format. The last is the result's own."""
+
+        def error() -> Error:
+            squares = np.asarray(compute(*(np.square(x.value) for x in terms)))
+            partials = np.maximum(count - 2, 0) * (squares / 2 + np.square(total.value) / 3)
+            return Error(format_of(format).unit * np.nan_to_num(np.sqrt(partials / 3), posinf=0))
+
+        return derived(same, [total], error=error) if (count > 2).any() else total
 
     def matmul(self, a: Step, b: Step) -> Step:
         return self.products(np.matmul, [a, b], a.value.shape[-1])

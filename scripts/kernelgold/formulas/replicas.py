@@ -5,33 +5,50 @@ Noise is drawn at random, from a fixed seed. An error with a direction is put at
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelgold.formulas.sharing import Sample
-from kernelgold.formulas.steps import Step, in_order, unmodelled
+from kernelgold.formulas.steps import Step, derived, in_order, same
 from kernelgold.formulas.tails import TAIL_ERROR
 from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Estimate
 from kernelgold.numerics.formats import Array
 from kernelgold.numerics.tensors import matrix_shape
 from kernelgold.numerics.uncertainty import Amount, Shift, Variance, is_zero
-from kernelgold.system.errors import Refusal
 
 REPLICAS, _HEAVY_REPLICAS = 32, 4
 _SPARE_SIGNS = 1 << 16
-_NEAR = 4.0  # times the furthest that a comparison's margin was seen to move
-_REACH, _HEAVY_REACH = 3.5, 8.0  # in σ, of an error that too many results share for it to be noise
+_NEAR = 2.5  # times the furthest that a value was seen to move: a few roundings have a bounded sum
+REACH, _HEAVY_REACH = 3.5, 8.0  # in σ, of an error that too many results share for it to be noise
 
 Ends = tuple[Amount, Amount]
 Change = Callable[[Array], Array]
+
+
+class Spread(NamedTuple):
+    """Where a right kernel's values of a step lie."""
+
+    value: Array
+    sigma: Amount = 0.0
+    shift: Shift = Shift()
+    reach: Amount = 0.0  # of the noise
+    overflow: Array | int = 0
+
+    @property
+    def low(self) -> Array:
+        return np.asarray(self.value + self.shift.low - self.reach)
+
+    @property
+    def high(self) -> Array:
+        return np.asarray(self.value + self.shift.high + self.reach)
 
 
 class _Replicas:
     def __init__(self, result: Step) -> None:
         self._result, self._steps, self._random = result, in_order([result]), np.random.default_rng(0)
         self._errors = {step: step.error() for step in self._steps if step.error}
-        self._moved = {step: np.zeros(step.value.shape) for step in self._steps if step.kind == "comparison"}
         self._last_use = {argument: step for step in self._steps for argument in step.arguments}
         size = max(step.value.size for step in self._steps) + _SPARE_SIGNS
         self._pool = self._random.integers(0, 2, size, np.int8) * np.int8(2) - np.int8(1)
@@ -47,15 +64,8 @@ class _Replicas:
         values: dict[Step, Array] = {}
         for step in self._steps:
             if any(argument in values for argument in step.arguments):
-                arguments = [values.get(argument, argument.value) for argument in step.arguments]
-                if step.compute:
-                    values[step] = step.compute(*arguments)
-                else:
-                    np.fmax(
-                        self._moved[step],
-                        np.abs(arguments[0] - step.arguments[0].value),
-                        out=self._moved[step],
-                    )
+                assert step.compute
+                values[step] = step.compute(*(values.get(one, one.value) for one in step.arguments))
                 for argument in (one for one in step.arguments if self._last_use[one] is step):
                     values.pop(argument, None)
             if step in changes:
@@ -72,7 +82,7 @@ class _Replicas:
 
     def _noisy(self, sigmas: Mapping[Step, Amount]) -> Array:
         def change(step: Step) -> Change:
-            spread = self._errors[step].spread or (lambda same: same)
+            spread = self._errors[step].spread or same
             return lambda values: values + spread(sigmas[step] * self._signs(step))
 
         return self._deviation({step: change(step) for step, sigma in sigmas.items() if not is_zero(sigma)})
@@ -106,35 +116,40 @@ class _Replicas:
 
     def _as_shift(self, step: Step) -> Shift:
         error = self._errors[step]
-        reach = np.copysign(error.sigma * (_HEAVY_REACH if np.any(error.heavy) else _REACH), step.value)
+        reach = np.copysign(error.sigma * (_HEAVY_REACH if np.any(error.heavy) else REACH), step.value)
         deviation = self._deviation({step: lambda values: values + reach})
         return Shift.up_to(deviation, -deviation)
 
-    def _jumps(self) -> Iterator[Shift]:
-        """From overflows, and from comparisons that may go the other way."""
+    def _overflows(self) -> list[Shift]:
         overflows = {step: e.overflowed for step, e in self._errors.items() if e.overflowed is not None}
-        for step, values in overflows.items():
-            yield Shift.up_to(self._deviation({step: lambda _, values=values: values}))
-        for step, moved in list(self._moved.items()):
-            if (doubtful := np.abs(step.arguments[0].value) < _NEAR * moved).any():
-                flips = (doubtful & some for some in (step.value, ~step.value, self._signs(step) > 0))
-                try:
-                    yield Shift.up_to(*(self._deviation({step: flip.__xor__}) for flip in flips))
-                except (ValueError, IndexError, RuntimeError):
-                    raise unmodelled(
-                        "a shape that hangs on a close comparison", "choose with where"
-                    ) from None
+        return [
+            Shift.up_to(self._deviation({step: lambda _, values=values: values}))
+            for step, values in overflows.items()
+        ]
 
-    def estimate(self) -> Estimate:
-        value, errors = self._result.value.astype(np.float64), self._errors
-        sigmas, shifts = {step: error.sigma for step, error in errors.items()}, list[Shift]()
-        for step, error in errors.items():
+    def _noise_and_shifts(self) -> tuple[dict[Step, Amount], list[Shift]]:
+        sigmas, shifts = {step: error.sigma for step, error in self._errors.items()}, list[Shift]()
+        for step, error in self._errors.items():
             if error.ends:
                 ends = self._ends(step, error.ends, error.tail_ends)
                 shift, is_noise_too = self._directed(step, ends)
                 shifts.append(shift)
                 if is_noise_too and not error.spread:
                     sigmas[step] = np.sqrt(np.square(error.sigma) + np.square(ends[0] - ends[1]) / 12)
+        return sigmas, shifts
+
+    def spread(self) -> Spread:
+        value, (sigmas, shifts) = self._result.value, self._noise_and_shifts()
+        variance, furthest = np.zeros(value.shape), np.zeros(value.shape)
+        for _ in range(REPLICAS if any(map(np.any, sigmas.values())) else 0):
+            variance += np.square(deviation := self._noisy(sigmas)) / REPLICAS
+            np.maximum(furthest, np.abs(deviation), out=furthest)
+        shift = sum([*shifts, *self._overflows()], Shift()).loose()
+        return Spread(value, np.sqrt(variance), shift, _NEAR * furthest, self.overflow)
+
+    def estimate(self) -> Estimate:
+        value, (sigmas, shifts) = self._result.value, self._noise_and_shifts()
+        for step, error in self._errors.items():
             if step.value.size == 1 < value.size and np.any(error.sigma):
                 shifts.append(self._as_shift(step))
                 sigmas[step] = 0.0
@@ -152,9 +167,8 @@ class _Replicas:
         parts = Variance(
             variance, *(variance * share for share in (self._heavy_share(variance), by_row, by_column))
         )
-        shift = sum([*shifts, *self._jumps()], Shift())
-        rest = None if self._result.is_float else Estimate(self._result.value).rest
-        return Estimate(value, parts, self.overflow, shift=shift, rest=rest)
+        shift = sum([*shifts, *self._overflows()], Shift())
+        return Estimate(value, parts, self.overflow, shift=shift)
 
     def _heavy_share(self, variance: Array) -> Amount:
         """Of each row, since a few replicas cannot tell it for an element."""
@@ -169,6 +183,20 @@ class _Replicas:
 
 
 def estimate_of(result: Step) -> Estimate:
-    if result.refusal:
-        raise Refusal(result.refusal)
     return _Replicas(result).estimate() if result.inexact and result.value.size else Estimate(result.value)
+
+
+def spreads_of(steps: Sequence[Step]) -> dict[Step, Spread]:
+    """All from one set of replicas, since they may have most of their steps in common."""
+    inexact = [step for step in dict.fromkeys(steps) if step.inexact and step.value.size]
+    spreads = {step: Spread(step.value) for step in steps}
+    if inexact:
+        whole = _Replicas(derived(lambda *values: np.concatenate(values, axis=None), inexact)).spread()
+        for step, end in zip(inexact, np.cumsum([step.value.size for step in inexact]), strict=True):
+
+            def own(part: Any, like: Array = step.value, end: int = end) -> Any:
+                return part[end - like.size : end].reshape(like.shape)
+
+            sigma, reach, overflow = map(own, (whole.sigma, whole.reach, whole.overflow))
+            spreads[step] = Spread(step.value, sigma, whole.shift.map(own), reach, overflow)
+    return spreads

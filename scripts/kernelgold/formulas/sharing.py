@@ -42,6 +42,10 @@ class Sample:
         self._errors.append(deviation.reshape(self._matrix)[np.ix_(self._rows, self._columns)])
         return deviation
 
+    def centred(self) -> "Sample":
+        self._errors = list(self._errors - np.mean(self._errors, axis=0))
+        return self
+
     def shares(self) -> tuple[Amount, Amount, bool]:
         """By row, by column, and whether elements share an error that have neither in common."""
         if not self._errors:

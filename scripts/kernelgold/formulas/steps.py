@@ -13,8 +13,12 @@ from kernelgold.numerics.formats import Array
 from kernelgold.numerics.uncertainty import Amount, is_zero
 from kernelgold.system.errors import Refusal
 
-# A `move` only picks or rearranges values, and an `offset` adds whole numbers. `whole` is round().
-Kind = Literal["move", "offset", "rounding", "whole", "comparison", "other"]
+# A `move` only picks or rearranges values, and an `offset` adds whole numbers. A `choice` is a discrete step.
+Kind = Literal["move", "offset", "rounding", "choice", "product", "other"]
+
+
+class Unfollowed(Exception):
+    """The tracer cannot go on, so the function's error must be measured."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,17 @@ class Error:
 
 
 @dataclass(eq=False)
+class Quantiser:
+    """A round(), or a cast to a float of 8 bits or fewer."""
+
+    format: str | None
+    is_used: bool = False  # something is computed from its result
+
+
+@dataclass(eq=False)
 class Step:
+    """A choice is exact, and so are all integers: the kernel's other choices are tried in other traces."""
+
     value: Array
     compute: Callable[..., Array] | None = None
     arguments: Sequence[Step] = ()
@@ -48,17 +62,24 @@ class Step:
     error: Callable[[], Error] | None = None
     format: str | None = None  # the kernel's values are numbers of it
     is_sum: bool = False  # which often lies just between two numbers of its terms' format
-    refusal: str = ""  # why it cannot be modelled, should a result need it
-    is_discrete: bool = False  # its error is only that the hardware may give one other value, as by flushing
+    quantisers: frozenset[Quantiser] = frozenset()  # whose results it only passes on
     inexact: bool = field(init=False)
-    is_noisy: bool = field(init=False)  # two right kernels on one chip may have different values
 
     def __post_init__(self) -> None:
-        self.refusal = next((step.refusal for step in self.arguments if step.refusal), self.refusal)
-        self.inexact = bool(self.error or self.refusal) or any(step.inexact for step in self.arguments)
-        self.is_noisy = bool(self.error and not self.is_discrete) or any(s.is_noisy for s in self.arguments)
-        if not self.inexact:
+        has_error = bool(self.error) or any(step.inexact for step in self.arguments)
+        self.inexact = has_error and self.is_float and self.kind != "choice"
+        for step in self.arguments:
+            if self.kind in ("move", "offset", "rounding"):
+                self.quantisers |= step.quantisers
+            else:
+                step.use()
+        if not (self.inexact or self.quantisers):
             self.compute, self.arguments = None, ()
+
+    def use(self) -> Array:
+        for quantiser in self.quantisers:
+            quantiser.is_used = True
+        return self.value
 
     @property
     def is_float(self) -> bool:
@@ -75,7 +96,7 @@ class Result:
 def widened(values: Any) -> Array:
     array = np.asarray(values)
     if array.dtype.kind == "c" or array.dtype.kind in "OSU":
-        raise unmodelled(f"an array of {array.dtype}")
+        raise Unfollowed(f"an array of {array.dtype}")
     if "float" in array.dtype.name:
         return array.astype(np.float64, copy=False)
     return array.astype(np.int8) if array.dtype.name.endswith("int4") else array
@@ -93,10 +114,16 @@ def moved(compute: Callable[..., Any], arguments: Sequence[Step]) -> Step:
     return derived(compute, arguments, kind="move", format=formats.pop() if len(formats) == 1 else None)
 
 
-def unmodelled(what: str, remedy: str = "") -> Refusal:
-    return Refusal(
-        f"the reference uses {what}, whose error kernelgold cannot model" + (f": {remedy}" if remedy else "")
-    )
+def random_refused(what: str) -> Refusal:
+    return Refusal(f"the reference uses {what}, which is random: make those numbers outside it, as an input")
+
+
+def same(values: Array) -> Array:
+    return values
+
+
+def are_same(a: Array, b: Array) -> Array:
+    return np.asarray((a == b) | ((a != a) & (b != b)))
 
 
 def in_order(results: Iterable[Step]) -> list[Step]:

@@ -1,12 +1,13 @@
-"""torch's larger operators, as a kernel computes them: in float32, and rounded once at the end."""
+"""torch's larger operators in terms of smaller ones: by torch's own tables, or as a kernel computes them."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
+from torch import _decomp
 
-from kernelgold.formulas.steps import unmodelled
+from kernelgold.formulas.steps import random_refused
 
 Tensor: TypeAlias = torch.Tensor
 
@@ -16,13 +17,8 @@ def _wide(x: Tensor) -> Tensor:
 
 
 def _shifted(x: Tensor, dim: Any) -> tuple[Tensor, Tensor]:
-    top = _wide(x).amax(dim, keepdim=True)
-    return _wide(x) - (top := top.masked_fill(top.isinf(), 0)), top
-
-
-def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    p = _shifted(x, dim)[0].exp()
-    return (p / p.sum(dim, keepdim=True)).to(torch.float32 if half_to_float else x.dtype)
+    top = _wide(x).detach().amax(dim, keepdim=True).nan_to_num(math.nan, 0, 0)
+    return _wide(x) - top, top
 
 
 def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
@@ -39,6 +35,20 @@ def _logsumexp(x: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
 def _var(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Tensor:
     squares = (_wide(x) - _wide(x).mean(dim, keepdim=True)).square().sum(dim, keepdim=keepdim)
     return squares / max(0, x.numel() // squares.numel() - (1 if correction is None else correction))
+
+
+def _batch_norm(
+    x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float
+) -> tuple[Tensor, ...]:
+    """torch's own form updates the running figures."""
+    statistics = _decomp.decomposition_table[torch.ops.aten.native_batch_norm.default]
+    _, *saved = statistics(x, weight, bias, mean, var, training, momentum, eps)
+    shape = (-1, *[1] * (x.ndim - 2))
+    if training:
+        y = _normalised(x, [0, *range(2, x.ndim)], eps)[0]
+    else:
+        y = _wide(x) * (scale := (_wide(var) + eps).rsqrt().view(shape)) - mean.view(shape) * scale
+    return _affine(y, weight, bias, shape).to(x.dtype), *saved
 
 
 def _normalised(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -77,12 +87,6 @@ def _rms_norm(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -
     return _affine(_wide(x) * scale, weight, None, shape).to(x.dtype), scale
 
 
-def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    if approximate == "tanh":
-        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh())
-    return 0.5 * x * (1 + (x * math.sqrt(0.5)).erf())
-
-
 def _norm(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     size = _wide(x.to(dtype or x.dtype)).abs()
     if math.isinf(ord):
@@ -93,43 +97,63 @@ def _norm(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, *, 
 
 
 def _add_product(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    product = a @ _wide(b) if alpha == 1 else a @ _wide(b) * alpha
-    return _passed_on(product) + (bias if beta == 1 else bias * beta) if beta else product
+    product = _wide(a) @ _wide(b) if alpha == 1 else _wide(a) @ _wide(b) * alpha
+    return (_passed_on(product) + (bias if beta == 1 else bias * beta) if beta else product).to(a.dtype)
 
 
-def _rounded_once(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def call(*args: Any, **options: Any) -> Tensor:
-        wide = (_wide(arg) if torch.is_tensor(arg) else arg for arg in args)
-        return function(*wide, **options).to(args[0].dtype)
+def _arange(*ends: Any, dtype: Any = None, **_: Any) -> Any:
+    start, _end, step = (0, *ends, 1) if len(ends) == 1 else (*ends, 1)[:3]
+    if not (start % 1 or step % 1):
+        return NotImplemented
+    made = torch.arange(*ends, dtype=dtype)
+    places = torch.arange(len(made), dtype=_wide(made).dtype)
+    return (start + step * places).to(made.dtype) if made.is_floating_point() else made
 
-    return call
+
+def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """Values that come in any order follow their indices."""
+    return NotImplemented if sorted else (x.gather(dim, at := x.topk(k, dim, largest, False).indices), at)
 
 
-_ONCE: dict[str, Callable[..., Tensor]] = {
-    "var": _var,
-    "std": lambda *args, **options: _var(*args, **options).sqrt(),
-    "gelu": _gelu,
-    "silu": lambda x: x * x.sigmoid(),
-    "softplus": lambda x, beta=1, threshold=20: torch.where(
-        x * beta > threshold, x, (x * beta).exp().log1p() / beta
-    ),
-    "leaky_relu": lambda x, slope=0.01: x.relu() + x.clamp(max=0) * slope,
-    "glu": lambda x, dim=-1: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid(),
-    "addcmul": lambda x, a, b, *, value=1: x + value * a * b,
-    "addcdiv": lambda x, a, b, *, value=1: x + value * a / b,
-    "lerp": lambda a, b, weight: a + weight * (b - a),
-    **dict.fromkeys(("addmm", "addmv", "baddbmm"), _add_product),
-}
+def _nan_to_num(x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
+    """Its defaults go by the dtype."""
+    largest = torch.finfo(x.dtype).max
+    return x.nan_to_num(nan, largest if posinf is None else posinf, -largest if neginf is None else neginf)
+
+
+def _fused_attention(
+    q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0, is_causal: bool = False, **options: Any
+) -> tuple[Tensor, Tensor]:
+    """As a module reaches it. Only a backward pass reads the log-sum-exp."""
+    fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        q, k, v, dropout_p, is_causal, **options
+    )
+    output = attention(q, k, v, dropout_p=dropout_p, is_causal=is_causal, enable_gqa=True, **options)
+    return fused[0].copy_(output), fused[1]
+
+
+# Within one of these, the same operator is not taken apart again.
 COMPOSITES: dict[str, Callable[..., Any]] = {
-    **{name: _rounded_once(function) for name, function in _ONCE.items()},
-    "_softmax": _softmax,
+    "var": lambda x, *args, **options: _var(x, *args, **options).to(x.dtype),
     "_log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
+    "native_batch_norm": _batch_norm,
     "_fused_rms_norm": _rms_norm,
     "linalg_vector_norm": _norm,
+    **dict.fromkeys(("addmm", "addmv", "baddbmm"), _add_product),
+    "arange": _arange,
+    "topk": _topk,
+    "nan_to_num": _nan_to_num,
+    "_scaled_dot_product_flash_attention_for_cpu": _fused_attention,
 }
+# These are in torch's core set, so only its wider table takes them apart.
+_ALSO = """_softmax gelu elu leaky_relu var_mean dist _native_batch_norm_legit _native_batch_norm_legit_no_training
+    _batch_norm_with_update _batch_norm_no_update"""
+_core = getattr(_decomp, "_core_aten_decompositions_post_autograd", _decomp.core_aten_decompositions)
+_also = [getattr(torch.ops.aten, name) for name in _ALSO.split() if hasattr(torch.ops.aten, name)]
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {**_core(), **_decomp.get_decompositions(_also)}
 
 
 def attention(
@@ -144,7 +168,7 @@ def attention(
 ) -> Tensor:
     """scaled_dot_product_attention. p is rounded to the inputs' dtype, as every fused kernel does."""
     if dropout_p:
-        raise unmodelled("dropout")
+        raise random_refused("dropout")
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     scores = _wide(query) @ _wide(key).mT * (query.shape[-1] ** -0.5 if scale is None else scale)

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelgold.formulas.rehearsal import Library, Outline, Rehearsal, is_outline, require
 from kernelgold.formulas.steps import bound
-from kernelgold.formulas.torch_formulas import WITHOUT_VALUES, DispatchMode, plain, torch_dtype, values_of
+from kernelgold.formulas.torch_tensors import WITHOUT_VALUES, DispatchMode, plain, torch_dtype, values_of
 from kernelgold.formulas.tracing import Call
 from kernelgold.numerics.formats import Array
 
@@ -21,7 +21,7 @@ _TORCH = Library(
 # Beside those that torch tags as pointwise.
 _ANY_AXIS = set(
     """_to_copy copy fill zero masked_fill where hardtanh gelu silu softplus leaky_relu floor_divide alias
-    detach permute transpose t unsqueeze stack constant_pad_nd mm bmm mv addmm addmv baddbmm native_layer_norm
+    detach permute transpose t unsqueeze stack constant_pad_nd mm _int_mm bmm mv addmm addmv baddbmm native_layer_norm
     _fused_rms_norm""".split()  # noqa: SIM905
 )
 _ALONG_DIM = set(

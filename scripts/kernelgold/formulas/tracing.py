@@ -1,9 +1,10 @@
 """What both tracers are told."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from kernelgold.formulas.ledger import Ledger
 from kernelgold.formulas.operations import Operations
 from kernelgold.formulas.steps import Step
 from kernelgold.numerics.formats import DOUBLE, SINGLE, Array
@@ -21,6 +22,13 @@ class Tracing:
     inspect: Inspect | None = None
     # For a step within an operation: from the step's name and the operation's.
     inspect_part: Callable[[str, str, Step], Step] | None = None
+    intermediates: str = ""  # as the kernel declares
+    saved: str = ""  # the same for a backward pass, which reads what the forward pass stored
+    distrusted: frozenset[str] = frozenset()  # operations whose rule gave another value: they are measured
+    follows_numpy: bool = True  # or else the function gets plain arrays, and their part is measured
+    ledger: Ledger = field(default_factory=Ledger, compare=False)
 
-    def operations(self, is_double: bool) -> Operations:
-        return Operations(DOUBLE if is_double and self.has_doubles else self.working, self.accumulate)
+    def operations(self, is_double: bool, is_backward: bool = False) -> Operations:
+        working = DOUBLE if is_double and self.has_doubles else self.working
+        intermediates = self.intermediates or (self.saved if is_backward else "")
+        return Operations(working, self.accumulate, self.ledger, intermediates)

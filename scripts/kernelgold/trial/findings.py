@@ -10,7 +10,7 @@ from kernelgold.checking.criteria import Criteria, names_output
 from kernelgold.checking.deciding.axes import span
 from kernelgold.checking.deciding.choices import Choice, Ruled
 from kernelgold.checking.deciding.comparison import Comparison
-from kernelgold.checking.deciding.outputs import Judged, judge_outputs
+from kernelgold.checking.deciding.outputs import COARSEST, Judged, judge_outputs
 from kernelgold.checking.deciding.statistics import Worst
 from kernelgold.checking.diagnosing.error_map import map_errors
 from kernelgold.checking.expecting.golden import Golden
@@ -21,7 +21,6 @@ from kernelgold.numerics.tensors import Folder
 from kernelgold.operator.output import Output
 
 _MOST_EXPLAINED = 16  # failing files that get patterns and a heat map; all get their figures
-_COARSEST_ADVISED = 0.05  # the resolution that a looser declaration must leave
 
 
 def findings_of(golden: Golden, judged: Sequence[Judged], folder: Folder, criteria: Criteria) -> Findings:
@@ -45,6 +44,15 @@ def findings_of(golden: Golden, judged: Sequence[Judged], folder: Folder, criter
 
 def _notes(judged: Sequence[Judged], criteria: Criteria) -> Iterator[str]:
     yield from dict.fromkeys(file.output.note for file in judged if file.output.note)
+    if remarks := next(
+        (file.subject.remarks for file in judged if file.subject and file.output.reference), None
+    ):
+        if remarks.measured:
+            yield f"measured, since there is no rule for it: the error of {', '.join(remarks.measured)}"
+        if remarks.followed:
+            yield f"the reference follows the kernel's own choice at near-ties, in {remarks.followed:,} places"
+        if remarks.unfollowed:
+            yield f"near-ties of {', '.join(remarks.unfollowed)} are too many to tell apart, and count as noise"
     if any(
         file.subject and file.subject.declared.judge == "vendor" and file.vendor is None for file in judged
     ):
@@ -140,7 +148,7 @@ def _explain(
     def passes(other: Criteria) -> bool:
         """And could still fail."""
         judged = judge_outputs(subject.golden, subject.written, other)
-        return all(one.state == "right" and (one.resolution or 0) <= _COARSEST_ADVISED for one in judged)
+        return all(one.state == "right" and (one.resolution or 0) <= COARSEST for one in judged)
 
     evidence = Evidence(subject, comparison, file.measurement, map_errors(comparison))
     verdict["patterns"] = diagnose(evidence, criteria, passes if seeks_declaration else None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
@@ -12,10 +13,12 @@ import numpy as np
 from kernelgold.checking.expecting.golden import Golden, Mismatch
 from kernelgold.formulas.blocks import Evaluation, Wanted, untraced
 from kernelgold.formulas.holdings import held_by, is_array, is_torch, with_own_arrays
+from kernelgold.formulas.numpy_formulas import real
 from kernelgold.numerics.estimate import IS_UNTRACED, Estimate
 from kernelgold.numerics.formats import DOUBLE, SINGLE, Array, numpy_dtype
 from kernelgold.numerics.tensors import Folder, Tensor
 from kernelgold.operator.output import Rounding
+from kernelgold.system.errors import Refusal
 
 Arguments: TypeAlias = Mapping[Any, Any]  # by position or keyword
 OUTPUT = "output"
@@ -31,10 +34,22 @@ class _Given(Tensor):
 
 def as_array(arg: Any) -> Array:
     if not is_torch(arg):
-        return np.asarray(arg)
+        return np.asarray(real(arg))
+    if arg.layout != sys.modules["torch"].strided:
+        raise Refusal(
+            "a sparse tensor cannot be judged: pass its dense form, and have the reference give that"
+        )
+    from kernelgold.formulas.torch_tensors import real_view
     from kernelgold.machine.torch_device import download
 
-    return download(arg)
+    return download(real_view(arg.resolve_conj()))
+
+
+def _is_input(arg: Any) -> bool:
+    """Any other array is a constant of the reference."""
+    return (
+        is_array(arg) and "complex" not in dtype_of(arg) and "sparse" not in str(getattr(arg, "layout", ""))
+    )
 
 
 def dtype_of(array: Any) -> str:
@@ -100,7 +115,7 @@ class PlainCall:
         self, results: Callable[[Arguments], Mapping[str, Any]], args: Arguments, arrays: str
     ) -> None:
         self._results, self._args, self._arrays = results, args, arrays
-        self._inputs = {key: as_array(arg) for key, arg in args.items() if is_array(arg)}
+        self._inputs = {key: as_array(arg) for key, arg in args.items() if _is_input(arg)}
         self._before = {key: with_own_arrays(arg) for key, arg in args.items() if key not in self._inputs}
         self._has_advanced = False
 
@@ -142,7 +157,8 @@ class PlainCall:
             for key, x in self._inputs.items()
         }
         wanted = [Wanted(own.true_shape, own.true_dtype, [own.true_dtype], own.file) for own in outputs]
-        evaluation = Evaluation(call, inputs, wanted, self._arrays)
+        leaves = [key for key in inputs if getattr(self._args[key], "requires_grad", False)]
+        evaluation = Evaluation(call, inputs, wanted, self._arrays, leaves=leaves)
         for block in evaluation.blocks():
             for own, (estimate, dtype) in zip(outputs, block, strict=True):
                 shape = estimate.value.shape
@@ -157,8 +173,9 @@ class PlainCall:
             results = self._on({key: with_own_arrays(self._args[key]) for key in self._inputs})
         for own, result in zip(outputs, matched(results, [own.file for own in outputs]), strict=True):
             if not own.size:
+                array = as_array(result)
                 self._require_like(
-                    cast(_Given, own), np.shape(result), dtype_of(result) if is_torch(result) else ""
+                    cast(_Given, own), array.shape, array.dtype.name if is_torch(result) else ""
                 )
 
     def golden(self) -> Golden:

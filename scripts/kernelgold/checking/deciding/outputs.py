@@ -26,6 +26,8 @@ from kernelgold.operator.output import Output
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.text import percent
 
+COARSEST = 0.05  # the resolution that must be left by an error that is measured, or that a report advises
+
 
 @dataclass(frozen=True)
 class Judged:
@@ -105,8 +107,15 @@ def _judge(subject: Subject) -> Judged:
         return _by_asking(judged, comparison, accepts, "the operator's own rule is too wide for it")
     if isinstance(comparison, Largest) and comparison.any_choice_passes():
         return _inconclusive(judged, "any other choice", _remedy(subject))
+    if (remarks := subject.remarks).is_vague:
+        remedy = (
+            f"near-ties of {', '.join(remarks.unfollowed)} are too many to follow: return those choices too"
+        )
+        return _inconclusive(judged, "some wrong choices", remedy)
     if halved := why_inconclusive(comparison, measurement):
         return _inconclusive(judged, halved, _remedy(subject))
+    if str(remarks) and (measurement.resolution or 0) > COARSEST and not _is_exact(comparison, measurement):
+        return _inconclusive(judged, f"an error of scale of {percent(COARSEST)}", _remedy(subject))
     return (
         judged if _is_exact(comparison, measurement) else replace(judged, resolution=measurement.resolution)
     )
@@ -159,6 +168,10 @@ def _remedy(subject: Subject) -> str:
         if name != usual[place] and format_of(name).unit > format_of(usual[place]).unit
     ]
     or_other_inputs = "".join(f" or other `{name}`" for name in subject.golden.probes)
+    if subject.remarks.measured:
+        return (
+            f"on these inputs, rounding alone changes {subject.remarks} so much: use better conditioned ones"
+        )
     if coarse:
         return (
             f"`rounding: {{{', '.join(coarse)}}}` allows errors as large as these results: "
@@ -189,7 +202,11 @@ def _judge_layout(
             judged.append(Judged(output, "wrong", f"it cannot be judged without {lacking[0]}", vendor=False))
         else:
             judged.append(_resolving(_judge(Subject(golden, output, written, own)), criteria.resolves))
-    return judged
+    subjects = [file.subject for file in judged if file.subject and file.subject.shows_choices]
+    if golden.followed or not (subjects and any(file.state == "wrong" for file in judged)):
+        return judged
+    followed = {str(own.output.reference): written[own.output.tensor.file] for own in subjects}
+    return _judge_layout(replace(golden, followed=followed, keep=None), layout, folder, criteria)
 
 
 def _layouts_written(outputs: Iterable[Output], folder: Folder) -> Iterator[list[list[Output]]]:

@@ -22,6 +22,7 @@ from kernelgold.checking.expecting.records import rest_in
 from kernelgold.numerics.arithmetic import Guess
 from kernelgold.numerics.estimate import Estimate
 from kernelgold.numerics.formats import DOUBLE, Array
+from kernelgold.numerics.remarks import Remarks
 from kernelgold.numerics.tensors import ComputedRows, Folder, Rows, TensorFile, matrix_shape
 from kernelgold.operator.output import Chosen, Exact, Output, Quantised, Rounded, Rule, TopK
 from kernelgold.system.errors import Refusal, unknown
@@ -85,6 +86,21 @@ class Subject:
         if not callable(mark):
             raise Refusal(f"`unjudged` of {self.output.tensor.file} must be a function of the golden folder")
         return self._mask("`unjudged`", mark(self.golden.tensors))
+
+    @property
+    def remarks(self) -> Remarks:
+        return (
+            self._reference().remarks
+            if self.output.reference and not callable(self.output.rule)
+            else Remarks()
+        )
+
+    @property
+    def shows_choices(self) -> bool:
+        """Whether it is its reference's result, element by element."""
+        rule = rule_of(self.output)
+        is_plain = isinstance(rule, Exact | Rounded) or (isinstance(rule, Quantised) and not rule.scale)
+        return is_plain and not self.output.first_row and self.remarks.has_choices
 
     def declaring(self, declared: Declared) -> Subject:
         return replace(self, declared=declared)

@@ -18,6 +18,7 @@ from kernelgold.checking.expecting.records import Repeats, record_type, records_
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic, assuming
 from kernelgold.numerics.estimate import Estimate
 from kernelgold.numerics.formats import Array
+from kernelgold.numerics.remarks import Remarks, gathering
 from kernelgold.numerics.tensors import Folder, TensorFile, matrix_shape
 from kernelgold.operator.family import Blocks, Case, stream
 from kernelgold.operator.output import Output, Rounding
@@ -27,8 +28,8 @@ from kernelgold.system.errors import Refusal
 from kernelgold.system.progress import progress
 
 _IN_MEMORY = 1 << 18  # elements of outputs; a diagnosis may hold a dozen references
-# By result: its file, the shape that all its blocks make together, and its format.
-Index: TypeAlias = dict[str, tuple[str, list[int], str | None]]
+# By result: its file, the shape that all its blocks make together, its format, and the remarks.
+Index: TypeAlias = dict[str, tuple[str, list[int], str | None, dict[str, Any]]]
 # From a reference's name and what writes it to a folder: the folder that has it, and its index.
 Keep: TypeAlias = Callable[[str, Callable[[Path], Index]], tuple[Path, Index]]
 
@@ -41,6 +42,7 @@ class Reference(NamedTuple):
     records: TensorFile  # as a matrix
     format: str | None
     shape: tuple[int, ...]
+    remarks: Remarks
 
 
 class Block(NamedTuple):
@@ -76,6 +78,8 @@ class Golden:
     hooks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     probes: Sequence[str] = ()
     keep: Keep | None = None  # references from one check to the next
+    # A kernel's outputs, by their result. A plain reference then follows its choices at near-ties.
+    followed: Mapping[str, TensorFile] = field(default_factory=dict)
     _references: dict[str, dict[str, Reference]] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -131,10 +135,12 @@ class Golden:
             else:
                 folder, index = Path(), compute(memory)
             self._references[name] = {}
-            for result, (file, shape, format) in index.items():
+            for result, (file, shape, format, remarks) in index.items():
                 held = np.frombuffer(memory[file], np.uint8) if memory else None
                 records = TensorFile(folder / file, record_type(format), tuple(shape), memory=held)
-                self._references[name][result] = Reference(records.matrix(), format, tuple(shape))
+                self._references[name][result] = Reference(
+                    records.matrix(), format, tuple(shape), Remarks(**remarks)
+                )
         return self._references[name]
 
     @cached_property
@@ -150,7 +156,8 @@ class Golden:
         def done() -> str:
             return f"{sum(entry[1][0] for entry in list(index.values()))} rows"
 
-        with progress(f"reference {self}", done), closing(self.blocks(rounding, arithmetic)) as blocks:
+        remarks, blocks = Remarks(), self.blocks(rounding, arithmetic)
+        with progress(f"reference {self}", done), gathering(remarks, self.followed), closing(blocks):
             for block in blocks:
                 file, shape = f"{len(index)}.bin", list(block.estimate.value.shape or (1,))
                 if before := index.get(block.name):
@@ -163,5 +170,5 @@ class Golden:
                         out.write(block.records.view(np.uint8).data)
                 else:
                     into.setdefault(file, bytearray()).extend(block.records.tobytes())
-                index[block.name] = file, shape, block.estimate.format
+                index[block.name] = file, shape, block.estimate.format, vars(remarks)
         return index

@@ -58,7 +58,8 @@ def record_type(format: str | None) -> np.dtype[Any]:
 def records_of(estimate: Estimate, repeats: Repeats) -> Array:
     variance, records = estimate.variance, np.zeros(estimate.value.shape, record_type(estimate.format))
     least, most = (0.0, 1e300) if estimate.format == DOUBLE else (2.0**-149, 1e38)
-    total = np.asarray(variance.total, np.float64)
+    # Far beyond any format's range, the square of an error overflows.
+    total = np.where(np.abs(estimate.value) > 1e100, np.fmin(variance.total, 1e300), variance.total)
     if (~np.isfinite(total) & np.isfinite(estimate.value)).any():
         raise Refusal("the reference has a finite value whose variance is not finite, so anything would pass")
     records["value"] = estimate.value

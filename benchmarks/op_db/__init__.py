@@ -1,0 +1,1 @@
+"""Judge each deterministic operator of PyTorch's op_db as its own reference."""

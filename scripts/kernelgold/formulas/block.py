@@ -1,0 +1,294 @@
+"""A formula on one block of rows: its trace, and the estimates of its results."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelgold.formulas import libraries
+from kernelgold.formulas.agreement import Misruled, difference, find_another_value
+from kernelgold.formulas.following import Attempt, Search, Target
+from kernelgold.formulas.last_steps import Wanted, before_quantising, estimate_for
+from kernelgold.formulas.ledger import Choice, Imposed, Ledger
+from kernelgold.formulas.replicas import REPLICAS
+from kernelgold.formulas.retracing import Nudge, with_exits, with_noise
+from kernelgold.formulas.steps import Result, Step, are_same, in_order
+from kernelgold.formulas.tracing import Call, Tracing
+from kernelgold.numerics.arithmetic import assumed
+from kernelgold.numerics.estimate import IS_UNTRACED, Estimate
+from kernelgold.numerics.formats import DOUBLE, FORMATS, ROUNDINGS, SINGLE, Array, format_of, half_step
+from kernelgold.numerics.remarks import Remarks
+from kernelgold.numerics.tensors import matrix_shape
+from kernelgold.system.errors import Refusal
+
+_OUTSIDE = "what the reference computes on plain arrays"
+_VAGUE = 0.25  # of a row's results: noise that could hide a wrong choice
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    token = IS_UNTRACED.set(True)
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        IS_UNTRACED.reset(token)
+
+
+@dataclass(frozen=True)
+class Function:
+    """`call` takes the inputs by their keys, and gives a result for each of `wanted`."""
+
+    call: Call
+    arrays: str
+    wanted: Sequence[Wanted]
+    floats: Collection[str]  # the dtypes of its inputs that are no single numbers
+    leaves: Collection[Any]  # the inputs that require a gradient
+
+
+class Trace(NamedTuple):
+    given: list[Result]  # as the function returns them
+    results: list[Result]  # as they are judged
+    ledger: Ledger
+
+    @property
+    def values(self) -> list[Array]:
+        return [result.step.value for result in self.results]
+
+    @property
+    def choices(self) -> dict[bytes, Choice]:
+        """Without the quantisers that the check allows for by itself."""
+        return {
+            key: own for key, own in self.ledger.choices.items() if not own.quantiser or own.quantiser.is_used
+        }
+
+
+class Block:
+    def __init__(self, function: Function, inputs: Mapping[Any, tuple[Step, str]], tracing: Tracing) -> None:
+        self._function, self._inputs, self._tracing = function, inputs, tracing
+        with suppress(Exception):  # an error of the function's own comes again
+            self.trace = self._traced()
+            return
+        self._tracing = replace(tracing, follows_numpy=False)
+        self.trace = self._traced()
+
+    def _traced(self, imposed: Imposed | None = None, nudge: Nudge | None = None, **changes: Any) -> Trace:
+        """float64 work is the kernel's own if it takes float64, or gives that result in float64."""
+        function, ledger = self._function, Ledger(imposed or {}, nudge)
+
+        @cache
+        def traced(has_doubles: bool) -> list[Result]:
+            own = replace(self._tracing, has_doubles=has_doubles, ledger=ledger, **changes)
+            return libraries.trace(function.arrays, function.call, self._inputs, own, function.leaves)
+
+        def result(at: int, dtype: str) -> Result:
+            """For a narrower output, a float64 result or a float64 mask stands for a float32 kernel."""
+            takes_doubles = function.floats == {DOUBLE} if dtype in FORMATS else DOUBLE in function.floats
+            may_be_double = takes_doubles or dtype == DOUBLE
+            if may_be_double and not (traced(True)[at].is_double and dtype in FORMATS):
+                return traced(True)[at]
+            return replace(traced(False)[at], is_double=False)
+
+        given = [result(at, own.dtype) for at, own in enumerate(function.wanted)]
+        return Trace(given, before_quantising(given, function.wanted), ledger)
+
+    def _again(self, imposed: Imposed, nudge: Nudge | None = None) -> Trace | None:
+        """None if the function does not take these changes, or its results then have other shapes."""
+        with suppress(Exception):
+            trace = self._traced(imposed, nudge)
+            if list(map(np.shape, trace.values)) == list(map(np.shape, self.trace.values)):
+                return trace
+        return None
+
+    def replicated(self, trace: Trace | None = None) -> list[Estimate]:
+        """It does not call the function, so any thread can do it."""
+        trace = trace or self.trace
+        if (guess := assumed().guess) and guess.is_literal:
+            return list(map(Estimate, trace.values))
+        with np.errstate(all="ignore"):
+            return list(map(estimate_for, trace.results, self._function.wanted))
+
+    def _whole(self, trace: Trace, replicated: list[Estimate] | None = None) -> list[Estimate]:
+        """With what happens to values outside the tracer."""
+
+        def retrace(nudge: Nudge | None) -> list[Array] | None:
+            return again.values if (again := self._again(trace.ledger.imposed, nudge)) else None
+
+        estimates, guess = replicated or self.replicated(trace), assumed().guess
+        if not trace.ledger.exits or (guess and guess.is_literal):
+            return estimates
+        if not (again := retrace(None)) or not all(map(np.all, map(are_same, again, trace.values))):
+            raise Refusal("the reference cannot be judged: it gives another result on each call")
+        return with_exits(estimates, trace.ledger.exits, retrace, self._tracing.intermediates)
+
+    def _following(
+        self, outputs: Sequence[Array | None], estimates: list[Estimate], remarks: Remarks
+    ) -> tuple[Trace, list[Estimate]]:
+        """With the choices that suit these outputs best."""
+        known = [
+            at for at, own in enumerate(outputs) if own is not None and own.size == estimates[at].value.size
+        ]
+        latest = [self.trace, estimates]
+
+        def joined(parts: Sequence[Any]) -> Array:
+            return np.concatenate([_held(parts[at], self._function.wanted[at]) for at in known], axis=None)
+
+        def attempt(imposed: Imposed) -> Attempt | None:
+            trace = self._again(imposed)
+            return trace and Attempt(imposed, joined(trace.values), trace.choices)
+
+        def target_of(best: Attempt) -> Target:
+            if best.imposed and (trace := self._again(best.imposed)):
+                latest[:] = trace, self._whole(trace)
+            parts = (_allowance(latest[1][at], outputs[at], self._function.wanted[at]) for at in known)
+            return Target(joined(outputs), *map(np.concatenate, zip(*parts, strict=True)))
+
+        def at_random() -> list[Array] | None:
+            imposed = dict(trace.ledger.imposed)
+            for key, rows in crowded.items():
+                outcome = imposed.get(key, trace.choices[key].exact)
+                imposed[key] = np.where(rows, search.alternatives[key].at_random(random), outcome)
+            return again.values if (again := self._again(imposed)) else None
+
+        if not (known and self.trace.choices):
+            return self.trace, estimates
+        hints = [own for own in outputs if own is not None]
+        search = Search(attempt, Attempt({}, joined(self.trace.values), self.trace.choices), hints)
+        crowded, random = search.improve(target_of), np.random.default_rng(0)
+        trace, estimates = latest
+        for key in trace.ledger.imposed.keys() & trace.choices.keys():
+            remarks.followed += np.count_nonzero(
+                ~are_same(trace.ledger.imposed[key], trace.choices[key].exact)
+            )
+        if not crowded:
+            return trace, estimates
+        wider = with_noise(estimates, (at_random() for _ in range(REPLICAS)))
+        if any(a is not b for a, b in zip(estimates, wider, strict=True)):
+            remarks.unfollowed = [
+                *dict.fromkeys([*remarks.unfollowed, *(trace.choices[key].name for key in crowded)])
+            ]
+            remarks.is_vague |= any(map(_is_vague, estimates, wider))
+        return trace, wider
+
+    def _plain_runs(self) -> Iterator[list[Array] | Exception]:
+        """On inputs of each width in turn. A function may not take wide ones, or may go by their dtype."""
+        function, tried = self._function, []
+        for least in libraries.PLAIN_WIDTHS[function.arrays]:
+            inputs = {
+                key: (step.value, least if least and dtype != DOUBLE else dtype)
+                for key, (step, dtype) in self._inputs.items()
+            }
+            if (dtypes := [dtype for _, dtype in inputs.values()]) not in tried:
+                tried.append(dtypes)
+                try:
+                    with untraced():
+                        outcome: Any = libraries.run(function.arrays, function.call, inputs, function.leaves)
+                except Exception as error:
+                    outcome = error
+                yield outcome
+
+    def _disagreement(self, trace: Trace, estimates: list[Estimate]) -> str | None:
+        """Unless one of the plain runs agrees, with its own choices."""
+
+        def of(plain: list[Array], trace: Trace, estimates: list[Estimate]) -> str | None:
+            parts = zip(plain, trace.given, trace.results, estimates, self._function.wanted, strict=True)
+            found = (difference(x, a.step, b.step, own, wanted.formats) for x, a, b, own, wanted in parts)
+            return next(filter(None, found), None)
+
+        problems, runs = [], []
+        for outcome in self._plain_runs():
+            if isinstance(outcome, Exception):
+                problems.append(f"raises {type(outcome).__name__}: {outcome}")
+            elif text := of(outcome, trace, estimates):
+                problems.append(f"gives {text}")
+                runs.append(outcome)
+            else:
+                return None
+        if trace is self.trace and any(
+            not of(run, *self._following(run, estimates, Remarks())) for run in runs[:1]
+        ):
+            return None
+        return min(problems)
+
+    def _agreed(self, replicated: list[Estimate] | None) -> list[Estimate]:
+        """Where the trace is at fault, more of the function is measured."""
+        estimates, tracing = self._whole(self.trace, replicated), self._tracing
+        if assumed().guess or not (problem := self._disagreement(self.trace, estimates)):
+            return estimates
+        try:
+            self._traced(inspect=find_another_value)
+        except Misruled as misruled:
+            self._tracing = replace(tracing, distrusted=tracing.distrusted | {str(misruled)})
+        else:
+            # Widened inputs do not reach a weight or a cast, after which the library may even add in 16 bits.
+            steps = in_order(result.step for result in self.trace.results)
+            formats = {own.format for step in steps for own in (step, *step.arguments)}
+            if narrow := next((name for name in ("bfloat16", "float16") if name in formats), None):
+                coarse = self._traced(accumulate=narrow, working=narrow)
+                if not self._disagreement(coarse, self._whole(coarse)):
+                    return estimates
+        if self._tracing == tracing:
+            self._tracing = replace(tracing, follows_numpy=False)
+        if self._tracing == tracing:
+            raise Refusal(
+                f"the reference cannot be judged: run by itself and not traced, it {problem}. "
+                "Is it random, or does it go by earlier calls?"
+            )
+        self.trace = self._traced()
+        return self._agreed(None)
+
+    def estimates(
+        self, replicated: list[Estimate], outputs: Sequence[Array | None], remarks: Remarks
+    ) -> list[Estimate]:
+        """`outputs` are the kernel's, where its choices are to be followed."""
+        with np.errstate(all="ignore"):
+            trace, estimates = self._following(outputs, self._agreed(replicated), remarks)
+        outside = [_OUTSIDE] if any(step.value.size > 1 for step in trace.ledger.exits) else []
+        remarks.measured = [*dict.fromkeys([*remarks.measured, *trace.ledger.measured, *outside])]
+        remarks.has_choices |= bool(trace.choices)
+        return estimates
+
+
+def _grid(wanted: Wanted) -> str:
+    names = [name for name in (*wanted.formats, wanted.dtype) if name in ROUNDINGS]
+    return max(
+        names, key=lambda name: format_of(name).unit, default="int64" if wanted.dtype == "bool" else SINGLE
+    )
+
+
+def _held(values: Array, wanted: Wanted) -> Array:
+    """To the output's range, beyond which a kernel may clamp or overflow."""
+    grid = format_of(_grid(wanted))
+    return np.asarray(np.clip(values.astype(np.float64), grid.lowest, grid.largest))
+
+
+def _allowance(estimate: Estimate, actual: Any, wanted: Wanted) -> tuple[Array, Array]:
+    """The slack and the σ of a target. A result that is exactly 0 may have an error under another choice."""
+    value, shift, sigma = (
+        _held(estimate.value, wanted),
+        estimate.shift.loose(),
+        np.sqrt(estimate.variance.total),
+    )
+    size = np.nan_to_num(np.abs(_held(actual, wanted))).reshape(value.shape)
+    step = half_step(size, format_of(_grid(wanted)))
+    slack = np.where(estimate.overflow, np.inf, step + np.maximum(shift.high, -shift.low))
+    return slack.ravel(), np.ravel(np.nan_to_num(sigma, posinf=0) + step / 20)
+
+
+def _is_vague(before: Estimate, after: Estimate) -> bool:
+    if before.rest is not None:
+        return bool(np.any(after.shift.high - after.shift.low > 2))
+    noise, size = (
+        np.broadcast_to(np.nan_to_num(part, posinf=0), before.value.shape).reshape(
+            matrix_shape(before.value.shape)
+        )
+        for part in (after.variance.total - before.variance.total, np.square(after.value))
+    )
+    size = np.maximum(size.mean(axis=1), size.mean())
+    return bool((noise.mean(axis=1) > _VAGUE**2 * size).any())

@@ -1,0 +1,186 @@
+"""Find the choices that a kernel made at near-ties, from its outputs.
+
+The search only tries outcomes that are right, and the check then judges against the best that it found. So a
+poor search can fail a kernel, but cannot pass one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelgold.formulas.alternatives import Alternatives
+from kernelgold.formulas.ledger import Choice, Imposed
+from kernelgold.formulas.replicas import spreads_of
+from kernelgold.formulas.steps import are_same
+from kernelgold.numerics.formats import Array
+
+_TRACES, _PASSES = 400, 4
+_WRONG = 5.0  # in σ
+_CROWD = 4  # near-ties that reach one element, from which on taking them in turn may not find the best
+
+
+@dataclass(frozen=True)
+class Target:
+    """The elements of all outputs in one row."""
+
+    actual: Array
+    slack: Array  # what rounding and shifts excuse
+    sigma: Array
+
+    def z(self, values: Array) -> Array:
+        beyond = np.maximum(np.abs(self.actual - values) - self.slack, 0) / self.sigma
+        return np.where(are_same(self.actual, values), 0, np.fmin(beyond, 1e30))
+
+
+class Attempt(NamedTuple):
+    imposed: Imposed
+    values: Array  # as in a target
+    choices: Mapping[bytes, Choice]
+
+
+class Search:
+    """`attempt` traces with these outcomes. It gives None if the results then have other shapes."""
+
+    def __init__(
+        self, attempt: Callable[[Imposed], Attempt | None], best: Attempt, hints: Sequence[Array]
+    ) -> None:
+        self._attempt, self.best, self._hints, self._left = attempt, best, hints, _TRACES
+        self.alternatives: dict[bytes, Alternatives] = {}
+        self._owners: Array | None = None  # for each element, the row of the choice that last reached it
+        self._reached: list[
+            tuple[bytes, Array, Array]
+        ] = []  # in this pass: wrong elements, and by which rows
+        self._unfinished: set[bytes] = set()
+
+    def _open(self) -> Iterator[bytes]:
+        """In the order of the trace, which changes as they are settled."""
+        done: set[bytes] = set()
+        while key := next((key for key in self.best.choices if key not in done), None):
+            done.add(key)
+            if key not in self.alternatives:
+                new = {key: own for key, own in self.best.choices.items() if key not in self.alternatives}
+                spreads = spreads_of([step for own in new.values() for step in own.arguments])
+                self.alternatives |= {key: own.among(spreads) for key, own in new.items()}
+            if self.alternatives[key].count:
+                yield key
+
+    def _outcome(self, key: bytes) -> Array:
+        return self.best.imposed.get(key, self.best.choices[key].exact)
+
+    def _with(self, key: bytes, outcome: Array) -> Attempt | None:
+        self._left -= 1
+        return self._attempt({**self.best.imposed, key: outcome})
+
+    def _loss(self, values: Array) -> Array:
+        """It grows slowly, since the errors' size is unknown while other choices are wrong."""
+        return np.asarray(np.log1p(np.square(self._target.z(values))))
+
+    def _wrong(self, values: Array) -> Array:
+        return np.asarray(self._target.z(values) > _WRONG)
+
+    def _differs(self, a: Array, b: Array) -> Array:
+        return np.asarray(~are_same(a, b) & ~(np.abs(a - b) < self._target.sigma / 64))
+
+    def _keep(self, attempt: Attempt | None) -> None:
+        if attempt and self._loss(attempt.values).sum() < self._loss(self.best.values).sum() - 1e-3:
+            self.best = attempt
+
+    def _owners_of(
+        self, key: bytes, proposal: Array, parts: Array, ids: Array, values: Array
+    ) -> Array | None:
+        """Which part changed each element, one bit of its number in each trace. None if some share one."""
+        moved, numbers = self._differs(values, self.best.values), np.zeros(values.shape, np.int64)
+        for bit in range((len(ids) - 1).bit_length()):
+            is_taken = np.isin(parts, ids[np.arange(len(ids)) >> bit & 1 == 1])
+            if not (half := self._with(key, np.where(is_taken, proposal, self._outcome(key)))):
+                return None
+            is_new, is_old = (~self._differs(half.values, own) for own in (values, self.best.values))
+            if (moved & ~is_new & ~is_old).any():
+                return None
+            numbers |= (moved & is_new).astype(np.int64) << bit
+        return np.where(moved, ids[np.minimum(numbers, len(ids) - 1)], -1)
+
+    def _try(self, key: bytes, proposal: Array, is_small: bool) -> None:
+        """Keep those parts of the proposal that bring the results nearer to the outputs."""
+        own, outcome = self.alternatives[key], self._outcome(key)
+        parts = own.rows if is_small else own.parts
+        ids = np.unique(parts[~are_same(proposal, outcome)])
+        if not ids.size or self._left <= 0 or not (attempt := self._with(key, proposal)):
+            return
+        if lost := (self.best.imposed.keys() & self.best.choices.keys()) - attempt.choices.keys():
+            # Later choices hang on this one, and are made anew.
+            self.best = (
+                self._attempt({k: v for k, v in self.best.imposed.items() if k not in lost}) or self.best
+            )
+        moved = self._differs(attempt.values, self.best.values)
+        if not (reached := np.flatnonzero(moved & self._wrong(self.best.values))).size:
+            return
+        if not (moved & self._wrong(attempt.values)).any():
+            return self._keep(attempt)
+        owners = self._owners if is_small else None
+        if owners is None or not np.isin(owners[moved], ids).all():
+            owners = self._owners_of(key, proposal, parts, ids, attempt.values)
+        if owners is None:
+            for half in np.array_split(ids, 2) if is_small else ():
+                self._try(key, np.where(np.isin(parts, half), proposal, self._outcome(key)), is_small)
+            return None if is_small else self._keep(attempt)
+        if is_small:
+            self._owners = owners if self._owners is None else np.where(moved, owners, self._owners)
+            self._reached.append((key, reached, owners[reached]))
+        gains = np.bincount(owners[moved], (self._loss(self.best.values) - self._loss(attempt.values))[moved])
+        if (better := np.flatnonzero(gains > 0)).size:
+            is_all = len(better) == len(ids)
+            self._keep(
+                attempt if is_all else self._with(key, np.where(np.isin(parts, better), proposal, outcome))
+            )
+
+    def _settle(self, key: bytes, is_first: bool, is_thorough: bool) -> None:
+        own, self._owners = self.alternatives[key], None
+        hints = [*self.best.choices[key].hints, *self._hints]
+        changes = [lambda outcome, hint=hint: own.like(hint, outcome) for hint in hints] if is_first else []
+        small = own.small() if is_thorough else []
+        if len(small) > 4 * _TRACES:  # it would not get far
+            self._unfinished.add(key)
+            small = []
+        for at, change in enumerate(
+            [*(large := [*changes, *own.sweeping()] if is_thorough else changes), *small]
+        ):
+            if not self._wrong(self.best.values).any():
+                return
+            if self._left <= 0:
+                return self._unfinished.add(key)
+            self._try(key, change(self._outcome(key)), is_small=at >= len(large))
+
+    def improve(self, target_of: Callable[[Attempt], Target]) -> dict[bytes, Array]:
+        """Returns the choices that may still hide a better fit, each with those of its rows."""
+        self._target = target_of(self.best)
+        for turn in range(1 + _PASSES):  # the first tries only the hints
+            if not (wrong := self._wrong(self.best.values)).any():
+                return {}
+            before, self._reached = self.best, []
+            for key in self._open():
+                self._settle(key, is_first=turn < 2, is_thorough=turn > 0)
+                if not self._wrong(self.best.values).any():
+                    break
+            if self.best is not before:
+                self._target = target_of(self.best)
+            if turn and (self.best is before or self._left <= 0):
+                break
+        if not (wrong := self._wrong(self.best.values)).any():
+            return {}
+        crowd = np.zeros(wrong.shape, np.int64)
+        for _, reached, _ in self._reached:
+            crowd[reached] += wrong[reached]
+        rows: dict[bytes, Array] = {}
+        for key, reached, owners in self._reached:
+            rows[key] = np.union1d(rows.get(key, []), owners[crowd[reached] >= _CROWD])
+        rows |= {key: self.alternatives[key].rows for key in self._unfinished}
+        return {
+            key: np.isin(self.alternatives[key].rows, own)
+            for key, own in rows.items()
+            if own.size and key in self.best.choices
+        }

@@ -1,0 +1,118 @@
+"""Translate a call of one of torch's core operators for the table of rules."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernelgold.formulas import discrete
+from kernelgold.formulas.operations import Operations
+from kernelgold.formulas.steps import Step, bound
+from kernelgold.formulas.table import RULES, Operation, apply, measured
+from kernelgold.formulas.torch_tensors import dtype_of, plain, real_view, tensor_of, torch_dtype, values_of
+from kernelgold.numerics.formats import DOUBLE, Array
+
+ORDERINGS = {"argmax": "argmax", "max": "argmax", "argmin": "argmin", "min": "argmin"}
+ORDERINGS |= {"sort": "argsort", "topk": "argtopk"}
+KNOWN = {*RULES, "_to_copy", "copy", "sum", "mean", "cumsum", "rsub"}
+
+
+def base_name(operator: Any) -> str:
+    """That of an operator in place is its usual form's."""
+    name: str = operator.overloadpacket.__name__
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+class CoreCall:
+    """`steps` are those of its tensors."""
+
+    def __init__(
+        self, operator: Any, args: Sequence[Any], options: Mapping[str, Any], steps: list[Step]
+    ) -> None:
+        self._operator, self._name, self._steps = operator, base_name(operator), steps
+        tensors, self._with_tensors = bound((args, options), torch.is_tensor)
+        self._are_complex = [tensor.is_complex() for tensor in tensors]
+        own, own_options = self._with_tensors(*steps)
+        defaults = {one.name: one.default_value for one in operator._schema.arguments}
+        self._args, self._given = own, defaults | dict(zip(defaults, own, strict=False)) | own_options
+
+    def _native(self, *values: Array, at: int, format: str = DOUBLE) -> Array:
+        """The operator itself, with all floats in that format."""
+        shares = format == DOUBLE and self._name in RULES and not self._operator._schema.is_mutable
+        tensors = [tensor_of(x) if shares else plain(x, format) for x in values]
+        tensors = [
+            torch.view_as_complex(x) if is_so else x
+            for x, is_so in zip(tensors, self._are_complex, strict=True)
+        ]
+        dtypes, with_dtypes = bound(self._with_tensors(*tensors), lambda arg: isinstance(arg, torch.dtype))
+        to = torch_dtype(format)
+        own, options = with_dtypes(
+            *(to if x.is_floating_point else to.to_complex() if x.is_complex else x for x in dtypes)
+        )
+        made = bound(self._operator(*own, **options), torch.is_tensor)[0][at]
+        is_wide = made.dtype == torch.float64 or not (made.is_floating_point() or made.is_complex())
+        array: Array = made.detach().resolve_neg().numpy() if is_wide else values_of(made)
+        return array
+
+    def _operands(self, own: Operations) -> list[Step]:
+        a, b = (one if isinstance(one, Step) else own.constant(one) for one in self._args[:2])
+        a, b = (b, a) if self._name == "rsub" else (a, b)
+        alpha = self._given.get("alpha", 1)
+        return [a, b if alpha == 1 else own.arithmetic(np.multiply, b, own.constant(alpha))]
+
+    def _sum(self, own: Operations, result: torch.Tensor) -> Step:
+        """torch casts the terms to the sum's `dtype` first."""
+        terms, dim = self._steps[0], self._given.get("dim")
+        if self._given.get("dtype") or not terms.is_float:
+            terms = cast(own, terms, result)
+        if self._name == "cumsum":
+            return own.scan(terms, dim) if terms.value.ndim else terms
+        return (own.total if self._name == "sum" else own.mean)(
+            terms, dim or None, self._given.get("keepdim", False)
+        )
+
+    def _known_as(self, is_float: bool, at: int) -> str:
+        name, given = self._name, self._given
+        if name in ORDERINGS and (at or name.startswith("arg")):
+            return ORDERINGS[name]
+        if at and not is_float:
+            return f"{name}'s indices"
+        if given.get("accumulate") or given.get("reduce") in ("add", "sum"):
+            is_a_sum = given.get("include_self", True) and "value" not in given and "segment" not in name
+            return "scatter_add" if is_a_sum else f"{name} with a sum"
+        if isinstance(given.get("reduce"), str):
+            return f"{name} with {given['reduce']}"
+        if mode := given.get("rounding_mode"):
+            return f"{mode}_divide"
+        return "sub" if name == "rsub" else name
+
+    def step(self, own: Operations, at: int, result: torch.Tensor, is_trusted: bool) -> Step:
+        """Of that result, before its last rounding."""
+        dtype, is_float = dtype_of(result), real_view(result.detach().resolve_conj()).is_floating_point()
+        is_real = not (result.is_complex() or any(self._are_complex))
+        if self._name in ("_to_copy", "copy") and result.is_complex() == self._are_complex[-1]:
+            return self._steps[-1]
+        if self._name in ("sum", "mean", "cumsum") and is_real and is_trusted:
+            return self._sum(own, result)
+        operation = Operation(
+            self._known_as(is_float, at),
+            "torch's ",
+            partial(self._native, at=at),
+            self._steps,
+            partial(self._operands, own),
+            self._given,
+            is_float,
+            is_elementwise=is_real and torch.Tag.pointwise in self._operator.tags,
+            narrow=dtype if dtype in ("float16", "bfloat16") and is_real else "",
+        )
+        return (apply if is_real and is_trusted else measured)(own, operation)
+
+
+def cast(own: Operations, step: Step, like: torch.Tensor) -> Step:
+    if "float" in (dtype := dtype_of(like)):
+        return discrete.cast(own.ledger, step, dtype)
+    return step if step.value.dtype.name == dtype else discrete.to_integer(own.ledger, step, dtype)
