@@ -358,16 +358,17 @@ struct Buffer : Tensor {
     });
     return changes;
   }
+  void move_on(Bytes& data, size_t places) const {
+    if (data.empty()) return;
+    const auto moved = static_cast<std::ptrdiff_t>(places * width % data.size());
+    std::rotate(data.begin(), data.end() - moved, data.end());
+  }
   // Each normal float shrinks at random, to no less than half. Other elements move on by `seed` places.
   void vary(Bytes& data, size_t seed) const {
     static const std::map<std::string, unsigned> fractions = {{"float64", 52},      {"float32", 23},
                                                               {"float16", 10},      {"bfloat16", 7},
                                                               {"float8_e4m3fn", 3}, {"float8_e5m2", 2}};
-    if (data.empty()) return;
-    if (!fractions.count(dtype)) {
-      const auto moved = static_cast<std::ptrdiff_t>(seed * width % data.size());
-      return static_cast<void>(std::rotate(data.begin(), data.end() - moved, data.end()));
-    }
+    if (!fractions.count(dtype)) return move_on(data, seed);
     const uint64_t one = uint64_t{1} << fractions.at(dtype);
     const uint64_t exponents = (uint64_t{1} << (8 * width - 1)) - one;
     std::mt19937_64 random(seed);
@@ -633,6 +634,7 @@ class Host {
   detail::Tensors unseen(detail::Tensors data, size_t seed) {
     for (auto& [name, bytes] : data) {
       if (lists("varied", name)) buffers_.at(name).vary(bytes, seed);
+      if (lists("moved", name)) buffers_.at(name).move_on(bytes, seed);
     }
     return data;
   }

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from kernelgold.numerics.tensors import Folder, Rows, Tensor, paired, zero_rows
     from kernelgold.operator.family import Capture, Case, Catalogue, Family, Host, Launch, Work, lazy
     from kernelgold.operator.field import Field, Value
-    from kernelgold.operator.formula import Formula, family_of
+    from kernelgold.operator.formula import Formula
     from kernelgold.operator.model import Model
     from kernelgold.operator.output import Chosen, Exact, Output, Quantised, Rounded, TopK
+    from kernelgold.operator.plain_family import family_of
     from kernelgold.system.blocks import in_parallel, row_blocks
     from kernelgold.system.errors import Refusal
     from kernelgold.system.paths import rules_file
@@ -80,7 +81,8 @@ _HOMES = {
     "numerics.formats": ("Array", "numpy_dtype"),
     "numerics.tensors": ("Folder", "Rows", "Tensor", "paired", "zero_rows"),
     "operator.field": ("Field", "Value"),
-    "operator.formula": ("Formula", "family_of"),
+    "operator.formula": ("Formula",),
+    "operator.plain_family": ("family_of",),
     "operator.family": ("Capture", "Case", "Catalogue", "Family", "Host", "Launch", "Work", "lazy"),
     "commands.results": ("read_results",),
     "system.blocks": ("in_parallel", "row_blocks"),

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from kernelgold.operator.formula import family_of
 from kernelgold.operator.names import parse_case
+from kernelgold.operator.plain_family import family_of
 from outcomes import row_from
 from pages import centres, details_of, listed, press, with_keys
 from sweeps import TALL, WIDE, swept_workspace

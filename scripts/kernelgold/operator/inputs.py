@@ -2,7 +2,7 @@
 
 import filecmp
 from collections import UserDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,27 +15,49 @@ from kernelgold.numerics.tensors import Folder, Tensor, Writer
 from kernelgold.operator.arguments import inputs_of
 from kernelgold.operator.family import Blocks, Case, generated, stream
 from kernelgold.operator.field import Value
+from kernelgold.operator.ranges import Ranged
 from kernelgold.system.blocks import one_blas_thread, row_blocks
 from kernelgold.system.errors import Refusal
 
 ALL_PROFILES = (*PROFILES, "small")
 
 
-def drawn(case: Case, tensors: Sequence[Tensor]) -> Iterator[dict[str, Array]]:
-    """Only the first input of floats has the profile: the others are taken to be weights."""
-    first = next((tensor for tensor in tensors if "float" in tensor.dtype), None)
+def _drawn(case: Case, tensors: Sequence[Tensor], files: Collection[str]) -> Iterator[dict[str, Array]]:
+    """Only the first input of floats with no range has the profile: the others are taken to be weights."""
+    first = next((own for own in tensors if "float" in own.dtype and not isinstance(own, Ranged)), None)
     for index, tensor in enumerate(tensors):
+        if tensor.file not in files:
+            continue
         random, dtype = np.random.default_rng((case.seed, index)), numpy_dtype(tensor.dtype).name
         profile = case.inputs if tensor is first else "normal"
         for rows in row_blocks(tensor.shape[0], tensor.size // tensor.shape[0]):
             shape = (rows.stop - rows.start, *tensor.shape[1:])
-            if "float" in dtype:
+            if isinstance(tensor, Ranged):
+                yield {tensor.file: tensor.drawn(random, shape)}
+            elif "float" in dtype:
                 scale = np.float32(1e-3 if profile == "small" else 1)
                 yield {tensor.file: with_profile(random.standard_normal(shape, np.float32) * scale, profile)}
             else:
                 bits = 1 if dtype == "bool" else 4 if dtype.endswith("int4") else 8
                 lowest = -(1 << bits - 1) if dtype.startswith("int") else 0
                 yield {tensor.file: random.integers(0, 1 << bits, shape) + lowest}
+
+
+def completed(
+    generate: Callable[[Case], Blocks[Array]] | None,
+    case: Case,
+    tensors: Sequence[Tensor],
+    optional: Collection[str],
+) -> Iterator[Mapping[str, Array]]:
+    """What `generate` gives, and random data for the `optional` files that it leaves out."""
+    lacking = set(optional)
+    for block in stream(generate, case) if generate else ():
+        lacking -= block.keys()
+        for tensor in tensors:
+            if isinstance(tensor, Ranged) and tensor.file in block:
+                tensor.require_within(block[tensor.file])
+        yield block
+    yield from _drawn(case, tensors, lacking)
 
 
 class IdleProfile(Refusal):
@@ -107,7 +129,7 @@ def write_inputs(case: Case, folder: Path) -> None:
 
 
 def _alter(tensors: Sequence[Tensor], data: Path, folder: Path) -> None:
-    """Rows are rotated, and floats halved. Wide integers may be indices, so they stay if they can."""
+    """Rows are rotated, and floats with no range halved. Wide integers may be indices, so they may stay."""
     writer, stored = Writer(folder, tensors), Folder(data, tensors)
     plain = [t.file for t in tensors if "float" in t.dtype or stored[t.file].dtype.itemsize == 1]
     for tensor in tensors:
@@ -115,7 +137,7 @@ def _alter(tensors: Sequence[Tensor], data: Path, folder: Path) -> None:
             values = stored[tensor.file][rows]
             if tensor.file in plain or not plain:
                 values = np.roll(values, 1, axis=-1)
-            if (format := tensor.holds or tensor.dtype) in FORMATS:
+            if (format := tensor.holds or tensor.dtype) in FORMATS and not isinstance(tensor, Ranged):
                 values = round_to(values.astype(np.float32) / 2, format)
             writer.append(tensor.file, values)
 

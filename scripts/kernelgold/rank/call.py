@@ -126,6 +126,7 @@ class Call:
     calls: int = 1  # that are timed
     layout: str = ""
     varied: list[str] = field(default_factory=list)  # the inputs that differ from one timed call to the next
+    moved: list[str] = field(default_factory=list)  # others that do, whose elements only change places
     other_shape: str = ""  # the description of a call to make before all others
 
     @property

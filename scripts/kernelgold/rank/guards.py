@@ -154,6 +154,7 @@ class Caller:
         return {
             **other,
             **{name: varied(other[name], self._buffers[name].argument.dtype, seed) for name in own},
+            **{name: np.roll(other[name], seed) for name in self._call.moved if name in self._buffers},
         }
 
     def is_steady(self, data: Data) -> bool:

@@ -19,6 +19,7 @@ from kernelgold.numerics.tensors import Folder, Tensor, Writer
 from kernelgold.operator.arguments import as_computed, by_rank, inputs_of, outputs_of
 from kernelgold.operator.family import Case
 from kernelgold.operator.inputs import write_inputs, write_other_inputs
+from kernelgold.operator.ranges import Ranged
 from kernelgold.rank.call import (
     CHANGING,
     FORMAT,
@@ -165,10 +166,13 @@ class Calls:
         befores = (other and self._of_other_shape(other)) or [""] * len(files)
         for rank, file in enumerate(files):
             call = self.of(rank)
+            varied = self._varied(call) if varies else []
+            ranged = [tensor.argument for tensor in self._inputs[rank] if isinstance(tensor, Ranged)]
             replace(
                 call,
                 meeting=self._path(meeting),
-                varied=self._varied(call) if varies else [],
+                varied=[name for name in varied if name not in ranged],
+                moved=[name for name in varied if name in ranged],
                 other_shape=befores[rank],
             ).write(file)
         return files
