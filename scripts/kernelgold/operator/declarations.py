@@ -6,12 +6,13 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from kernelgold.numerics.formats import DOUBLE, dtype_name, numpy_dtype
+from kernelgold.numerics.formats import DOUBLE, FORMATS, dtype_name, numpy_dtype
 from kernelgold.numerics.tensors import Tensor
 from kernelgold.operator.family import Case
 from kernelgold.operator.ranges import Range
+from kernelgold.rank.gradients import gradient_name
 from kernelgold.system.errors import Refusal
 
 # An axis may be called `in`, as in "in out".
@@ -51,6 +52,13 @@ class Declaration:
     def bounds(self) -> list[str]:
         """The fields that its range names."""
         return self.range.fields if self.range else []
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.dtype in ("", DOUBLE, *FORMATS)
+
+    def gradient(self) -> Declaration:
+        return replace(self, name=gradient_name(self.name), range=None)
 
     def tensor(self, case: Case) -> Tensor:
         axes: dict[str, int] = {}

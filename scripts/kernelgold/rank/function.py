@@ -16,6 +16,7 @@ import numpy as np
 from kernelgold.rank.arrays import NumpyArrays, Unfit
 from kernelgold.rank.call import PADDED, Call
 from kernelgold.rank.contents import Bits
+from kernelgold.rank.gradients import Backward, Tensors
 from kernelgold.system.errors import Refusal, unknown
 
 
@@ -86,14 +87,37 @@ class NamedFunction:
         tensors = {argument.name: argument for argument in call.arguments}
         self._by_position, self._by_keyword = parameters_of(function, {**tensors, **call.values})
         asked = [name for name in (*self._by_position, *self._by_keyword) if name in tensors]
-        self.buffers = {name: arrays.buffer(tensors[name].laid_out(call.layout)) for name in asked}
-        self._given = call.values | {name: buffer.array for name, buffer in self.buffers.items()}
         self._outputs = {name: own for name, own in tensors.items() if not own.is_input or own.result}
         self.written = [name for name in self._outputs if name in asked]
+        inputs = [name for name, own in tensors.items() if own.is_input]
+        self._backward = Backward.by_names(inputs, list(self._outputs), asked)
+        if backward := self._backward:
+            if call.arrays != "torch" or any(name in asked for name in backward.wanted.values()):
+                raise Refusal(
+                    f"the function must ask for {' or '.join(backward.incoming.values())}, unless it is a "
+                    "forward pass on torch tensors that leaves the gradients to autograd"
+                )
+            asked += [name for name in backward.needs if name not in asked]
+        self.buffers = {name: arrays.buffer(tensors[name].laid_out(call.layout)) for name in asked}
+        for name in backward.wanted if backward else ():
+            self.buffers[name].array.requires_grad_()
+        self._given = call.values | {name: buffer.array for name, buffer in self.buffers.items()}
+
+    def _on(self, given: Tensors) -> Callable[[], Any]:
+        by_keyword = {name: given[name] for name in self._by_keyword}
+        return partial(self._function, *(given[name] for name in self._by_position), **by_keyword)
+
+    def _forward(self, names: Sequence[str], given: Tensors) -> Tensors:
+        """What it writes into gets an alias, or it would carry its graph into the next call."""
+        written = {name: given[name].detach() for name in self.written}
+        returned = self._on({**given, **written})()
+        return written if len(written) == len(names) else results_by_name(returned, names, written) | written
 
     def bound(self) -> Callable[[], Any]:
-        by_keyword = {name: self._given[name] for name in self._by_keyword}
-        return partial(self._function, *(self._given[name] for name in self._by_position), **by_keyword)
+        if not self._backward:
+            return self._on(self._given)
+        names = [name for name in self._outputs if name not in self._backward.wanted.values()]
+        return partial(self._backward.run, partial(self._forward, names), self._given)
 
     def named(self, returned: Any) -> dict[str, Any]:
         if len(self.written) == len(self._outputs):

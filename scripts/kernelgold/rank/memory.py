@@ -31,6 +31,9 @@ class Buffer:
         span = sum(map(abs, reaches)) + bool(argument.size)
         self._pitch = max([1, *map(abs, self.strides[-2:]), *shape[-1:]])
         zone = min(max(_ZONE_ROWS * self._pitch * width, _LEAST_ZONE), _MOST_ZONE)
+        zone = max(
+            zone, (argument.size - span) * width
+        )  # a kernel may take an expanded tensor for a whole one
         self.zone = -(-zone // _ALIGNMENT) * _ALIGNMENT // width
         start = self.zone + argument.offset
         whole = np.empty((start + span + self.zone) * width + _ALIGNMENT, np.uint8)
