@@ -6,8 +6,8 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial, wraps
 from pathlib import Path
 from types import TracebackType
@@ -21,10 +21,12 @@ from kernelgold.formulas.holdings import is_array, is_torch
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE
 from kernelgold.operator.capture_files import write_capture
 from kernelgold.rank.call import guards_named, layouts_named
+from kernelgold.rank.gradients import recording
 from kernelgold.system.errors import Refusal
+from kernelgold.trial.gradient_calls import GradientCalls, wanted_of
 from kernelgold.trial.guarded_call import GuardedCall
 from kernelgold.trial.plain_call import PlainCall, as_array, call_with, in_memory, leaves_of, matched
-from kernelgold.trial.trial import Run, run_trial
+from kernelgold.trial.trial import Run, run_trial, with_layout
 from kernelgold.trial.verdict import Verdict
 
 __all__ = ["Verdict", "assert_kernel", "assert_right", "capture", "judge"]
@@ -120,26 +122,43 @@ def assert_right(actual: Any, reference: Callable[..., Any], /, *arguments: Any,
     return _asserted(judge(actual, reference, *arguments, **keywords))
 
 
+def _in_layouts(call: GuardedCall, criteria: Criteria, layouts: Sequence[str], when: str = "") -> Verdict:
+    golden = call.golden()
+    verdict = run_trial(golden, partial(call.run, "", when), criteria)
+    for layout in call.layouts_among(layouts) if verdict.passed else ():
+        if not (own := run_trial(golden, partial(call.run, layout, with_layout(layout)), criteria)).passed:
+            return own
+        verdict.record["guards"].setdefault("layouts", []).append(layout)
+    return verdict
+
+
+def _with_gradients(forward: GuardedCall, criteria: Criteria, layouts: Sequence[str]) -> Verdict:
+    wanted = wanted_of(forward)
+    if not (verdict := _in_layouts(forward, criteria, ())).passed:
+        return verdict
+    calls = GradientCalls(forward, wanted)
+    if not (verdict := _in_layouts(calls.at_random(), criteria, layouts)).passed:
+        return verdict
+    # A constant makes some gradients zero, as softmax's. The random one has shown that the check is sharp.
+    broadcast = _in_layouts(calls.broadcast(), criteria, (), "with a broadcast incoming gradient")
+    verdict.record["guards"].setdefault("layouts", []).append("broadcast")
+    return verdict if broadcast.status in ("PASS", "INCONCLUSIVE") else broadcast
+
+
 @_for_tests
 def _judge_kernel(
     kernel: Callable[..., Any], reference: Callable[..., Any], arguments: Any, keywords: dict[str, Any]
 ) -> Verdict:
     if not (callable(kernel) and callable(reference)):
         raise TypeError("assert_kernel takes two functions first; for an output, use assert_right")
-    options = _options(reference, keywords, "guards", "layouts")
+    options = _options(reference, keywords, "guards", "layouts", "gradients")
     guards, layouts = guards_named(options.get("guards", True)), layouts_named(options.get("layouts") or ())
-    call = GuardedCall(kernel, reference, dict([*enumerate(arguments), *keywords.items()]), guards)
-    criteria, golden, layouts = (
-        _criteria(options, call.inputs.values()),
-        call.golden(),
-        call.layouts_among(layouts),
-    )
-    verdict = run_trial(golden, partial(call.run, ""), criteria)
-    for layout in layouts if verdict.passed else ():
-        if not (own := run_trial(golden, partial(call.run, layout), criteria)).passed:
-            return own
-        verdict.record["guards"].setdefault("layouts", []).append(layout)
-    return verdict
+    if not isinstance(gradients := options.get("gradients", False), bool):
+        raise Refusal(f"`gradients` is True or False, not {gradients!r}: requires_grad says which are judged")
+    with recording() if gradients and "torch" in sys.modules else nullcontext():
+        call = GuardedCall(kernel, reference, dict([*enumerate(arguments), *keywords.items()]), guards)
+        criteria = _criteria(options, call.inputs.values())
+        return (_with_gradients if gradients else _in_layouts)(call, criteria, layouts)
 
 
 def assert_kernel(
@@ -147,7 +166,8 @@ def assert_kernel(
 ) -> Verdict:
     """Call `kernel` as `reference` is called, several times on guarded copies. It must be right.
 
-    An input that the reference changes is an output. It also takes `guards` and `layouts`.
+    An input that the reference changes is an output. It also takes `guards` and `layouts`, and
+    `gradients=True`, which judges the gradient of each argument that has requires_grad.
     """
     return _asserted(_judge_kernel(kernel, reference, arguments, keywords))
 

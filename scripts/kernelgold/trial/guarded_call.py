@@ -32,7 +32,7 @@ from kernelgold.trial.plain_call import (
     in_memory,
     leaves_of,
 )
-from kernelgold.trial.trial import Run, with_layout
+from kernelgold.trial.trial import Run
 
 _COMPILATIONS = 1 << 20
 
@@ -106,7 +106,7 @@ class GuardedCall:
         args: Arguments,
         guards: Sequence[str],
     ) -> None:
-        self.kernel, self._reference, self._guards = kernel, reference, list(guards)
+        self.kernel, self._reference, self.guards = kernel, reference, list(guards)
         self.args = CallArguments(args, (reference, kernel))
         self.inputs = self.args.arrays
         self.arguments = {name: _argument(name, array) for name, array in self.inputs.items()}
@@ -116,6 +116,7 @@ class GuardedCall:
         self.changing: list[str] = []
         self._returned: dict[str, bool] = {}  # the reference's results, and which are inputs that it changes
         self._drops_inputs = False
+        self.dtypes: dict[str, str] = {}  # of the kernel's outputs, once it has run
         self._find_outputs()
 
     def _varied(self, name: str) -> Bits:
@@ -141,7 +142,7 @@ class GuardedCall:
         self._drops_inputs = len(leaves_of(returned)) != len(self._returned)
         return self._named(returned, lambda _, own: self._is_changed_input(own, arrays))
 
-    def _results(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    def reference_results(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         returned = call_with(self._reference, self.args.around(arrays))
         named = self._named(returned, lambda name, _: self._returned.get(name, False))
         return named | {name: arrays[name] for name in self.changing}
@@ -201,7 +202,7 @@ class GuardedCall:
 
     def golden(self, data: Data | None = None) -> Golden:
         arrays = self.inputs if data is None else self._arrays_with(data)
-        return PlainCall(self._results, arrays, self.library).golden()
+        return PlainCall(self.reference_results, arrays, self.library).golden()
 
     def layouts_among(self, layouts: Sequence[str]) -> list[str]:
         return [name for name in layouts if any(own.laid_out(name) != own for own in self.arguments.values())]
@@ -214,13 +215,13 @@ class GuardedCall:
             return caller.run(real, other), self._other
         except Exception as error:
             is_the_datas = not (isinstance(error, Tripped) or facts.content["calls"])
-            if not is_the_datas or "second_call" not in self._guards or _takes(caller, other):
+            if not is_the_datas or "second_call" not in self.guards or _takes(caller, other):
                 raise
         return caller.run(real, real), self._real
 
-    def run(self, layout: str, golden: Golden) -> Run:
+    def run(self, layout: str, when: str, golden: Golden) -> Run:
         """An exception of the kernel is the test's own, unless only the other data causes it."""
-        call = Call(guards=self._guards, values={"rank": 0, "ranks": 1}, calls=0)
+        call = Call(guards=self.guards, values={"rank": 0, "ranks": 1}, calls=0)
         on_card = [x for x in self.inputs.values() if is_torch(x) and x.device.type != "cpu"]
         arrays = _arrays_of(next(iter(on_card or filter(is_torch, self.inputs.values())), None))
         caller = Caller(call, _Function(self, layout), arrays, facts := Facts(call, None), Meeting("", 0, 1))
@@ -233,23 +234,24 @@ class GuardedCall:
                 kept, other_data = self._calls(caller, facts, real, other)
         except Tripped as trip:
             facts.add(trip.finding)
-            return Run(guards={0: facts.content}, when=with_layout(layout))
+            return Run(guards={0: facts.content}, when=when)
         except Exception as error:
-            if layout:
-                error.add_note(f"kernelgold: this was {with_layout(layout)}")
+            if when:
+                error.add_note(f"kernelgold: this was {when}")
             elif facts.content["calls"]:
                 error.add_note("kernelgold: a second call breaks, after the first ended well")
             raise
-        if "inputs" in self._guards and self._has_changed_the_reference():
+        if "inputs" in self.guards and self._has_changed_the_reference():
             facts.add({"kind": "shared"})
         facts.save(finished=True)
+        self.dtypes = {name: dtype for name, (dtype, _) in kept[""].items()}
         folders = {name: in_memory(_as_arrays(results)) for name, results in kept.items()}
         return Run(
             folders.pop(""),
             guards={0: facts.content},
             calls=folders,
             other_golden=lambda: nullcontext(self.golden(other_data)),
-            when=with_layout(layout),
+            when=when,
         )
 
 
