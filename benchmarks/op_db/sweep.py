@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from kernelgold.system.errors import Refusal
 from kernelgold.testing import judge
@@ -69,7 +69,7 @@ def operators() -> dict[str, Any]:
         one.full_name: one
         for one in op_db
         if torch.float32 in one.supported_dtypes("cpu") and not one.has_nondeterministic_output
-        if "empty" not in one.name
+        if "empty" not in one.name and not one.name.startswith("jiterator")
     }
 
 
@@ -92,9 +92,22 @@ def _spoiled(outputs: list[torch.Tensor]) -> Iterator[tuple[str, list[torch.Tens
             yield f"output {at} {name}", [*outputs[:at], wrong.reshape(output.shape), *outputs[at + 1 :]]
 
 
+def _copy(arg: Any) -> Any:
+    """With its whole storage, which a few operators read."""
+    return copy.deepcopy(arg) if torch.is_tensor(arg) and arg.layout == torch.strided else arg
+
+
+def _without_overflows(outputs: list[torch.Tensor], reference: Any, *given: Any) -> list[torch.Tensor]:
+    """A NaN or an infinity of torch's 16-bit code is no right output, if float32 gives a number there."""
+    args, options = tree_map(lambda x: x.float() if getattr(x, "dtype", None) in DTYPES else x, given)
+    wide = (x.to(own.dtype) for x, own in zip(reference(*args, **options), outputs, strict=True))
+    return [own.where(own.isfinite(), x) for x, own in zip(wide, outputs, strict=True)]
+
+
 def _judged(operator: Any, sample: Any) -> Outcome:
     def arguments() -> tuple[Any, Any]:
-        return copy.deepcopy(((sample.input, *sample.args), sample.kwargs))
+        given: tuple[Any, Any] = tree_map(_copy, ((sample.input, *sample.args), sample.kwargs))
+        return given
 
     def verdict(outputs: list[torch.Tensor]) -> Any:
         args, options = arguments()
@@ -103,6 +116,8 @@ def _judged(operator: Any, sample: Any) -> Outcome:
     reference, (args, options) = partial(_call, operator), arguments()
     if not (outputs := reference(*args, **options)):
         return Outcome("right")
+    if not all(x.isfinite().all() for x in outputs if x.layout == torch.strided):
+        outputs = _without_overflows(outputs, reference, args, options)
     try:
         right = verdict(outputs)
         if right.status == "FAIL":

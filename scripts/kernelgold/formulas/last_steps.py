@@ -32,10 +32,11 @@ def _without(result: Step, is_dropped: Callable[[Step], bool], is_passed: Callab
         if not (step.compute and is_passed(step)):
             return step
         arguments = [before(argument) for argument in step.arguments]
-        is_same = all(a is b for a, b in zip(arguments, step.arguments, strict=True))
-        return (
-            step if is_same else derived(step.compute, arguments, kind=step.kind, format=arguments[0].format)
-        )
+        if all(a is b for a, b in zip(arguments, step.arguments, strict=True)):
+            return step
+        formats = {argument.format for argument in arguments if argument.is_float}
+        format = formats.pop() if len(formats) == 1 else None
+        return derived(step.compute, arguments, kind=step.kind, error=step.error, format=format)
 
     return before(result)
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kernelgold.formulas.operations import Operations, rounding
-from kernelgold.formulas.steps import Error, Step, are_same, derived, widened
+from kernelgold.formulas.steps import Error, Step, are_same, derived, finite, same, widened
 from kernelgold.numerics.formats import DOUBLE, SINGLE, Array, format_of, half_step, round_to
 
 _RUNS = 16
@@ -19,18 +20,31 @@ _ULPS = 4  # of an elementwise function
 _MARGIN = 2.0  # for other algorithms than the library's
 _NEIGHBOURS = 4.0  # an element takes its row's error, up to so many times its own
 _LINEAR, _BEYOND = 0.25, 16.0  # above this share of a value, errors no longer add up, and can be far larger
+_MOST_WITHIN = 8.0  # in roundings of the result: 16-bit code that loses more is no model of a right kernel
 
-# On float64 values, in the format given. The result is float64 too.
-InFormat = Callable[..., Any]
+
+def _rms_of_rows(values: Array) -> Array:
+    return np.asarray(
+        np.sqrt(np.square(values).mean(-1 if values.ndim else None, keepdims=bool(values.ndim)))
+    )
 
 
 class Measured:
     """`compute(*values, format=...)` is the operation on float64 arrays, which it first casts to that."""
 
-    def __init__(self, own: Operations, name: str, compute: InFormat, steps: Sequence[Step]) -> None:
+    def __init__(
+        self, own: Operations, name: str, compute: Callable[..., Any], steps: Sequence[Step]
+    ) -> None:
         self._own, self._name, self._compute, self._steps = own, name, compute, steps
-        self._random, self._exact = np.random.default_rng(0), derived(compute, steps).value
         self._format = DOUBLE if own.working == DOUBLE else SINGLE
+
+    @cached_property
+    def _exact(self) -> Array:
+        return derived(self._compute, self._steps).value
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def _run(self, values: Sequence[Array], format: str = DOUBLE) -> Array:
         """NaN where it refuses the values, as a factorisation may."""
@@ -40,6 +54,8 @@ class Measured:
         return np.full(self._exact.shape, np.nan)
 
     def _moved(self, by: float, format: str, keeps_whole: bool = False) -> list[Array]:
+        """Whole numbers may be a degree or a count."""
+
         def moved(values: Array) -> Array:
             if values.dtype.kind != "f" or (keeps_whole and not (values % 1).any()):
                 return values
@@ -48,79 +64,75 @@ class Measured:
         return [moved(step.value) for step in self._steps]
 
     def _only_moves(self) -> bool:
-        tries = (
-            self._moved(2.0**-10, SINGLE) for _ in range(min(_RUNS, 1 + _ENOUGH // (self._exact.size or 1)))
-        )
-        pairs = ((self._run(values, SINGLE), self._run(values)) for values in tries)
-        return all(
-            are_same(a, b).all() and np.array_equal(np.isnan(b), np.isnan(self._exact)) for a, b in pairs
-        )
+        for _ in range(min(_RUNS, 1 + _ENOUGH // (self._exact.size or 1))):
+            single = self._run(values := self._moved(2.0**-10, SINGLE), SINGLE)
+            if not (are_same(single, self._run(values)) & (np.isnan(single) == np.isnan(self._exact))).all():
+                return False
+        return not np.isnan(self._exact).any() or not self._exact.size
 
-    def _rms(self, errors: Iterator[Array]) -> Array:
-        squares, count = np.zeros(self._exact.shape), np.zeros(self._exact.shape)
-        for error in errors:
-            squares += np.where(is_finite := np.isfinite(error), np.square(error), 0)
-            count += is_finite
-        return np.where(
-            count > 0, np.sqrt(squares / count), np.abs(np.nan_to_num(self._exact, False, 0, 0, 0))
-        )
-
-    def _rounded_within(self, format: str) -> Array:
-        """What the library's 16-bit code loses beside its last rounding."""
-
-        def error(values: list[Array]) -> Array:
-            error = np.abs(self._run(values, format) - (exact := self._run(values)))
-            return np.where(error > 1.01 * half_step(exact, format_of(format)), error, 0)
-
-        unit = format_of(format).unit
-        return self._rms(error(self._moved(4 * unit * bool(run), format, True)) for run in range(_RUNS))
-
-    def _measured(self, narrow: str, keeps_whole: bool) -> Error:
+    def _measured(self, keeps_whole: bool = False) -> Error:
         self._own.ledger.measured[self._name] = None
-        unit, size = format_of(self._format).unit, np.abs(np.nan_to_num(self._exact, False, 0, 0, 0))
-        runs = (
-            self._run(self._moved(3 * unit, self._format, keeps_whole), self._format) for _ in range(_RUNS)
-        )
-        own = np.maximum(self._rms(run - self._exact for run in runs), unit * size)
-        own = np.maximum(own, self._rounded_within(narrow)) if narrow else own
-        rows = np.sqrt(np.square(own).mean(-1, keepdims=True)) if own.ndim else own
-        sigma = _MARGIN * np.clip(rows, own, _NEIGHBOURS * own)
+        unit, size = format_of(self._format).unit, np.abs(finite(self._exact))
+        squares, count = np.zeros(size.shape), np.zeros(size.shape)
+        for run in range(_RUNS):
+            error = (
+                self._run(self._moved(3 * unit * bool(run), self._format, keeps_whole), self._format)
+                - self._exact
+            )
+            squares, count = squares + np.square(finite(error)), count + np.isfinite(error)
+        own = np.maximum(finite(np.sqrt(squares / count)), np.where(count > 0, unit, 1) * size)
+        sigma = _MARGIN * np.clip(_rms_of_rows(own), own, _NEIGHBOURS * own)
         sigma = sigma * (_BEYOND if np.median(own) > _LINEAR * np.median(size) > 0 else 1)
         # The elements' errors may well have one cause, so they are a shift too.
         reach = np.copysign(_MARGIN * own, self._exact)
         return Error(sigma, ends=(reach, -reach))
 
-    def _elementwise(self, narrow: str) -> Error:
+    def _elementwise(self) -> Error:
         """Some ulps, and the effect of rounding each argument, unless the library itself needs more."""
-        unit, values = format_of(self._format).unit, [step.value for step in self._steps]
-        reach = 2 * _ULPS * unit * np.abs(self._exact)
+        format, values = format_of(self._format), [step.value for step in self._steps]
+        reach = 2 * _ULPS * format.unit * np.abs(finite(self._exact))
         for at, x in enumerate(values):
             if x.dtype.kind == "f" and (x % 1).any():
-                reach = reach + np.abs(
-                    self._run([*values[:at], x * (1 - 2 * unit), *values[at + 1 :]]) - self._exact
-                )
-        reach, given = np.nan_to_num(reach, posinf=0), self._moved(0, self._format)
-        exact = self._run(given)
-        error = np.abs(self._run(given, self._format) - exact)
-        is_beyond = (error > reach + format_of(SINGLE).tiny) & (
-            np.abs(exact) < format_of(self._format).largest
-        )
-        ends = np.copysign(reach, self._exact), -np.copysign(reach, self._exact)
-        if not (is_beyond.any() or (narrow and self._rounded_within(narrow).any())):
-            return Error(ends=ends)
-        measured = self._measured(narrow, keeps_whole=True)
-        assert measured.ends
-        return replace(measured, ends=(ends[0] + measured.ends[0], ends[1] + measured.ends[1]))
+                nearby = self._run([*values[:at], np.asarray(x * (1 - 2 * format.unit)), *values[at + 1 :]])
+                reach = reach + np.abs(finite(nearby - self._exact))
+        exact = self._run(given := self._moved(0, self._format))
+        is_beyond = np.abs(finite(self._run(given, self._format) - exact)) > reach + format_of(SINGLE).tiny
+        error = self._measured(keeps_whole=True) if is_beyond.any() else Error()
+        reach = np.copysign(reach, self._exact) + (error.ends or [0])[0]
+        return replace(error, ends=(reach, -reach))
 
-    def step(self, is_elementwise: bool, narrow: str = "") -> Step:
-        """`narrow` is the result's dtype, if that has 16 bits."""
-
-        def error() -> Error:
-            return self._elementwise(narrow) if is_elementwise else self._measured(narrow, keeps_whole=False)
-
+    def step(self, is_elementwise: bool) -> Step:
         def compute(*values: Array) -> Array:
             return self._run(values)
 
         if self._only_moves():
             return Step(self._exact, compute, self._steps)
+        error = self._elementwise if is_elementwise else self._measured
         return rounding(Step(self._exact, compute, self._steps, error=error), self._own.working)
+
+    def within(self, result: Step, narrow: str) -> Step:
+        """With what the library's 16-bit code loses before its last rounding. A kernel may do the same."""
+        format, self._exact = format_of(narrow), result.value
+
+        def lost(by: float, size: Array) -> Array:
+            """Without what float32's errors and the last rounding explain."""
+            exact = self._run(values := self._moved(by, narrow, keeps_whole=True))
+            error = finite(self._run(values, narrow) - exact)
+            return np.where(np.abs(error) > half_step(exact, format) + 2.0**-17 * size, error, 0)
+
+        def error() -> Error:
+            size = np.abs(finite(self._exact))
+            usual = np.maximum(size, np.median(size[size > 0]) if size.any() else format.tiny)
+            most = _MOST_WITHIN * format.unit * usual
+            if not (first := lost(0, usual)).any() or (
+                first.size > 2 and np.median(np.abs(first) / most) > 1
+            ):
+                return Error()
+            self._own.ledger.measured[f"{self._name} in {narrow}"] = None
+            runs = np.clip([first, *(lost(4 * format.unit, usual) for _ in range(1, _RUNS))], -most, most)
+            # Which elements it does this to can go by their place in memory.
+            anywhere = np.sqrt(np.square(runs / usual).mean()) * size
+            sigma = np.maximum(np.maximum(1.25 * runs.std(axis=0), anywhere), np.abs(first) / 4)
+            return Error(sigma, ends=(0.0, runs.mean(axis=0)))
+
+        return Step(result.value, same, [result], "move", error, result.format)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelgold.formulas.ledger import Ledger
-from kernelgold.formulas.steps import Error, Step, derived, moved, same, widened
+from kernelgold.formulas.steps import Error, Step, derived, finite, moved, same, widened
 from kernelgold.formulas.tails import sparing_tails
 from kernelgold.numerics import estimate, sums
 from kernelgold.numerics.arithmetic import accuracy_of, assumed, is_left_out
@@ -73,7 +73,7 @@ def rounding(x: Step, format: str) -> Step:
         if own.ends or to.quantised or not _has_few_values(x.value):
             return own
         # Equal values all round one way, which is no noise.
-        return replace(own, ends=(0.0, np.nan_to_num(round_to(x.value, format) - x.value, False, 0, 0, 0)))
+        return replace(own, ends=(0.0, finite(round_to(x.value, format) - x.value)))
 
     return derived(same, [x], kind="rounding", error=error, format=format, is_sum=x.is_sum)
 

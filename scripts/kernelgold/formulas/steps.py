@@ -122,6 +122,10 @@ def same(values: Array) -> Array:
     return values
 
 
+def finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0.0)
+
+
 def are_same(a: Array, b: Array) -> Array:
     return np.asarray((a == b) | ((a != a) & (b != b)))
 

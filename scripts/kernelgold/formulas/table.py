@@ -107,7 +107,7 @@ def measured(own: Operations, operation: Operation) -> Step:
     name, steps = operation.library + operation.name, operation.steps
     if not operation.is_float:
         return _stepwise(own, operation)
-    return Measured(own, name, operation.compute, steps).step(operation.is_elementwise, operation.narrow)
+    return Measured(own, name, operation.compute, steps).step(operation.is_elementwise)
 
 
 _TABLE: dict[str, Rule] = {

@@ -43,19 +43,22 @@ def _batch_norm(
     """torch's own form updates the running figures."""
     statistics = _decomp.decomposition_table[torch.ops.aten.native_batch_norm.default]
     _, *saved = statistics(x, weight, bias, mean, var, training, momentum, eps)
-    shape = (-1, *[1] * (x.ndim - 2))
-    if training:
-        y = _normalised(x, [0, *range(2, x.ndim)], eps)[0]
-    else:
-        y = _wide(x) * (scale := (_wide(var) + eps).rsqrt().view(shape)) - mean.view(shape) * scale
-    return _affine(y, weight, bias, shape).to(x.dtype), *saved
+    shape, axes = (-1, *[1] * (x.ndim - 2)), [0, *range(2, x.ndim)]
+    figures = (
+        _figures(x, axes, eps) if training else (mean.view(shape), (_wide(var) + eps).rsqrt().view(shape))
+    )
+    return _folded(x, *figures, weight, bias, shape).to(x.dtype), *saved
 
 
-def _normalised(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """A kernel may scale x and its mean apart, which is the less exact way."""
-    mean = _wide(x).mean(dims, keepdim=True)
-    scale = (_var(x, dims, correction=0, keepdim=True) + eps).rsqrt()
-    return _wide(x) * scale - mean * scale, mean, scale
+def _figures(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor]:
+    """A norm's mean and scale."""
+    return _wide(x).mean(dims, keepdim=True), (_var(x, dims, correction=0, keepdim=True) + eps).rsqrt()
+
+
+def _folded(x: Tensor, mean: Tensor, scale: Tensor, weight: Any, bias: Any, shape: Sequence[int]) -> Tensor:
+    """With one factor and one offset for each channel, which is the less exact way."""
+    scale = scale if weight is None else scale * weight.reshape(shape)
+    return _wide(x) * scale + (-mean * scale if bias is None else bias.reshape(shape) - mean * scale)
 
 
 def _passed_on(x: Tensor) -> Tensor:
@@ -69,16 +72,17 @@ def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequen
 
 
 def _layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> tuple[Tensor, ...]:
-    y, mean, scale = _normalised(x, list(range(-len(shape), 0)), eps)
-    return _affine(y, weight, bias, shape).to(x.dtype), mean, scale
+    """A kernel may scale x and its mean apart, which is the less exact way."""
+    mean, scale = _figures(x, list(range(-len(shape), 0)), eps)
+    return _affine(_wide(x) * scale - mean * scale, weight, bias, shape).to(x.dtype), mean, scale
 
 
 def _group_norm(
     x: Tensor, weight: Any, bias: Any, n: int, c: int, _: int, groups: int, eps: float
 ) -> tuple[Tensor, ...]:
-    y, mean, scale = _normalised(x.reshape(n, groups, -1), [-1], eps)
-    y = _affine(y.reshape(n, c, -1), weight, bias, (c, 1))
-    return y.reshape(x.shape).to(x.dtype), mean[..., 0], scale[..., 0]
+    mean, scale = _figures(grouped := x.reshape(n, groups, c // groups, -1), [-2, -1], eps)
+    y = _folded(grouped, mean, scale, weight, bias, (groups, -1, 1))
+    return y.reshape(x.shape).to(x.dtype), mean[..., 0, 0], scale[..., 0, 0]
 
 
 def _rms_norm(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> tuple[Tensor, ...]:
@@ -140,6 +144,11 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
     "native_batch_norm": _batch_norm,
+    "_native_batch_norm_legit": _batch_norm,
+    "_batch_norm_with_update": lambda *args: (
+        *_batch_norm(*args[:5], True, *args[5:]),
+        torch.empty(0).byte(),
+    ),
     "_fused_rms_norm": _rms_norm,
     "linalg_vector_norm": _norm,
     **dict.fromkeys(("addmm", "addmv", "baddbmm"), _add_product),
@@ -149,8 +158,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_flash_attention_for_cpu": _fused_attention,
 }
 # These are in torch's core set, so only its wider table takes them apart.
-_ALSO = """_softmax gelu elu leaky_relu var_mean dist _native_batch_norm_legit _native_batch_norm_legit_no_training
-    _batch_norm_with_update _batch_norm_no_update"""
+_ALSO = """_softmax gelu elu leaky_relu var_mean dist _native_batch_norm_legit_no_training"""
 _core = getattr(_decomp, "_core_aten_decompositions_post_autograd", _decomp.core_aten_decompositions)
 _also = [getattr(torch.ops.aten, name) for name in _ALSO.split() if hasattr(torch.ops.aten, name)]
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {**_core(), **_decomp.get_decompositions(_also)}

@@ -6,7 +6,7 @@ The function really runs, which gives dtypes, shapes and shared memory. The valu
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelgold.formulas.memory import Store, View
 from kernelgold.formulas.numpy_formulas import Traced, left, traced
+from kernelgold.formulas.operations import Operations
 from kernelgold.formulas.steps import Result, Step, bound, derived, random_refused
 from kernelgold.formulas.torch_composites import COMPOSITES, DECOMPOSITIONS, attention
 from kernelgold.formulas.torch_operators import KNOWN, ORDERINGS, CoreCall, base_name, cast
@@ -35,13 +36,17 @@ from kernelgold.numerics.formats import DOUBLE, Array
 from kernelgold.system.errors import Refusal
 
 _MAKERS = set("zero zeros ones full empty empty_strided empty_permuted arange eye scalar_tensor".split())  # noqa: SIM905
-_BY_BITS = {"nextafter", "hash_tensor"}  # whose results go by the format itself
+_BY_BITS = {"nextafter", "hash_tensor", "histc"}  # whose results go by the format itself
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 
 def _is_view(operator: Any) -> bool:
     is_unsafe = operator.overloadpacket.__name__ == "_unsafe_view"
     return bool(operator.is_view or torch.Tag.inplace_view in operator.tags or is_unsafe)
+
+
+def _makes(name: str) -> bool:
+    return name.removeprefix("new_").removesuffix("_like") in _MAKERS
 
 
 def _has_floats(tensors: Collection[torch.Tensor]) -> bool:
@@ -166,10 +171,15 @@ class _Operators(DispatchMode):
         self._function = name
         if name in ("numpy", "tolist", "__array__"):
             return self._to_numpy(name, args[0])
+        if name.startswith("as_strided") and getattr(args[0], "has_another_layout", False):
+            raise Refusal(
+                f"the reference uses {name} on an input that is part of a larger storage: pass all of that"
+            )
         if name in _FROM_DATA and args:
             arrays, with_arrays = bound(args[-1], lambda arg: isinstance(arg, Traced) or torch.is_tensor(arg))
             if isinstance(args[-1], Traced):
-                return function(*args[:-1], self.from_numpy(args[-1]), **options)
+                made = function(*args[:-1], np.zeros(args[-1].shape, args[-1].dtype), **options)
+                return made.copy_(self.from_numpy(args[-1]))
             if arrays and not torch.is_tensor(args[-1]):  # whose elements torch would read unseen
                 plain_data = (self._to_numpy("", x) if torch.is_tensor(x) else np.asarray(x) for x in arrays)
                 return function(*args[:-1], np.array(with_arrays(*plain_data)), **options)
@@ -186,87 +196,95 @@ class _Operators(DispatchMode):
             return self._follow(operator, args, options)
         return self.inspected(name, partial(self._follow, operator, args, options), operator, args, options)
 
-    def _in_parts(self, operator: Any, args: Any, options: dict[str, Any]) -> Any:
+    def _is_trusted(self, operator: Any) -> bool:
+        return f"torch's {operator.overloadpacket.__name__}" not in self._tracing.distrusted
+
+    def _in_parts(self, operator: Any, args: Any, options: Any, tensors: list[torch.Tensor]) -> Any:
         """NotImplemented for an operator that is to be taken whole."""
-        name, tensors = base_name(operator), bound((args, options), torch.is_tensor)[0]
-        if (result := operator.decompose(*args, **options)) is not NotImplemented or _is_view(operator):
-            return result
-        if outs := [one.name for one in operator._schema.arguments if one.is_out]:
-            made = operator.overloadpacket(
-                *args, **{key: arg for key, arg in options.items() if key not in outs}
-            )
-            made = [
-                options[key].resize_(x.shape).copy_(x)
-                for key, x in zip(outs, bound(made, torch.is_tensor)[0], strict=True)
-            ]
-            return made[0] if len(made) == 1 else tuple(made)
-        is_real = not any(one.is_complex() for one in tensors) and (_has_floats(tensors) or not tensors)
-        if (
-            operator in self._apart
-            or not is_real
-            or f"torch's {operator.overloadpacket.__name__}" in self._tracing.distrusted
-        ):
+        name, is_complex = base_name(operator), any(one.is_complex() for one in tensors)
+        parts = COMPOSITES.get(name) or (
+            name not in KNOWN and not _makes(name) and DECOMPOSITIONS.get(operator)
+        )
+        if not parts or is_complex or (tensors and not _has_floats(tensors)):
             return NotImplemented
-        if name not in COMPOSITES and (
-            name in KNOWN or name.removeprefix("new_").removesuffix("_like") in _MAKERS
-        ):
+        if operator in self._apart or not self._is_trusted(operator):
             return NotImplemented
-        if (
-            name != operator.overloadpacket.__name__
-            and torch.Tag.nondeterministic_seeded not in operator.tags
-        ):
-            usual = getattr(torch.ops.aten, name, None)
-            return args[0].copy_(usual(*args, **options)) if usual else NotImplemented
         self._apart.append(operator)
         try:
-            # A table may not take all that its operator does. An error of the call itself comes again.
-            with suppress(RuntimeError, TypeError, ValueError, IndexError, AssertionError, ZeroDivisionError):
-                if parts := COMPOSITES.get(name) or DECOMPOSITIONS.get(operator):
-                    return parts(*args, **options)
+            with self:
+                return parts(*args, **options)
+        except (RuntimeError, TypeError, ValueError, IndexError, AssertionError, ZeroDivisionError):
+            return NotImplemented  # a table may not take all that its operator does
         finally:
             self._apart.pop()
-        return NotImplemented
 
-    def _follow(self, operator: Any, args: Any, options: dict[str, Any]) -> Any:
-        with self:
-            if (result := self._in_parts(operator, args, options)) is not NotImplemented:
-                return result
-        if _is_view(operator):
-            return operator(*args, **options)
-        name, ledger, tensors = (
-            base_name(operator),
-            self._tracing.ledger,
-            bound((args, options), torch.is_tensor)[0],
-        )
-        steps = [self.memory.step(tensor) for tensor in tensors]
+    def _operations(self, tensors: Collection[torch.Tensor]) -> Operations:
+        is_backward = torch._C._current_graph_task_id() != -1
+        return self._tracing.operations(any(dtype_of(one) == DOUBLE for one in tensors), is_backward)
+
+    def _whole(
+        self, operator: Any, args: Any, options: Any, tensors: list[torch.Tensor], call: CoreCall
+    ) -> Any:
+        name, ledger, steps = base_name(operator), self._tracing.ledger, call.steps
         if name == "_local_scalar_dense" and not args[0].is_complex():
             return ledger.leave(steps[0]).item()
-        operations = partial(self._tracing.operations, is_backward=torch._C._current_graph_task_id() != -1)
         if name in PRODUCTS and args[0].is_floating_point():  # which most processors do slowly in 16 bits
-            product = (own := operations(args[0].dtype == torch.float64)).matmul(*steps)
+            product = (own := self._operations(tensors)).matmul(*steps)
             return self.memory.hold(plain(product.value, dtype_of(args[0])), cast(own, product, args[0]))
-        real = _really(operator, args, options)
-        results = bound(real, torch.is_tensor)[0]
+        results = bound(real := _really(operator, args, options), torch.is_tensor)[0]
         is_exact = not any(step.inexact or step.quantisers for step in steps)
-        if name.removeprefix("new_").removesuffix("_like") in _MAKERS or (
+        if _makes(name) or (
             is_exact and (name in _BY_BITS or not (_has_floats(results) or name in ORDERINGS))
         ):
             for one in results:
                 self.memory.hold(one, Step(values_of(one.zero_() if "empty" in name else one)))
             return real
-        own = operations(
-            any(dtype_of(one) == DOUBLE for one in (results if _has_floats(results) else tensors))
-        )
-        call = CoreCall(operator, args, options, steps)
-        is_trusted = f"torch's {operator.overloadpacket.__name__}" not in self._tracing.distrusted
+        own = self._operations(results if _has_floats(results) else tensors)
         for at, one in enumerate(results):
             ledger.latest = None
-            self.memory.hold(one, step := cast(own, call.step(own, at, one, is_trusted), one))
+            self.memory.hold(one, step := cast(own, call.step(own, at, one, self._is_trusted(operator)), one))
             if ledger.latest:
                 ledger.latest.hints.append(values_of(one))
             if ledger.latest or not step.is_float:  # the function goes on with the trace's choice
                 real_view(one).copy_(tensor_of(step.value))
         return real
+
+    def _follow(self, operator: Any, args: Any, options: dict[str, Any]) -> Any:
+        with self:
+            if (returned := _in_other_words(operator, args, options)) is not NotImplemented:
+                return returned
+        if _is_view(operator):
+            return operator(*args, **options)
+        tensors = bound((args, options), torch.is_tensor)[0]
+        call = CoreCall(operator, args, options, list(map(self.memory.step, tensors)))
+        if (returned := self._in_parts(operator, args, options, tensors)) is NotImplemented:
+            returned = self._whole(operator, args, options, tensors, call)
+        for at, one in enumerate(bound(returned, torch.is_tensor)[0]):
+            if not self._apart and call.may_round_within(one) and (step := self.memory.step(one)).inexact:
+                self.memory.hold(
+                    one, call.with_own_roundings(self._operations([one]), at, dtype_of(one), step)
+                )
+        return returned
+
+
+def _in_other_words(operator: Any, args: Any, options: dict[str, Any]) -> Any:
+    """NotImplemented, unless the operator is only another way to call others."""
+    if operator.namespace == "prims":
+        return operator.impl_aten(*args, **options)
+    if (returned := operator.decompose(*args, **options)) is not NotImplemented or _is_view(operator):
+        return returned
+    if outs := [one.name for one in operator._schema.arguments if one.is_out]:
+        made = operator.overloadpacket(*args, **{key: arg for key, arg in options.items() if key not in outs})
+        pairs = zip(map(options.__getitem__, outs), bound(made, torch.is_tensor)[0], strict=True)
+        written = tuple(out.resize_(x.shape).copy_(x) for out, x in pairs)
+        return written[0] if len(written) == 1 else written
+    name = base_name(operator)
+    is_in_place = operator.overloadpacket.__name__ == f"{name}_" and hasattr(torch.ops.aten, name)
+    if is_in_place and not (
+        name in KNOWN or _makes(name) or torch.Tag.nondeterministic_seeded in operator.tags
+    ):
+        return args[0].copy_(getattr(torch.ops.aten, name)(*args, **options))
+    return NotImplemented
 
 
 def _really(operator: Any, args: Any, options: dict[str, Any]) -> Any:

@@ -10,20 +10,35 @@ import numpy as np
 import torch
 
 from kernelgold.formulas import discrete
+from kernelgold.formulas.measuring import Measured
 from kernelgold.formulas.operations import Operations
 from kernelgold.formulas.steps import Step, bound
-from kernelgold.formulas.table import RULES, Operation, apply, measured
-from kernelgold.formulas.torch_tensors import dtype_of, plain, real_view, tensor_of, torch_dtype, values_of
+from kernelgold.formulas.table import MOVES, RULES, Operation, apply, measured
+from kernelgold.formulas.torch_tensors import (
+    PRODUCTS,
+    dtype_of,
+    plain,
+    real_view,
+    tensor_of,
+    torch_dtype,
+    values_of,
+)
 from kernelgold.numerics.formats import DOUBLE, Array
 
 ORDERINGS = {"argmax": "argmax", "max": "argmax", "argmin": "argmin", "min": "argmin"}
 ORDERINGS |= {"sort": "argsort", "topk": "argtopk"}
 KNOWN = {*RULES, "_to_copy", "copy", "sum", "mean", "cumsum", "rsub"}
+_ROUND_ONCE = {*MOVES, *PRODUCTS, "_to_copy", "addmm", "baddbmm"} - {
+    "index_put",
+    "_index_put_impl",
+    "scatter",
+}
 
 
 def base_name(operator: Any) -> str:
     """That of an operator in place is its usual form's."""
     name: str = operator.overloadpacket.__name__
+    name = name if operator.namespace == "aten" else f"{operator.namespace}::{name}"
     return name if name.endswith("__") else name.removesuffix("_")
 
 
@@ -33,7 +48,7 @@ class CoreCall:
     def __init__(
         self, operator: Any, args: Sequence[Any], options: Mapping[str, Any], steps: list[Step]
     ) -> None:
-        self._operator, self._name, self._steps = operator, base_name(operator), steps
+        self._operator, self._name, self.steps = operator, base_name(operator), steps
         tensors, self._with_tensors = bound((args, options), torch.is_tensor)
         self._are_complex = [tensor.is_complex() for tensor in tensors]
         own, own_options = self._with_tensors(*steps)
@@ -66,7 +81,7 @@ class CoreCall:
 
     def _sum(self, own: Operations, result: torch.Tensor) -> Step:
         """torch casts the terms to the sum's `dtype` first."""
-        terms, dim = self._steps[0], self._given.get("dim")
+        terms, dim = self.steps[0], self._given.get("dim")
         if self._given.get("dtype") or not terms.is_float:
             terms = cast(own, terms, result)
         if self._name == "cumsum":
@@ -90,19 +105,31 @@ class CoreCall:
             return f"{mode}_divide"
         return "sub" if name == "rsub" else name
 
+    def may_round_within(self, result: torch.Tensor) -> bool:
+        """Whether that result has 16 bits, and torch may round to them more than once."""
+        is_plain = (
+            self._name in ("add", "sub", "mul") and self._given.get("alpha", 1) == 1 and len(self.steps) == 2
+        )
+        return result.dtype in (torch.float16, torch.bfloat16) and not (is_plain or self._name in _ROUND_ONCE)
+
+    def with_own_roundings(self, own: Operations, at: int, narrow: str, step: Step) -> Step:
+        return Measured(own, f"torch's {self._name}", partial(self._native, at=at), self.steps).within(
+            step, narrow
+        )
+
     def step(self, own: Operations, at: int, result: torch.Tensor, is_trusted: bool) -> Step:
         """Of that result, before its last rounding."""
         dtype, is_float = dtype_of(result), real_view(result.detach().resolve_conj()).is_floating_point()
         is_real = not (result.is_complex() or any(self._are_complex))
         if self._name in ("_to_copy", "copy") and result.is_complex() == self._are_complex[-1]:
-            return self._steps[-1]
+            return self.steps[-1]
         if self._name in ("sum", "mean", "cumsum") and is_real and is_trusted:
             return self._sum(own, result)
         operation = Operation(
             self._known_as(is_float, at),
             "torch's ",
             partial(self._native, at=at),
-            self._steps,
+            self.steps,
             partial(self._operands, own),
             self._given,
             is_float,

@@ -21,8 +21,8 @@ _TORCH = Library(
 # Beside those that torch tags as pointwise.
 _ANY_AXIS = set(
     """_to_copy copy fill zero masked_fill where hardtanh gelu silu softplus leaky_relu floor_divide alias
-    detach permute transpose t unsqueeze stack constant_pad_nd mm _int_mm bmm mv addmm addmv baddbmm native_layer_norm
-    _fused_rms_norm""".split()  # noqa: SIM905
+    detach permute transpose t unsqueeze stack constant_pad_nd mm _int_mm bmm mv addmm addmv baddbmm
+    native_layer_norm _fused_rms_norm""".split()  # noqa: SIM905
 )
 _ALONG_DIM = set(
     """sum mean var std amax amin max min aminmax argmax argmin any all cumsum cummax cummin sort topk

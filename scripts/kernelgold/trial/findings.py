@@ -48,11 +48,11 @@ def _notes(judged: Sequence[Judged], criteria: Criteria) -> Iterator[str]:
         (file.subject.remarks for file in judged if file.subject and file.output.reference), None
     ):
         if remarks.measured:
-            yield f"measured, since there is no rule for it: the error of {', '.join(remarks.measured)}"
+            yield f"measured, and not derived from a rule: the error of {', '.join(remarks.measured)}"
         if remarks.followed:
-            yield f"the reference follows the kernel's own choice at near-ties, in {remarks.followed:,} places"
+            yield f"the reference follows the kernel's choices at near-ties, in {remarks.followed:,} places"
         if remarks.unfollowed:
-            yield f"near-ties of {', '.join(remarks.unfollowed)} are too many to tell apart, and count as noise"
+            yield f"near-ties of {', '.join(remarks.unfollowed)} count as noise: they are too many to follow"
     if any(
         file.subject and file.subject.declared.judge == "vendor" and file.vendor is None for file in judged
     ):

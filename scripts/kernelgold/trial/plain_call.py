@@ -143,6 +143,11 @@ class PlainCall:
         names, outputs = [own.file for own in given], [own for own in given if own.size]
 
         def call(arrays: Arguments) -> list[Any]:
+            for key in (key for key in arrays if is_torch(arrays[key])):
+                own = self._args[key]
+                arrays[key].has_another_layout = is_torch(own) and (
+                    own.storage_offset() or not own.is_contiguous()
+                )
             return [
                 result
                 for result, own in zip(matched(self._on(arrays), names), given, strict=True)
