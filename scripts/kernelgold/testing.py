@@ -15,7 +15,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from kernelgold.checking.criteria import Criteria
+from kernelgold.checking.criteria import Criteria, with_intermediates
 from kernelgold.formulas.aliases import refuse_shared_memory
 from kernelgold.formulas.holdings import is_array, is_torch
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE
@@ -69,7 +69,7 @@ def _options(reference: Callable[..., Any], keywords: dict[str, Any], *names: st
     theirs: Any = ()
     with suppress(TypeError, ValueError):
         theirs = inspect.signature(reference).parameters
-    ours = [name for name in (*names, "arithmetic", "resolves") if name not in theirs]
+    ours = [name for name in (*names, "arithmetic", "intermediates", "resolves") if name not in theirs]
     ours += ["arithmetic"] if isinstance(keywords.get("arithmetic"), Mapping) else []
     return {name: keywords.pop(name) for name in ours if name in keywords}
 
@@ -81,9 +81,9 @@ def _criteria(options: Mapping[str, Any], arrays: Any) -> Criteria:
         isinstance(resolves, int | float) and 0 < resolves <= 1
     ):
         raise Refusal(f"`resolves` is an error of scale, such as 0.01 for 1%, and cannot be {resolves!r}")
+    arithmetic = DEVICE_DEFAULTS.get(device, IEEE).declaring(options.get("arithmetic") or {})
     return Criteria(
-        arithmetic=DEVICE_DEFAULTS.get(device, IEEE).declaring(options.get("arithmetic") or {}),
-        resolves=resolves,
+        arithmetic=with_intermediates(arithmetic, options.get("intermediates")), resolves=resolves
     )
 
 
@@ -97,7 +97,8 @@ def _asserted(verdict: Verdict) -> Verdict:
 def judge(actual: Any, reference: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Verdict:
     """Whether `actual` is a right kernel's `reference(*arguments, **keywords)`.
 
-    `actual` is a tensor or an array, or a tuple or mapping of them. `arithmetic` and `resolves` are ours.
+    `actual` is a tensor or an array, or a tuple or mapping of them. `arithmetic`, `intermediates`
+    and `resolves` are ours.
     """
     results = leaves_of(actual)
     if not results or not all(is_array(one) or isinstance(one, np.generic) for one in results.values()):

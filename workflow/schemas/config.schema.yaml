@@ -118,6 +118,7 @@ properties:
                 rounding: *rounding
                 judge: *judge
           arithmetic: {type: object}
+          intermediates: {type: string}
           deterministic: {type: boolean}
           ignore_padding: {type: boolean}
           dumps: {type: boolean}

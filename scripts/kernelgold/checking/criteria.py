@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -10,8 +11,11 @@ from typing import Any, Literal, TypeAlias
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic
 from kernelgold.numerics.formats import ROUNDINGS, dtype_name
 from kernelgold.operator.family import Case, Family
+from kernelgold.operator.formula import Formula
 from kernelgold.operator.output import Output, Rounding
 from kernelgold.system.errors import Refusal, unknown
+
+_INTERMEDIATES = ("float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,21 @@ def rounding_problems(family: Family, declared: Rounding) -> Iterator[str]:
             yield unknown("format", name, ROUNDINGS)
 
 
+def with_intermediates(arithmetic: Arithmetic, written: object, family: Family | None = None) -> Arithmetic:
+    """`written` is a dtype of torch or NumPy, a spelling of one, or None."""
+    if written is None:
+        return arithmetic
+    if family and not (family.reference and isinstance(inspect.unwrap(family.reference), Formula)):
+        places = f", whose places are {', '.join(family.rounding)}" if family.rounding else ""
+        raise Refusal(
+            f"`intermediates` needs a reference that is a plain function, and that of {family.name} is not: "
+            f"use `rounding`{places}"
+        )
+    if (name := dtype_name(getattr(written, "__name__", str(written)))) not in _INTERMEDIATES:
+        raise Refusal(unknown("format of intermediates", written, _INTERMEDIATES))
+    return replace(arithmetic, intermediates=name)
+
+
 def _pairs(flag: str, form: str, words: Iterable[str]) -> Iterator[tuple[str, str]]:
     for word in words:
         key, equals, value = word.partition("=")
@@ -105,7 +124,9 @@ def _pairs(flag: str, form: str, words: Iterable[str]) -> Iterator[tuple[str, st
         yield key, value
 
 
-def read_criteria(family: Family, rounding: Iterable[str], arithmetic: Iterable[str]) -> Criteria:
+def read_criteria(
+    family: Family, rounding: Iterable[str], arithmetic: Iterable[str], intermediates: str | None = None
+) -> Criteria:
     """From a command line's words, such as `p=bfloat16`, and `ties=away` or `erf.absolute=1e-6`."""
     formats = {place: dtype_name(name) for place, name in _pairs("--rounding", "KEY=FORMAT", rounding)}
     if problems := list(rounding_problems(family, formats)):
@@ -116,4 +137,4 @@ def read_criteria(family: Family, rounding: Iterable[str], arithmetic: Iterable[
         before = keys.get(function, {})
         before = before if isinstance(before, dict) else {"ulps": before}
         keys[function] = {**before, part: value} if dot else value
-    return Criteria(formats, arithmetic=IEEE.declaring(keys))
+    return Criteria(formats, arithmetic=with_intermediates(IEEE.declaring(keys), intermediates, family))

@@ -100,7 +100,7 @@ def _check(arguments: argparse.Namespace) -> int:
     from kernelgold.trial.trial import run_trial, wrote
 
     case, _ = _case(arguments)
-    criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic)
+    criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic, arguments.intermediates)
     for folder in (arguments.golden, arguments.output):
         if not folder.is_dir():
             raise Refusal(f"{folder} is no folder")
@@ -120,7 +120,7 @@ def _audit(arguments: argparse.Namespace) -> int:
     from kernelgold.commands.audit import run_audit
 
     case, captures = _case(arguments)
-    criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic)
+    criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic, arguments.intermediates)
     return run_audit(case, criteria.rounding, criteria.arithmetic, captures)
 
 
@@ -229,6 +229,7 @@ def _parser() -> argparse.ArgumentParser:
             default=[],
             help="such as subnormals=flushed",
         )
+        sub.add_argument("--intermediates", metavar="FORMAT", help="float16 or bfloat16, for mixed precision")
 
     calibrate = command(_calibrate, "measure a device's arithmetic with torch", on_case=False)
     calibrate.add_argument("--device", choices=("cpu", "npu", "cuda"), required=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelgold.checking.criteria import Criteria, ForOutput, Judge, LoggedTime, Tolerance
+from kernelgold.checking.criteria import Criteria, ForOutput, Judge, LoggedTime, Tolerance, with_intermediates
 from kernelgold.config.limits import Limits, read_limits
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
 from kernelgold.numerics.formats import dtype_name
@@ -104,10 +104,11 @@ class Kernel:
         """From config keys that have been checked."""
         own = dict(keys)
         entries = own.pop("outputs", {})
+        arithmetic = DEVICE_DEFAULTS[own.get("device", "cpu")].declaring(own.pop("arithmetic", {}))
         criteria = Criteria(
             rounding=formats_of(own.pop("rounding", {})),
             judge=_judge(own.pop("judge", None)) or "kernelgold",
-            arithmetic=DEVICE_DEFAULTS[own.get("device", "cpu")].declaring(own.pop("arithmetic", {})),
+            arithmetic=with_intermediates(arithmetic, own.pop("intermediates", None), family),
             time_from_log=LoggedTime(**own.pop("time_from_log")) if "time_from_log" in own else None,
             outputs={
                 file: ForOutput(formats_of(entry.get("rounding", {})), _judge(entry.get("judge")))

@@ -1,11 +1,11 @@
 """The rules for the config's `kernels` that a schema cannot state."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from kernelgold.checking.criteria import names_output, rounding_problems
+from kernelgold.checking.criteria import names_output, rounding_problems, with_intermediates
 from kernelgold.config.document import Document, Invalid
 from kernelgold.config.kernel import LEASED_DEVICES, default_tuning, formats_of, placeholders
 from kernelgold.config.limits import read_limits
@@ -136,14 +136,16 @@ def _values(family: Family, keys: Mapping[str, Any]) -> _Problems:
     yield from _judging(family, keys)
     for file, entry in keys.get("outputs", {}).items():
         yield from (("outputs", f"{file}: {problem}") for _, problem in _judging(family, entry))
-    try:
-        IEEE.declaring(keys.get("arithmetic", {}))
-    except Refusal as refusal:
-        yield from (("arithmetic", problem) for problem in refusal.problems)
-    try:
-        layouts_named(keys.get("layouts", ()))
-    except Refusal as refusal:
-        yield from (("layouts", problem) for problem in refusal.problems)
+    readers: dict[str, Callable[[Any], object]] = {
+        "arithmetic": IEEE.declaring,
+        "intermediates": lambda written: with_intermediates(IEEE, written, family),
+        "layouts": layouts_named,
+    }
+    for key in (key for key in readers if key in keys):
+        try:
+            readers[key](keys[key])
+        except Refusal as refusal:
+            yield from ((key, problem) for problem in refusal.problems)
     if keys.get("deterministic") and keys.get("repeat") == 1:
         yield "deterministic", "needs two runs to compare, and `repeat` is 1"
     yield from _patterns(keys)

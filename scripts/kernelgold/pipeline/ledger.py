@@ -225,6 +225,7 @@ class Ledger:
         criteria = asdict(kernel.criteria) | {
             "rounding": case.family.rounding_for(case, kernel.criteria.rounding)
         }
+        criteria["intermediates"] = criteria["arithmetic"].pop("intermediates")
         return {f"`{name}`": digest(value) for name, value in criteria.items()} | {
             "the run": self.stamp(self.run_receipt(case, kernel)),
             **self._operator_key(case.family.name),
