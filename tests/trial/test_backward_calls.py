@@ -173,6 +173,13 @@ def test_a_tensor_that_comes_first_without_requires_grad_still_counts(x):
     assert "grad_a" in names_in(assert_kernel(*[lambda a, b: a * b] * 2, x.detach(), x, gradients=True))
 
 
+def test_a_sparse_gradient_counts_as_a_dense_one(torch, x):
+    def kernel(x, ids):
+        return torch.nn.functional.embedding(ids, x, sparse=True)
+
+    assert_kernel(kernel, lambda x, ids: x[ids], x, torch.tensor([1, 2, 2]), gradients=True)
+
+
 def test_what_has_no_gradient_to_judge_is_refused(torch, x):
     class Locked:
         def __init__(self):

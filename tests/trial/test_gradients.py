@@ -148,10 +148,10 @@ def with_hook(x, change):
 
 
 def without_a_row(grad):
-    """The middle one, since a causal mask leaves nothing in some."""
+    """One of the median size, among those that are not zero."""
     rows = grad.clone(memory_format=torch.contiguous_format).view(-1, grad.shape[-1] if grad.ndim > 1 else 1)
-    used = rows.any(1).nonzero()
-    rows[used[len(used) // 2]] = 0
+    sizes = rows.float().norm(dim=1)
+    rows[sizes == sizes[sizes > 0].median()] = 0
     return rows.view(grad.shape)
 
 
@@ -202,6 +202,31 @@ def test_torchs_gradients_pass_and_each_fault_fails(name, dtype):
     for fault, spoiled in FAULTS.items():
         verdict = verdict_of(calls_of(wraps(operator.function)(spoiled(operator.function)), reference, arguments).at_random(), golden)
         assert verdict.status == "FAIL" and verdict.record["reason"].startswith("grad_"), (fault, verdict)
+
+
+def rms_norm_of_a_constant_size(x, w):
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-5).detach() * w
+
+
+def layer_norm_of_a_constant_mean(x, w, b):
+    centred = x - x.mean(-1, keepdim=True).detach()
+    return centred * torch.rsqrt(centred.square().mean(-1, keepdim=True) + 1e-5) * w + b
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [
+        ("softmax", lambda x: x.exp() / x.exp().sum(-1, keepdim=True).detach()),
+        ("silu", lambda x: x * x.sigmoid().detach()),
+        ("rms_norm", rms_norm_of_a_constant_size),
+        ("layer_norm", layer_norm_of_a_constant_mean),
+    ],
+)
+def test_a_derivative_that_lacks_a_term_of_its_formula_fails(name, kernel, dtype):
+    operator = OPERATORS[name]
+    call = calls_of(in_float32(kernel), operator.function, operator.arguments(dtype)).at_random()
+    assert verdict_of(call, call.golden()).record["reason"].startswith("grad_x: ")
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

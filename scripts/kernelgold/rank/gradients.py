@@ -71,7 +71,7 @@ class Backward:
             seeds = [_shaped(name, root, tensors[self.incoming[name]]) for name, root in roots.items()]
             found = torch.autograd.grad(list(roots.values()), list(leaves.values()), seeds, allow_unused=True)
         gradients = {
-            self.wanted[name]: torch.zeros_like(leaf) if gradient is None else gradient
+            self.wanted[name]: torch.zeros_like(leaf) if gradient is None else gradient.to_dense()
             for (name, leaf), gradient in zip(leaves.items(), found)
         }
         both = {**results, **gradients}
