@@ -63,6 +63,11 @@ def workspace(tmp_path_factory):
     workspace.config["kernels"]["changed"] = {
         name: function(name, layouts="all") for name in ("in_place", "in_place_and_wrong", "returns")
     }
+    ranged = (workspace / "functions/twice.py").read_text().replace('width"}, {', 'width in [1, 2]"}, {')
+    workspace.write("ranged.py", ranged.replace('"})', '"}, name="ranged")'))
+    workspace.config["operators"].append("ranged.py")
+    workspace.config["cases"]["ranged"] = ["ranged_rows_9_width_13"]
+    workspace.config["kernels"]["ranged"] = {"cpu-remembers": program("remembers", **TIMED)}
     workspace.save()
     workspace.snakemake(status=1)
     return workspace
@@ -102,12 +107,14 @@ def test_a_failure_on_the_other_shape_counts_for_nothing(workspace, kernel):
     workspace.call(f"results/{CASE}/runs/{kernel}/replay.sh", status=0)
 
 
-@pytest.mark.parametrize("host", ["numpy", "cpu"])
-def test_no_timed_call_has_data_that_the_kernel_has_seen(workspace, host):
-    log = (workspace / f"results/{CASE}/runs/{host}-remembers/logs/rank_0.log").read_text()
+@pytest.mark.parametrize(
+    ("case", "host"), [(CASE, "numpy"), (CASE, "cpu"), ("ranged/ranged_rows_9_width_13", "cpu")]
+)
+def test_no_timed_call_has_data_that_the_kernel_has_seen(workspace, case, host):
+    log = (workspace / f"results/{case}/runs/{host}-remembers/logs/rank_0.log").read_text()
     calls = [line.split()[0] for line in log.splitlines() if line.endswith(" 9 13")]
     assert calls == ["miss", *["miss"] * sum(TIMED.values()), "hit", "hit"]
-    assert workspace.verdict(CASE, f"{host}-remembers")["status"] == "PASS"
+    assert workspace.verdict(case, f"{host}-remembers")["status"] == "PASS"
 
 
 @pytest.mark.parametrize("host", ["numpy", "cpu"])

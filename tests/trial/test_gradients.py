@@ -191,7 +191,7 @@ def references_of(name):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", [own for name in OPERATORS for own in references_of(name)])
 def test_torchs_gradients_pass_and_each_fault_fails(name, dtype):
-    """With the parts of `assert_kernel`, so that all kernels share one golden, which takes most of the time."""
+    """With the parts of `assert_kernel`, so that all kernels share the golden, which is the cost."""
     operator = OPERATORS[name.split()[0]]
     reference, arguments = operator.formula if " " in name else operator.function, operator.arguments(dtype)
     calls = calls_of(operator.function, reference, arguments)
@@ -200,7 +200,10 @@ def test_torchs_gradients_pass_and_each_fault_fails(name, dtype):
     assert (verdict := verdict_of(right, golden)).passed, verdict
     assert (verdict := verdict_of(broadcast, broadcast.golden())).status != "FAIL", verdict
     for fault, spoiled in FAULTS.items():
-        verdict = verdict_of(calls_of(wraps(operator.function)(spoiled(operator.function)), reference, arguments).at_random(), golden)
+        verdict = verdict_of(
+            calls_of(wraps(operator.function)(spoiled(operator.function)), reference, arguments).at_random(),
+            golden,
+        )
         assert verdict.status == "FAIL" and verdict.record["reason"].startswith("grad_"), (fault, verdict)
 
 
