@@ -53,8 +53,8 @@ def main() -> None:
         print(f"- Right outputs {word}: {_tally((r for r in all_right if r.answers[0] == answer), True)}.")
     highest = max(all_right, key=lambda result: result.score or 0)
     print(f"- The highest score of a right output: {highest.score:.2f}, {highest.case}: {highest.kernel}.")
-    foreign = sum(result.kernel.startswith(("torch", "onnxruntime")) for result in all_right)
-    print(f"- Right outputs from torch and onnxruntime: {foreign:,}.")
+    foreign = sum(result.kernel.startswith(("torch", "onnxruntime", "transformers")) for result in all_right)
+    print(f"- Right outputs from torch, onnxruntime and transformers: {foreign:,}.")
     for group, own_faults in faults.items():
         if escaped := [fault.alone for fault in own_faults if fault.shows and fault.escapes(0)]:
             print(f"- Accepted with probes, {group}: {_tally(escaped, group != TINY)}.")

@@ -1,10 +1,10 @@
 """What the benchmark judges, by the row of its table."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from benchmarks import operators
-from kernelgold import Case
+from kernelgold import Case, Family
 from kernelgold.families import Families
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE, Arithmetic
 from kernelgold.operator.names import parse_case
@@ -23,13 +23,36 @@ class Entry:
 
     def case(self, seed: int) -> Case:
         family, name = self.target.split("/")
-        return parse_case(operators.FAMILIES.get(family) or Families()[family], name).replace(seed=seed)
+        return parse_case(_family(family), name).replace(seed=seed)
+
+
+def _family(name: str) -> Family:
+    if name not in _EXAMPLES:
+        return operators.FAMILIES.get(name) or Families()[name]
+    from benchmarks.operators import llm  # the other rows do without torch
+
+    return llm.FAMILIES[name]
+
+
+def _examples(name: str, sizes: str) -> Iterator[Entry]:
+    for dtype in ("bfloat16", "float16"):
+        mixed = replace(IEEE, intermediates=dtype) if name == "gated_delta" else IEEE
+        yield Entry(f"{name}/{name}_{sizes}+dtype-{dtype}", mixed)
+    yield Entry(f"{name}/{name}_{sizes}")
 
 
 def _plain(family: str, *names: str) -> list[Entry]:
     return [Entry(f"{family}/{name}") for name in names]
 
 
+_EXAMPLES = {
+    "attention_backward": "batch_1_heads_2_tokens_67_size_32",
+    "cross_entropy": "rows_37_vocab_1000",
+    "w8a8_linear": "tokens_37_k_200_n_96",
+    "fp8_matmul": "tokens_37_k_blocks_3_n_blocks_2",
+    "moe": "tokens_67_hidden_64_experts_8_inner_48",
+    "gated_delta": "batch_1_heads_2_tokens_80_size_32",
+}
 _MOE = ("shape_32_128_8_16_4+dtype-float16", "shape_13_67_3_6_3+dtype-bfloat16", "shape_8_16_2_4_2")
 GROUPS = {
     "tfa": _plain(
@@ -118,6 +141,7 @@ GROUPS = {
         }.items()
         for dtype in ("", "+dtype-float16", "+dtype-bfloat16")
     ],
+    "examples": [entry for name, sizes in _EXAMPLES.items() for entry in _examples(name, sizes)],
     # Too few elements for a statistical test.
     "tiny shapes": [
         *_plain("tfa", "case_float_H_1_S0_1_S1_1", "case_float_H_3_S0_2_S1_131"),
