@@ -51,7 +51,7 @@ _EXAMPLES = {
     "w8a8_linear": "tokens_37_k_200_n_96",
     "fp8_matmul": "tokens_37_k_blocks_3_n_blocks_2",
     "moe": "tokens_67_hidden_64_experts_8_inner_48",
-    "gated_delta": "batch_1_heads_2_tokens_80_size_32",
+    "gated_delta": "batch_1_heads_4_tokens_40_size_32",
 }
 _MOE = ("shape_32_128_8_16_4+dtype-float16", "shape_13_67_3_6_3+dtype-bfloat16", "shape_8_16_2_4_2")
 GROUPS = {

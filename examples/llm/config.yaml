@@ -18,7 +18,7 @@ cases:
   moe:
     - {tokens: 67, hidden: 64, inner: 48, experts: 8, dtype: bfloat16}
   gated_delta:
-    - {batch: 1, heads: 2, tokens: 80, size: 32, dtype: bfloat16}
+    - {batch: 1, heads: 4, tokens: 40, size: 32, dtype: bfloat16}
 kernels:
   attention_backward:
     flash: {function: "examples/llm/attention_backward.py:kernel"}

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import kernelgold as kg
 
-CHUNK = 32
+CHUNK = 16
 
 
 def unit(x: Tensor) -> Tensor:
