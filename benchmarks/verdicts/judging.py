@@ -92,7 +92,9 @@ def _kernels(emulator: Emulator, with_foreign: bool) -> tuple[dict[str, Kernel],
     return right, faulty  # type: ignore[return-value]
 
 
-def _results(case: Case, entry: Entry, with_foreign: bool, only: set[str] | None = None) -> Iterator[Result]:
+def results_of(
+    case: Case, entry: Entry, with_foreign: bool, only: set[str] | None = None
+) -> Iterator[Result]:
     """Right outputs that are equal bit for bit count once. `only` narrows the faults."""
     with emulator_of(case, entry.rounding, entry.arithmetic) as emulator, np.errstate(all="ignore"):
         (right, faulty), seen = _kernels(emulator, with_foreign), set()
@@ -118,10 +120,10 @@ def _results(case: Case, entry: Entry, with_foreign: bool, only: set[str] | None
 def judge(entry: Entry, seed: int, with_foreign: bool = True) -> tuple[list[Result], list[Fault]]:
     """The right outputs on the case and on each probe, and the case's faults."""
     case = entry.case(seed)
-    results = list(_results(case, entry, with_foreign))
+    results = list(results_of(case, entry, with_foreign))
     faults = {result.kernel: Fault(result, []) for result in results if not result.right}
     for _, probe in probes_of(case):
         open_ = {name for name, fault in faults.items() if any(map(fault.escapes, range(len(RULES))))}
-        for result in _results(probe, entry, with_foreign, open_):
+        for result in results_of(probe, entry, with_foreign, open_):
             (results if result.right else faults[result.kernel].probes).append(result)
     return [result for result in results if result.right], list(faults.values())

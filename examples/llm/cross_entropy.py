@@ -19,6 +19,7 @@ FAMILY = kg.family_of(
     outputs={"loss": "1: float32"},
     gradients=["logits"],
     arrays="torch",
+    rounding={"output": "float32"},
 )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.verdicts.cases import GROUPS
-from benchmarks.verdicts.judging import assert_close_accepts, judge
+from benchmarks.verdicts.judging import assert_close_accepts, judge, results_of
 from torch_support import require_torch
 
 
@@ -33,6 +33,33 @@ def test_no_right_output_is_rejected_and_no_fault_escapes(group, index):
     assert sum(fault.shows for fault in faults) >= 8
     assert [result for result in right if result.answers[0] != "accepts"] == []
     assert [fault.alone for fault in faults if fault.shows and fault.escapes(0)] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "dtype", "inputs"),
+    [
+        ("attention_backward", "bfloat16", "normal"),
+        ("attention_backward", "bfloat16", "outliers"),
+        ("attention_backward", "float32", "outliers"),
+        ("cross_entropy", "bfloat16", "normal"),
+        ("w8a8_linear", "bfloat16", "normal"),
+        ("fp8_matmul", "bfloat16", "normal"),
+        ("moe", "bfloat16", "normal"),
+        ("gated_delta", "bfloat16", "normal"),
+    ],
+)
+def test_an_example_passes_other_right_kernels_and_fails_a_scale_and_a_wrong_index(name, dtype, inputs):
+    require_torch()
+    from benchmarks.operators.llm.faulty import WRONG_INDICES
+
+    cases = ((entry.case(101), entry) for entry in GROUPS["examples"])
+    case, entry = next(pair for pair in cases if (pair[0].family.name, pair[0].dtype) == (name, dtype))
+    scales = (f"{output.tensor.file} scaled by 1.01" for output in case.family.outputs(case))
+    faults = {*WRONG_INDICES[name], *scales, "one NaN"} if inputs == "normal" else set()
+    results = list(results_of(case.replace(inputs=inputs), entry, with_foreign=False, only=faults))
+    assert {result.answers[0] for result in results if result.right} == {"accepts"}
+    assert {result.kernel for result in results if result.answers[0] == "rejects"} == faults
 
 
 def test_the_rivals_get_the_probes_and_no_rule_gets_its_own_answer():

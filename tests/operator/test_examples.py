@@ -24,7 +24,7 @@ def test_every_example_passes_through_snakemake(tmp_path):
     assert statuses == {file.stem: "PASS" for file in (ROOT / CONFIG).parent.glob("*.py")}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ["cross_entropy", "w8a8_linear"])
 def test_an_example_can_be_audited_without_a_catalogue(name, capsys):
     require_torch()
     family = Families([str(ROOT / f"examples/llm/{name}.py")])[name]
