@@ -1,6 +1,5 @@
 """`assert_right` on torch's own operators, and on NumPy's."""
 
-import math
 import os
 import re
 import subprocess
@@ -219,42 +218,6 @@ def test_arithmetic_allows_what_it_declares_and_no_more(torch):
     assert_right(flushed, lambda x: torch.softmax(x, -1), x, arithmetic={"subnormals": "flushed"})
     with pytest.raises(ValueError, match="did you mean 'subnormals'"):
         assert_right(y, lambda x: x, x, arithmetic={"subnormal": "flushed"})
-
-
-@pytest.mark.parametrize(
-    ("reference", "phrase"),
-    [
-        (lambda x: x.lgamma(), "torch's lgamma"),
-        (lambda x: x.cumprod(-1), "torch's cumprod"),
-        (lambda x: x + x.clone().normal_(), "torch's normal_"),
-        (lambda x: (x / 3).round() * 3, "round of values that are not exact"),
-        (lambda x: (x / 3).int().float(), "a cast to an integer"),
-        (lambda x: x.gather(1, x.exp().topk(8).indices), "topk's indices"),
-        (lambda x: x * x.mean().item(), r"item\(\)"),
-        (lambda x: x.new_tensor(x.numpy() * 3), r"numpy\(\)"),
-    ],
-)
-def test_what_torch_does_that_cannot_be_modelled_is_refused_by_name(torch, reference, phrase):
-    with pytest.raises(ValueError, match=phrase):
-        assert_right(x := torch.rand(8, 8), reference, x)
-
-
-@pytest.mark.parametrize(
-    ("reference", "phrase"),
-    [
-        (np.arctan, "np.arctan"),
-        (lambda x: np.linalg.inv(x), "np.inv"),
-        (lambda x: np.asarray(x) * 3, "np.asarray"),
-        (np.vectorize(math.erf), "np.asarray"),
-        (lambda x: x * float(x.mean()), r"float\(\)"),
-        (lambda x: np.floor(x * 0.3), "floor of values that are not exact"),
-        (lambda x: x.view(np.int32), "the method view"),
-        (lambda x: x * x.sum(where=x > 0), "np.sum with where"),
-    ],
-)
-def test_what_numpy_does_that_cannot_be_modelled_is_refused_by_name(reference, phrase):
-    with pytest.raises(ValueError, match=phrase):
-        assert_right(x := np.random.default_rng(0).random((8, 8), np.float32), reference, x)
 
 
 NUMPY = {

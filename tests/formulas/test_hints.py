@@ -5,16 +5,6 @@ import re
 import pytest
 
 from kernelgold.testing import assert_right
-from torch_support import require_torch
-
-
-@pytest.fixture
-def torch():
-    require_torch()
-    import torch
-
-    torch.manual_seed(0)
-    return torch
 
 
 def patterns(actual, reference, *arguments):

@@ -12,16 +12,6 @@ import kernelgold as kg
 from helpers import Bench, bench_with
 from kernelgold.operator.family import make_case
 from kernelgold.testing import assert_right
-from torch_support import require_torch
-
-
-@pytest.fixture
-def torch():
-    require_torch()
-    import torch
-
-    torch.manual_seed(0)
-    return torch
 
 
 @pytest.fixture
@@ -41,7 +31,7 @@ def test_each_order_of_a_norm(torch, order):
     tells_apart(norm(x), torch.ones(64), norm, x)
 
 
-def test_a_rule_that_differs_from_its_operation_is_refused_by_name(torch, monkeypatch):
+def test_a_rule_that_differs_from_its_operation_gives_way_to_measuring(torch, monkeypatch):
     from kernelgold.formulas import numpy_formulas, torch_composites
 
     monkeypatch.setitem(
@@ -49,24 +39,23 @@ def test_a_rule_that_differs_from_its_operation_is_refused_by_name(torch, monkey
     )
     monkeypatch.setattr(numpy_formulas.Traced, "_std", numpy_formulas.Traced._var)
     for x in (torch.randn(8, 8), torch.randn(1024, 512)):
-        with pytest.raises(ValueError, match="uses torch's silu in a way that kernelgold's rule"):
-            assert_right(2 * x * (1.01 * x).sigmoid(), lambda x: 2 * torch.nn.functional.silu(x), x)
-        with pytest.raises(ValueError, match=r"uses np\.std in a way"):
-            assert_right(x.numpy().var(1) + 1, lambda x: np.std(x, 1) + 1, x.numpy())
+        for reference, given, wrong, name in [
+            (lambda x: 2 * torch.nn.functional.silu(x), x, 2 * x * (1.01 * x).sigmoid(), "torch's silu"),
+            (lambda x: np.std(x, 1) + 1, x.numpy(), x.numpy().var(1) + 1, "np.std"),
+        ]:
+            tells_apart(reference(given), wrong, reference, given, saying=f"measured.* {name}")
 
 
-@pytest.mark.parametrize(
-    "reference",
-    [
-        lambda x: x * (2 if isinstance(x, np.ndarray) else 3),
-        lambda x: x * 3 + np.random.default_rng().random(x.shape) / 1000,
-        lambda x: x * 3 if not isinstance(x, np.ndarray) else 1 / 0,
-    ],
-)
-def test_a_reference_that_gives_something_else_by_itself_is_refused(random, reference):
+def test_a_reference_is_what_it_gives_by_itself(random):
+    def by_type(x):
+        return x * (2 if isinstance(x, np.ndarray) else 3)
+
     x = random.random((8, 8), np.float32)
-    with pytest.raises(ValueError, match=r"run by itself and not traced, it (gives|raises ZeroDiv)"):
-        assert_right(x * 3, reference, x)
+    tells_apart(x * 2, x * 3, by_type, x)
+    with pytest.raises(ValueError, match="gives another result on each call"):
+        assert_right(x * 3, lambda x: x * 3 + np.random.default_rng().random(x.shape) / 1000, x)
+    with pytest.raises(ZeroDivisionError):
+        assert_right(x * 3, lambda x: x * 3 if not isinstance(x, np.ndarray) else 1 / 0, x)
 
 
 def test_a_reference_whose_own_run_is_coarse_or_goes_by_its_dtype_is_judged(torch, random):

@@ -57,6 +57,7 @@ class Findings(TypedDict):
     arithmetic: NotRequired[dict[str, str]]  # what was allowed beside IEEE's
     vendor: Literal["PASS", "FAIL"] | None
     notes: list[str]
+    measured: NotRequired[list[str]]  # the reference's operations whose error comes from running them
 
 
 class Device(TypedDict):

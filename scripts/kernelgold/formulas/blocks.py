@@ -123,7 +123,7 @@ class Evaluation:
     def blocks(self) -> Iterator[list[tuple[Estimate, str]]]:
         """Each result's next rows, with the dtype that the function gave them."""
         (cut, spans), (remarks, written) = self._cut(), exchange()
-        self.is_cut = bool(cut)
+        self.is_cut, remarks.is_plain = bool(cut), True
         traced = (self._block(cut, rows) for rows in spans)
         blocks = (in_parallel if len(spans) > 1 else map)(lambda block: (block, block.replicated()), traced)
         for rows, (block, replicated) in zip(spans, blocks, strict=True):

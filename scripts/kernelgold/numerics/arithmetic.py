@@ -82,6 +82,7 @@ class Arithmetic:
     def departures(self) -> dict[str, str]:
         """What is not IEEE's, as the config spells it."""
         behaviours = {key: value for key in BEHAVIOURS if (value := getattr(self, key)) in BEHAVIOURS[key]}
+        behaviours |= {"intermediates": self.intermediates} if self.intermediates else {}
         return behaviours | {name: str(size) for name, size in self.functions.items() if size != Accuracy()}
 
     def declaring(self, keys: Mapping[str, Any]) -> Arithmetic:

@@ -10,6 +10,7 @@ from kernelgold.numerics.tensors import Rows
 
 @dataclass
 class Remarks:
+    is_plain: bool = False  # a closed form has no others
     measured: list[str] = field(default_factory=list)  # operations that have no rule
     has_choices: bool = False  # discrete steps, which the kernel may have taken another way
     followed: int = 0  # near-ties at which it did

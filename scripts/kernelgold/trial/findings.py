@@ -10,13 +10,14 @@ from kernelgold.checking.criteria import Criteria, names_output
 from kernelgold.checking.deciding.axes import span
 from kernelgold.checking.deciding.choices import Choice, Ruled
 from kernelgold.checking.deciding.comparison import Comparison
-from kernelgold.checking.deciding.outputs import COARSEST, Judged, judge_outputs
+from kernelgold.checking.deciding.outputs import Judged, judge_outputs
 from kernelgold.checking.deciding.statistics import Worst
 from kernelgold.checking.diagnosing.error_map import map_errors
 from kernelgold.checking.expecting.golden import Golden
 from kernelgold.checking.guards import Guarded, unwritten
 from kernelgold.checking.verdict import Element, Findings, OutputVerdict
 from kernelgold.numerics.formats import DOUBLE, PACKED
+from kernelgold.numerics.remarks import Remarks
 from kernelgold.numerics.tensors import Folder
 from kernelgold.operator.output import Output
 
@@ -39,20 +40,24 @@ def findings_of(golden: Golden, judged: Sequence[Judged], folder: Folder, criter
         arithmetic=criteria.arithmetic.departures() if computed else {},
         vendor=("PASS" if all(vendor) else "FAIL") if vendor else None,
         notes=notes,
+        measured=list(_remarks(judged).measured),
+    )
+
+
+def _remarks(judged: Sequence[Judged]) -> Remarks:
+    return next(
+        (file.subject.remarks for file in judged if file.subject and file.subject.remarks.is_plain), Remarks()
     )
 
 
 def _notes(judged: Sequence[Judged], criteria: Criteria) -> Iterator[str]:
     yield from dict.fromkeys(file.output.note for file in judged if file.output.note)
-    if remarks := next(
-        (file.subject.remarks for file in judged if file.subject and file.output.reference), None
-    ):
-        if remarks.measured:
-            yield f"measured, and not derived from a rule: the error of {', '.join(remarks.measured)}"
-        if remarks.followed:
-            yield f"the reference follows the kernel's choices at near-ties, in {remarks.followed:,} places"
-        if remarks.unfollowed:
-            yield f"near-ties of {', '.join(remarks.unfollowed)} count as noise: they are too many to follow"
+    if (remarks := _remarks(judged)).measured:
+        yield f"measured, and not derived from a rule: the error of {', '.join(remarks.measured)}"
+    if remarks.followed:
+        yield f"the reference follows the kernel's choices at near-ties, in {remarks.followed:,} places"
+    if remarks.unfollowed:
+        yield f"near-ties of {', '.join(remarks.unfollowed)} count as noise: they are too many to follow"
     if any(
         file.subject and file.subject.declared.judge == "vendor" and file.vendor is None for file in judged
     ):
@@ -145,13 +150,13 @@ def _explain(
     from kernelgold.checking.diagnosing.diagnosis import diagnose
     from kernelgold.checking.diagnosing.evidence import Evidence
 
-    def passes(other: Criteria) -> bool:
-        """And could still fail."""
+    def resolves(other: Criteria) -> float | None:
         judged = judge_outputs(subject.golden, subject.written, other)
-        return all(one.state == "right" and (one.resolution or 0) <= COARSEST for one in judged)
+        is_right = all(one.state == "right" for one in judged)
+        return max(one.resolution or 0 for one in judged) if is_right else None
 
     evidence = Evidence(subject, comparison, file.measurement, map_errors(comparison))
-    verdict["patterns"] = diagnose(evidence, criteria, passes if seeks_declaration else None)
+    verdict["patterns"] = diagnose(evidence, criteria, resolves if seeks_declaration else None)
     if pictures:
         from kernelgold.checking.diagnosing.heatmap import draw_heat_map
 

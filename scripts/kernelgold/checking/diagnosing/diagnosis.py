@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.deciding.noise_tests import RMS
+from kernelgold.checking.deciding.outputs import COARSEST
 from kernelgold.checking.deciding.statistics import NOT_FINITE
 from kernelgold.checking.diagnosing.behaviours import (
     Keys,
@@ -13,7 +14,12 @@ from kernelgold.checking.diagnosing.behaviours import (
     undeclared_behaviours,
 )
 from kernelgold.checking.diagnosing.evidence import OR_A_BUG, Evidence
-from kernelgold.checking.diagnosing.guesses import one_more_rounding, single_for_double
+from kernelgold.checking.diagnosing.guesses import (
+    Resolves,
+    mixed_precision,
+    one_more_rounding,
+    single_for_double,
+)
 from kernelgold.checking.diagnosing.patterns import LOST_TAIL, NEVER_WRITTEN, find_patterns
 from kernelgold.checking.diagnosing.precision import likely_roundings
 from kernelgold.numerics.arithmetic import Guess
@@ -22,19 +28,36 @@ _MAY_BE_HARDWARE = (NEVER_WRITTEN, LOST_TAIL, "a constant factor", "a bias", "a 
 _LARGE = 1 << 20  # elements, above which a second reference is not made for a fault that has a place
 
 
-def diagnose(evidence: Evidence, criteria: Criteria, passes: Callable[[Criteria], bool] | None) -> list[str]:
-    """`passes` judges all the run's outputs again. Without it no declaration is sought."""
+def diagnose(evidence: Evidence, criteria: Criteria, resolves: Resolves | None) -> list[str]:
+    """Without `resolves` no declaration is sought."""
     (region, cause), comparison = find_patterns(evidence), evidence.comparison
     found = [pattern for pattern in (region, cause) if pattern]
     is_large = evidence.subject.output.tensor.size > _LARGE
-    if passes is None or comparison.is_copy or comparison.tolerance or (region and is_large):
+    if resolves is None or comparison.is_copy or comparison.tolerance or (region and is_large):
         return found
+    if cause and not cause.startswith(_MAY_BE_HARDWARE):
+        return found
+
+    def passes(other: Criteria) -> bool:
+        """And could still fail."""
+        return (resolution := resolves(other)) is not None and resolution <= COARSEST
+
+    patterns = _declarations(evidence, criteria, passes, region, cause)
+    return [*patterns, *filter(None, [mixed_precision(evidence, criteria, resolves)])]
+
+
+def _declarations(
+    evidence: Evidence,
+    criteria: Criteria,
+    passes: Callable[[Criteria], bool],
+    region: str | None,
+    cause: str | None,
+) -> list[str]:
+    found = [pattern for pattern in (region, cause) if pattern]
 
     def accepts(keys: Keys) -> bool:
         return passes(replace(criteria, arithmetic=criteria.arithmetic.declaring(keys)))
 
-    if cause and not cause.startswith(_MAY_BE_HARDWARE):
-        return found
     if behaviour := undeclared_behaviours(evidence, accepts):
         return [behaviour, *([cause] if cause and not cause.startswith((NEVER_WRITTEN, LOST_TAIL)) else [])]
     measurement = evidence.measurement

@@ -1,10 +1,12 @@
 """Tell whether an output is right for a reference with one step less, or one rounding more."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
+from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.deciding.allowance import Errors
 from kernelgold.checking.deciding.statistics import NOT_FINITE, measure
 from kernelgold.checking.deciding.subject import Subject
@@ -12,11 +14,14 @@ from kernelgold.checking.diagnosing.evidence import OR_A_BUG, Evidence
 from kernelgold.checking.diagnosing.precision import DECISIVE, advantage, fits_in_size, is_small_and_white
 from kernelgold.numerics.arithmetic import FUNCTIONS, Guess
 from kernelgold.numerics.formats import DOUBLE, FORMATS, SINGLE, Array
+from kernelgold.system.text import percent
 
 Accepts = Callable[[Guess], bool]
+Resolves = Callable[[Criteria], float | None]  # judges all the run's outputs again: None unless they pass
 _NEAR_IDENTITY = {"tanh": "tanh, as in a soft cap,", "sin": "sin"}  # without them, errors look like noise
 _NARROW = ("bfloat16", "float16")
 _MOST_EXPRESSIONS, _MOST_ROUNDINGS, _MOST_TRIED, _FEWEST = 40, 3, 3, 32
+_GROSS = 0.1  # of the largest result: no rounding of intermediates gives such an error
 _REMEDY = f". If the kernel is meant to round there, add that cast to the reference{OR_A_BUG}"
 
 
@@ -121,4 +126,27 @@ def one_more_rounding(evidence: Evidence, accepts: Accepts) -> str | None:
             return f"more rounding than the reference has: {_spelled(guess.roundings)} explains it{_REMEDY}"
         if (guess := _resembling(subject, z, effects)) and accepts(guess):
             return f"noise as of one more rounding: it would pass with {_spelled(guess.roundings)}{_REMEDY}"
+    return None
+
+
+def mixed_precision(evidence: Evidence, criteria: Criteria, resolves: Resolves) -> str | None:
+    """The finer format first, unless the inputs have the other."""
+    subject, errors = (
+        evidence.subject,
+        _first_errors(evidence.subject) if evidence.subject.remarks.is_plain else None,
+    )
+    if criteria.arithmetic.intermediates or not errors or evidence.measurement.failed(NOT_FINITE):
+        return None
+    worst, sizes = evidence.measurement.worst, np.abs(errors.expected[_usable(errors)])
+    is_gross = worst and abs(worst.actual - worst.expected) > _GROSS * max(
+        abs(worst.expected), sizes.max(initial=0)
+    )
+    if is_gross and not subject.remarks.has_choices:
+        return None
+    own = {tensor.dtype for tensor in subject.golden.tensors.tensors.values()}
+    for format in [name for name in _NARROW if name in own][:1] or _NARROW[::-1]:
+        arithmetic = replace(criteria.arithmetic, intermediates=format)
+        if (resolution := resolves(replace(criteria, arithmetic=arithmetic))) is not None:
+            then = f", and an error of scale of {percent(resolution)} would still fail" if resolution else ""
+            return f"errors of mixed precision: `intermediates: {format}` would accept it{then}{OR_A_BUG}"
     return None
