@@ -75,6 +75,8 @@ def run_audit(
             print("rounding: " + ", ".join(f"{place} {name}" for place, name in rounding.items()))
         if departures := arithmetic.departures():
             print("arithmetic: " + ", ".join(f"{key} {value}" for key, value in departures.items()))
+        if arithmetic.intermediates:
+            print(f"intermediates: {arithmetic.intermediates}")
         right = {name: emulator.run(name) for name in emulator.right}
         faulty = {name: emulator.run(name) for name in emulator.faulty}
         # A verdict reads the files that were written last, so this needs a run of its own.
