@@ -4,8 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
-from types import ModuleType
+from pathlib import Path
+from runpy import run_path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def _tensor(values: kg.Array) -> torch.Tensor:
 
 
 def _catalogue(
-    example: ModuleType, case: kg.Case, golden: kg.Folder, rounding: Mapping[str, str]
+    example: SimpleNamespace, case: kg.Case, golden: kg.Folder, rounding: Mapping[str, str]
 ) -> kg.Catalogue:
     files = [output.tensor for output in case.family.outputs(case)]
     inputs = {file.removesuffix(".bin"): _tensor(rows[:]) for file, rows in golden.items()}
@@ -53,7 +54,8 @@ def _catalogue(
 
 
 def _family(name: str) -> kg.Family:
-    example = import_module(f"examples.llm.{name}")
+    """An import would leave bytecode in examples/, which `kernelgold init` copies."""
+    example = SimpleNamespace(**run_path(str(Path(__file__).parents[3] / f"examples/llm/{name}.py")))
     family: kg.Family = replace(example.FAMILY, catalogue=partial(_catalogue, example))
     return family
 

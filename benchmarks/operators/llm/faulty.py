@@ -1,7 +1,7 @@
 """The examples' kernels, each with one wrong index."""
 
 from collections.abc import Callable
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
@@ -14,27 +14,29 @@ def _misread(x: Tensor, *index: int) -> Tensor:
     return changed
 
 
-def wrong_key(example: ModuleType, q: Tensor, k: Tensor, v: Tensor, grad_o: Tensor) -> Any:
+def wrong_key(example: SimpleNamespace, q: Tensor, k: Tensor, v: Tensor, grad_o: Tensor) -> Any:
     o, lse = example.forward(q, k, v)
     return o, *example.backward(q, _misread(k, 0, 0, example.TILE), v, o, lse, grad_o)
 
 
-def wrong_label(example: ModuleType, logits: Tensor, labels: Tensor, grad_loss: Tensor) -> Any:
+def wrong_label(example: SimpleNamespace, logits: Tensor, labels: Tensor, grad_loss: Tensor) -> Any:
     changed = labels.clone()
     changed[labels.argmax()] -= 1
     return example.kernel(logits, changed, grad_loss)
 
 
-def wrong_channel(example: ModuleType, x: Tensor, weight: Tensor, weight_scale: Tensor, bias: Tensor) -> Any:
+def wrong_channel(
+    example: SimpleNamespace, x: Tensor, weight: Tensor, weight_scale: Tensor, bias: Tensor
+) -> Any:
     return example.kernel(x, weight, _misread(weight_scale, -1), bias)
 
 
-def wrong_block(example: ModuleType, x: Tensor, weight: Tensor, weight_scale: Tensor) -> Any:
+def wrong_block(example: SimpleNamespace, x: Tensor, weight: Tensor, weight_scale: Tensor) -> Any:
     return example.kernel(x, weight, _misread(weight_scale, -1, -1))
 
 
 def wrong_expert(
-    example: ModuleType, x: Tensor, router: Tensor, gate_up: Tensor, down: Tensor, topk: int
+    example: SimpleNamespace, x: Tensor, router: Tensor, gate_up: Tensor, down: Tensor, topk: int
 ) -> Any:
     """The runner-up, for the token whose choice is of median clarity."""
     weights, chosen = example.route(x, router, topk)
@@ -44,7 +46,7 @@ def wrong_expert(
     return example.run_experts(x, gate_up, down, weights, chosen)
 
 
-def wrong_token(example: ModuleType, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Any:
+def wrong_token(example: SimpleNamespace, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Any:
     return example.kernel(q, k, _misread(v, 0, 0, example.CHUNK), g, beta)
 
 
