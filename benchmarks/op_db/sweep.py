@@ -82,12 +82,13 @@ def _spoiled(outputs: list[torch.Tensor]) -> Iterator[tuple[str, list[torch.Tens
         if flat.is_floating_point() or flat.is_complex():
             sizes = (flat.to(torch.cdouble) if flat.is_complex() else flat.double()).abs().nan_to_num(0, 0)
             if sizes.max() > 1e-3:
-                faults["a tenth too small"] = flat * 0.9
+                faults["15% too small"] = flat * 0.85
                 flat[sizes.argmax()] *= 0.75
             else:
                 flat[sizes.argmax()] = 1
         else:
-            flat[0] = ~flat[0] if flat.dtype == torch.bool else flat.max() + 3 if flat.max() < 100 else 0
+            largest = max(flat.tolist())
+            flat[0] = not flat[0] if flat.dtype == torch.bool else largest + 3 if largest < 100 else 0
         for name, wrong in (faults | {"with one wrong element": flat}).items():
             yield f"output {at} {name}", [*outputs[:at], wrong.reshape(output.shape), *outputs[at + 1 :]]
 

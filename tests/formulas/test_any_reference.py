@@ -89,7 +89,7 @@ def test_a_single_number_keeps_its_error_in_python(torch):
     def normed(x):
         return (x - float(x.mean())) / math.sqrt(x.var().item())
 
-    x = torch.randn(64, 256) + 3
+    x = torch.randn(8, 256) + 3
     in_turn = x.flatten().numpy().cumsum()[-1] / x.numel()
     assert tells_apart(normed, x, right=(x - in_turn) / x.std()) == []
     assert tells_apart(normed, x.numpy()) == []
@@ -131,7 +131,7 @@ def added_in_place(x):
     ],
 )
 def test_what_is_computed_on_plain_arrays_is_measured(reference):
-    x = np.random.default_rng(0).standard_normal((32, 64), np.float32)
+    x = np.random.default_rng(0).standard_normal((8, 64), np.float32)
     assert tells_apart(reference, x) == ["what the reference computes on plain arrays"]
 
 

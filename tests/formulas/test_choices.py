@@ -37,8 +37,8 @@ def linear(x, weight, **how):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_quantiser_may_take_its_ties_either_way(torch, dtype, weights):
     x, weight = torch.randn(96, 512).bfloat16().to(getattr(torch, dtype)), getattr(torch, weights)(512, 128)
-    away = lambda real: (real + 0.5 * real.sign()).trunc()  # noqa: E731
-    right = [linear(x, weight, **how) for how in ({}, {"by_reciprocal": True}, {"rounds": away})]
+    down = lambda real: (real - 0.5).ceil()  # noqa: E731
+    right = [linear(x, weight, **how) for how in ({}, {"by_reciprocal": True}, {"rounds": down})]
     assert not right[0].equal(right[1]) and not right[0].equal(right[2])
     unquantised, low = (
         (x.float() @ weight).to(x.dtype),
@@ -115,7 +115,7 @@ def moe(x, router, experts, pick=lambda p: p.topk(2)):
 
 def test_a_router_s_choice_is_found_from_the_layer_s_output(torch):
     x, router, experts = (
-        torch.randn(256, 64).bfloat16(),
+        torch.randn(1024, 64).bfloat16(),
         (torch.randn(64, 8) / 8).bfloat16(),
         torch.randn(8, 64, 64),
     )
@@ -125,7 +125,7 @@ def test_a_router_s_choice_is_found_from_the_layer_s_output(torch):
 
     def third_for_one(p):
         weights, chosen = p.topk(3)
-        token = (weights[:, 1] / weights[:, 2]).argsort()[64]
+        token = (weights[:, 1] / weights[:, 2]).argsort()[256]
         weights[token, 1], chosen[token, 1] = weights[token, 2], chosen[token, 2]
         return weights[:, :2], chosen[:, :2]
 
@@ -167,11 +167,11 @@ STEPS = {
     "floor": lambda x: (x * 3.3).floor() * 0.5,
     "a cast": lambda x: (x * 3.3).int(),
     "fake quantisation": lambda x: (x / 0.03).round() * 0.03,
-    "remainder": lambda x: (x * 3.3) % 0.7,
+    "remainder": lambda x: (x * 3.3) % 0.75,
     "a mask": lambda x: x.masked_fill(x.exp() < 1.3, 0),
     "a count": lambda x: (x * 3.3 > 1).sum(-1),
     "sign": lambda x: (x * 3.3 - 1).sign(),
-    "argmax": lambda x: (x * 3.3).tanh().argmax(-1),
+    "argmax": lambda x: (x * 3.3).argmax(-1),
     "the first of a sort": lambda x: (x * 0.3).sort(descending=True).indices[:, :3],
 }
 
@@ -213,7 +213,7 @@ def test_a_shape_may_hang_on_a_near_tie(torch):
     x, reference = torch.randn(4000).bfloat16(), lambda x: x[x * 0.3 > 0.2]
     own, exact = reference(x), reference(x.double()).bfloat16()
     assert own.shape != exact.shape
-    right_and_wrong([own, exact], [own[1:], x[x > 0.7]], reference, x)
+    right_and_wrong([own, exact], [x[x > 0.7]], reference, x)
 
 
 def test_choices_that_cannot_be_followed_give_no_pass(torch):

@@ -91,7 +91,7 @@ OPERATORS = {
     "conv2d": Operator(lambda x, w, b: F.conv2d(x, w, b, padding=1), (IMAGE, (6, 4, 3, 3), (6,))),
     "softmax": Operator(lambda x: x.softmax(-1), (MATRIX,)),
     "log_softmax": Operator(lambda x: x.log_softmax(-1), (MATRIX,), in_float32(log_softmax)),
-    "logsumexp": Operator(lambda x: x.logsumexp(-1), (MATRIX,)),
+    "logsumexp": Operator(lambda x: x.logsumexp(-1), ((512, 4),)),
     "layer_norm": Operator(
         lambda x, w, b: F.layer_norm(x, VECTOR, w, b),
         (MATRIX, VECTOR, VECTOR),
@@ -140,6 +140,10 @@ OPERATORS = {
         lambda q, k, v: attention(q, k, v, is_causal=True),
     ),
 }
+
+
+# In 16 bits, torch's own code for these rounds a sum or a mean that the formula does not. So it runs in float32.
+COARSER_ON_A_CPU = {"log_softmax by hand", "layer_norm by hand", "batch_norm by hand"}
 
 
 def with_hook(x, change):
@@ -194,14 +198,17 @@ def test_torchs_gradients_pass_and_each_fault_fails(name, dtype):
     """With the parts of `assert_kernel`, so that all kernels share the golden, which is the cost."""
     operator = OPERATORS[name.split()[0]]
     reference, arguments = operator.formula if " " in name else operator.function, operator.arguments(dtype)
-    calls = calls_of(operator.function, reference, arguments)
+    kernel = operator.function
+    if name in COARSER_ON_A_CPU:
+        kernel = wraps(kernel)(in_float32(kernel))
+    calls = calls_of(kernel, reference, arguments)
     right, broadcast = calls.at_random(), calls.broadcast()
     golden = right.golden().fitted_to(right.run("", "", None).outputs)
     assert (verdict := verdict_of(right, golden)).passed, verdict
     assert (verdict := verdict_of(broadcast, broadcast.golden())).status != "FAIL", verdict
     for fault, spoiled in FAULTS.items():
         verdict = verdict_of(
-            calls_of(wraps(operator.function)(spoiled(operator.function)), reference, arguments).at_random(),
+            calls_of(wraps(kernel)(spoiled(kernel)), reference, arguments).at_random(),
             golden,
         )
         assert verdict.status == "FAIL" and verdict.record["reason"].startswith("grad_"), (fault, verdict)

@@ -42,8 +42,10 @@ def _turns(rows: Array) -> list[Array]:
 class EachElement:
     """Each element may be that of any of `others`, or what `nearest` makes of any array."""
 
-    def __init__(self, exact: Array, others: Iterable[Array], nearest: Change | None = None) -> None:
-        self._exact, self._nearest = exact, nearest
+    def __init__(
+        self, exact: Array, others: Iterable[Array], draw: Callable[..., Array], nearest: Change | None = None
+    ) -> None:
+        self._exact, self._draw, self._nearest = exact, draw, nearest
         self._others: list[tuple[Array, Array]] = []  # flat places, and values that no earlier one has there
         for other in (other for other in others if other.shape == exact.shape):
             is_new = ~are_same(other, exact).ravel()
@@ -78,12 +80,7 @@ class EachElement:
         return [partial(self._toggled, at[turn], to[turn]) for turn in _turns(self.rows.flat[at])]
 
     def at_random(self, random: np.random.Generator) -> Array:
-        outcome, seen = self._exact.copy(), np.ones(self._exact.size, np.int8)
-        for at, to in self._others:
-            seen[at] += 1
-            is_taken = random.integers(seen[at]) == 0
-            outcome.flat[at[is_taken]] = to[is_taken]
-        return outcome
+        return self._draw(random)
 
 
 class Order:

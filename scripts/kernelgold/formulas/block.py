@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +17,7 @@ from kernelgold.formulas.agreement import Misruled, difference, find_another_val
 from kernelgold.formulas.following import Attempt, Search, Target
 from kernelgold.formulas.last_steps import Wanted, before_quantising, estimate_for
 from kernelgold.formulas.ledger import Choice, Imposed, Ledger
-from kernelgold.formulas.replicas import REPLICAS
+from kernelgold.formulas.replicas import REPLICAS, spreads_of
 from kernelgold.formulas.retracing import Nudge, with_exits, with_noise
 from kernelgold.formulas.steps import Result, Step, are_same, in_order
 from kernelgold.formulas.tracing import Call, Tracing
@@ -62,6 +63,10 @@ class Trace(NamedTuple):
         return [result.step.value for result in self.results]
 
     @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [result.step.value.shape for result in self.results]
+
+    @property
     def choices(self) -> dict[bytes, Choice]:
         """Without the quantisers that the check allows for by itself."""
         return {
@@ -72,15 +77,22 @@ class Trace(NamedTuple):
 class Block:
     def __init__(self, function: Function, inputs: Mapping[Any, tuple[Step, str]], tracing: Tracing) -> None:
         self._function, self._inputs, self._tracing = function, inputs, tracing
-        with suppress(Exception):  # an error of the function's own comes again
+        with suppress(Exception):
             self.trace = self._traced()
             return
         self._tracing = replace(tracing, follows_numpy=False)
-        self.trace = self._traced()
+        try:
+            self.trace = self._traced()
+        except Exception as error:
+            if isinstance(error, Refusal) or isinstance(next(self._plain_runs()), Exception):
+                raise  # the function's own
+            raise Refusal(
+                f"the reference runs, but cannot be traced: {type(error).__name__}: {error}"
+            ) from None
 
     def _traced(self, imposed: Imposed | None = None, nudge: Nudge | None = None, **changes: Any) -> Trace:
         """float64 work is the kernel's own if it takes float64, or gives that result in float64."""
-        function, ledger = self._function, Ledger(imposed or {}, nudge)
+        function, ledger = self._function, Ledger({} if imposed is None else imposed, nudge)
 
         @cache
         def traced(has_doubles: bool) -> list[Result]:
@@ -98,13 +110,37 @@ class Block:
         given = [result(at, own.dtype) for at, own in enumerate(function.wanted)]
         return Trace(given, before_quantising(given, function.wanted), ledger)
 
-    def _again(self, imposed: Imposed, nudge: Nudge | None = None) -> Trace | None:
+    def _again(self, like: Trace, imposed: Imposed, nudge: Nudge | None = None) -> Trace | None:
         """None if the function does not take these changes, or its results then have other shapes."""
         with suppress(Exception):
-            trace = self._traced(imposed, nudge)
-            if list(map(np.shape, trace.values)) == list(map(np.shape, self.trace.values)):
+            if (trace := self._traced(imposed, nudge)).shapes == like.shapes:
                 return trace
         return None
+
+    def _with_sizes(self, sizes: Sequence[int]) -> Trace:
+        """A shape may hang on near-ties. All are tried as the library takes them, and all one way."""
+        choices, seen = self.trace.choices, [list(map(math.prod, self.trace.shapes))]
+        if seen[0] == sizes or not choices:
+            return self.trace
+        spreads = spreads_of([step for choice in choices.values() for step in choice.arguments])
+        for key, choice in choices.items():
+            if not (own := choice.among(spreads)).count:
+                continue
+            random, hinted = np.random.default_rng(0), (own.like(hint, choice.exact) for hint in choice.hints)
+            for outcome in (
+                *hinted,
+                *(change(choice.exact) for change in own.sweeping()),
+                own.at_random(random),
+            ):
+                with suppress(Exception):
+                    seen.append(list(map(math.prod, (trace := self._traced({key: outcome})).shapes)))
+                    if seen[-1] == sizes:
+                        return trace
+        if (np.min(seen, axis=0) <= sizes).all() and (np.max(seen, axis=0) >= sizes).all():
+            raise Refusal(
+                "the output's shape hangs on near-ties in the reference: choose with where, and keep the shape"
+            )
+        return self.trace
 
     def replicated(self, trace: Trace | None = None) -> list[Estimate]:
         """It does not call the function, so any thread can do it."""
@@ -118,7 +154,7 @@ class Block:
         """With what happens to values outside the tracer."""
 
         def retrace(nudge: Nudge | None) -> list[Array] | None:
-            return again.values if (again := self._again(trace.ledger.imposed, nudge)) else None
+            return again.values if (again := self._again(trace, trace.ledger.imposed, nudge)) else None
 
         estimates, guess = replicated or self.replicated(trace), assumed().guess
         if not trace.ledger.exits or (guess and guess.is_literal):
@@ -128,23 +164,23 @@ class Block:
         return with_exits(estimates, trace.ledger.exits, retrace, self._tracing.intermediates)
 
     def _following(
-        self, outputs: Sequence[Array | None], estimates: list[Estimate], remarks: Remarks
+        self, first: Trace, estimates: list[Estimate], outputs: Sequence[Array | None], remarks: Remarks
     ) -> tuple[Trace, list[Estimate]]:
         """With the choices that suit these outputs best."""
         known = [
             at for at, own in enumerate(outputs) if own is not None and own.size == estimates[at].value.size
         ]
-        latest = [self.trace, estimates]
+        latest: list[Any] = [first, estimates]
 
         def joined(parts: Sequence[Any]) -> Array:
             return np.concatenate([_held(parts[at], self._function.wanted[at]) for at in known], axis=None)
 
         def attempt(imposed: Imposed) -> Attempt | None:
-            trace = self._again(imposed)
+            trace = self._again(first, imposed)
             return trace and Attempt(imposed, joined(trace.values), trace.choices)
 
         def target_of(best: Attempt) -> Target:
-            if best.imposed and (trace := self._again(best.imposed)):
+            if best.imposed is not latest[0].ledger.imposed and (trace := self._again(first, best.imposed)):
                 latest[:] = trace, self._whole(trace)
             parts = (_allowance(latest[1][at], outputs[at], self._function.wanted[at]) for at in known)
             return Target(joined(outputs), *map(np.concatenate, zip(*parts, strict=True)))
@@ -154,12 +190,12 @@ class Block:
             for key, rows in crowded.items():
                 outcome = imposed.get(key, trace.choices[key].exact)
                 imposed[key] = np.where(rows, search.alternatives[key].at_random(random), outcome)
-            return again.values if (again := self._again(imposed)) else None
+            return again.values if (again := self._again(first, imposed)) else None
 
-        if not (known and self.trace.choices):
-            return self.trace, estimates
+        if not (known and first.choices):
+            return first, estimates
         hints = [own for own in outputs if own is not None]
-        search = Search(attempt, Attempt({}, joined(self.trace.values), self.trace.choices), hints)
+        search = Search(attempt, Attempt(first.ledger.imposed, joined(first.values), first.choices), hints)
         crowded, random = search.improve(target_of), np.random.default_rng(0)
         trace, estimates = latest
         for key in trace.ledger.imposed.keys() & trace.choices.keys():
@@ -173,7 +209,8 @@ class Block:
             remarks.unfollowed = [
                 *dict.fromkeys([*remarks.unfollowed, *(trace.choices[key].name for key in crowded)])
             ]
-            remarks.is_vague |= any(map(_is_vague, estimates, wider))
+            if any(map(_is_vague, estimates, wider)):
+                remarks.doubt = f"near-ties of {', '.join(remarks.unfollowed)} are too many to follow: return those choices too"
         return trace, wider
 
     def _plain_runs(self) -> Iterator[list[Array] | Exception]:
@@ -210,10 +247,11 @@ class Block:
                 runs.append(outcome)
             else:
                 return None
-        if trace is self.trace and any(
-            not of(run, *self._following(run, estimates, Remarks())) for run in runs[:1]
-        ):
-            return None
+        if runs and trace is self.trace:
+            sized = self._with_sizes([plain.size for plain in runs[0]])
+            estimates = estimates if sized is trace else self._whole(sized)
+            if not of(runs[0], *self._following(sized, estimates, runs[0], Remarks())):
+                return None
         return min(problems)
 
     def _agreed(self, replicated: list[Estimate] | None) -> list[Estimate]:
@@ -230,9 +268,9 @@ class Block:
             steps = in_order(result.step for result in self.trace.results)
             formats = {own.format for step in steps for own in (step, *step.arguments)}
             if narrow := next((name for name in ("bfloat16", "float16") if name in formats), None):
-                coarse = self._traced(accumulate=narrow, working=narrow)
-                if not self._disagreement(coarse, self._whole(coarse)):
-                    return estimates
+                for changes in ({"accumulate": narrow, "working": narrow}, {"rounds_within": True}):
+                    if not self._disagreement(coarse := self._traced(**changes), self._whole(coarse)):
+                        return estimates
         if self._tracing == tracing:
             self._tracing = replace(tracing, follows_numpy=False)
         if self._tracing == tracing:
@@ -243,15 +281,43 @@ class Block:
         self.trace = self._traced()
         return self._agreed(None)
 
+    def _is_the_library_s(self, outputs: Sequence[Array | None]) -> bool:
+        """Whether an output is far nearer to the function's own run than to its float64 values."""
+
+        def is_so(actual: Array | None, plain: Array, exact: Array, wanted: Wanted) -> bool:
+            if actual is None or not actual.size == plain.size == exact.size:
+                return False
+            actual, plain, exact = (_held(own, wanted).ravel() for own in (actual, plain, exact))
+            step = half_step(actual, format_of(_grid(wanted)))
+            near, far = (np.fmin(np.abs(own - actual) / step, 8).sum() for own in (plain, exact))
+            return bool(2 * near < far)
+
+        if all(own is None for own in outputs) or isinstance(plain := next(self._plain_runs()), Exception):
+            return False
+        return any(map(is_so, outputs, plain, self.trace.values, self._function.wanted))
+
     def estimates(
-        self, replicated: list[Estimate], outputs: Sequence[Array | None], remarks: Remarks
+        self, replicated: list[Estimate], outputs: Sequence[Array | None], remarks: Remarks, is_whole: bool
     ) -> list[Estimate]:
         """`outputs` are the kernel's, where its choices are to be followed."""
         with np.errstate(all="ignore"):
-            trace, estimates = self._following(outputs, self._agreed(replicated), remarks)
-        outside = [_OUTSIDE] if any(step.value.size > 1 for step in trace.ledger.exits) else []
-        remarks.measured = [*dict.fromkeys([*remarks.measured, *trace.ledger.measured, *outside])]
-        remarks.has_choices |= bool(trace.choices)
+            estimates, wanted = self._agreed(replicated), self._function.wanted
+            if self.trace.ledger.rounds_within and self._is_the_library_s(outputs):
+                self._tracing = replace(self._tracing, rounds_within=True)
+                self.trace = self._traced()
+                estimates = self._whole(self.trace)
+            is_sized = is_whole and all(own.dtype for own in wanted)
+            trace = self._with_sizes([math.prod(own.shape) for own in wanted]) if is_sized else self.trace
+            estimates = estimates if trace is self.trace else self._whole(trace)
+            trace, estimates = self._following(trace, estimates, outputs, remarks)
+        ledger = trace.ledger
+        outside = [_OUTSIDE] if any(step.value.size > 1 for step in ledger.exits) else []
+        remarks.measured = [*dict.fromkeys([*remarks.measured, *ledger.measured, *outside])]
+        remarks.has_choices |= bool(trace.choices) or ledger.rounds_within
+        if ledger.unsteady:
+            remarks.doubt = (
+                f"rounding alone changes {', '.join(ledger.unsteady)} so much: use better conditioned inputs"
+            )
         return estimates
 
 

@@ -64,8 +64,8 @@ class Evaluation:
         # A single number is a constant, which Python and NumPy make float64.
         floats = {dtype for values, dtype in inputs.values() if "float" in dtype and values.shape}
         self._function, self._guess = Function(call, arrays, wanted, floats, leaves), assumed().guess
-        saved = next((name for name in ("bfloat16", "float16") if name in floats), "")
-        tracing = Tracing(accumulate, intermediates=assumed().intermediates, saved=saved)
+        narrow = next((name for name in ("bfloat16", "float16") if name in floats), "")
+        tracing = Tracing(accumulate, intermediates=assumed().intermediates, narrow=narrow)
         self._tracing = guessing(self._guess, tracing) if self._guess else tracing
         self._whole, self.is_cut = cache(self._read_whole), False
 
@@ -128,7 +128,7 @@ class Evaluation:
         blocks = (in_parallel if len(spans) > 1 else map)(lambda block: (block, block.replicated()), traced)
         for rows, (block, replicated) in zip(spans, blocks, strict=True):
             outputs = [written[own.name][rows] if own.name in written else None for own in self._wanted]
-            estimates = block.estimates(replicated, outputs, remarks)
+            estimates = block.estimates(replicated, outputs, remarks, is_whole=not cut)
             yield [
                 (estimate, result.dtype)
                 for estimate, result in zip(estimates, block.trace.given, strict=True)

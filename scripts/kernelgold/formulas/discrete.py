@@ -12,11 +12,12 @@ from kernelgold.formulas.alternatives import EachElement, Order
 from kernelgold.formulas.ledger import Choice, Ledger
 from kernelgold.formulas.operations import Operations, as_float, rounding
 from kernelgold.formulas.replicas import Spread
-from kernelgold.formulas.steps import Quantiser, Step, derived, widened
+from kernelgold.formulas.steps import Quantiser, Step, are_same, derived, widened
 from kernelgold.numerics.arithmetic import assumed
-from kernelgold.numerics.formats import DOUBLE, FORMATS, QUANTISED, Array, quantise, round_to
+from kernelgold.numerics.formats import DOUBLE, FORMATS, QUANTISED, Array, half_step, quantise, round_to
 
 _SHARES = (1, -1, 0.5, -0.5, 0.25, -0.25)  # of the way to an end of a spread
+_WIDER = 1.25  # than its σ, which a few replicas gave, is the noise that is drawn for a value
 _MIXED = 4  # tries in which each element goes to an end of its own
 
 
@@ -30,6 +31,15 @@ def _points(spread: Spread) -> Iterator[Array]:
     yield from (value + abs(share) * (up if share > 0 else down) for share in _SHARES)
     yield from (value + np.where(random.integers(2, size=value.shape), up, down) for _ in range(_MIXED))
     yield np.choose(spread.overflow, [value, np.inf, -np.inf, np.nan]) if np.any(spread.overflow) else value
+
+
+def _drawn(spread: Spread, random: np.random.Generator) -> Array:
+    if not (spread.shift or np.any(spread.sigma)):
+        return spread.value
+    noise = _WIDER * spread.sigma * random.standard_normal(spread.value.shape)
+    return np.asarray(
+        spread.value + noise + random.uniform(spread.shift.low, spread.shift.high, spread.value.shape)
+    )
 
 
 def stepwise(
@@ -57,8 +67,14 @@ def stepwise(
         def nearest(hint: Array) -> Array:
             return outcome(np.clip(hint, spreads[0].low, spreads[0].high))
 
+        def draw(random: np.random.Generator) -> Array:
+            drawn = outcome(*(_drawn(spread, random) for spread in spreads))
+            for other in others:
+                drawn = np.where(are_same(other, exact) | (random.random(exact.shape) < 0.5), drawn, other)
+            return drawn
+
         is_elementwise = [spread.value.shape for spread in spreads] == [exact.shape]
-        return EachElement(exact, outcomes(), nearest if is_elementwise else None)
+        return EachElement(exact, outcomes(), draw, nearest if is_elementwise else None)
 
     exact = outcome(*(step.value for step in arguments))
     return ledger.decide(
@@ -76,7 +92,13 @@ def comparison(ledger: Ledger, compute: np.ufunc, a: Step, b: Step) -> Step:
 
     def alternatives(margin: Spread) -> EachElement:
         is_open = (margin.low <= 0) & (margin.high >= 0) & (margin.low < margin.high)
-        return EachElement(exact, [np.asarray(exact ^ is_open), rounded])
+
+        def draw(random: np.random.Generator) -> Array:
+            is_across = is_open & (_drawn(margin, random) * margin.value <= 0)
+            is_doubtful = (rounded != exact) | (is_open & (margin.value == 0))
+            return np.asarray(exact ^ np.where(is_doubtful, random.random(exact.shape) < 0.5, is_across))
+
+        return EachElement(exact, [np.asarray(exact ^ is_open), rounded], draw)
 
     exact = np.asarray(compute(a.use(), b.use()))
     rounded = np.asarray(compute(as_compared(a, b), as_compared(b, a)))
@@ -123,7 +145,7 @@ def cast(ledger: Ledger, x: Step, format: str) -> Step:
     if not to or to.floors:
         return rounding(x, format)
     others = [quantise(x.value, to, ties_away=True)] if assumed().ties_away else []
-    if (beyond := np.abs(x.value) > to.largest).any():  # it may be clamped, or not be finite
+    if (beyond := np.abs(x.value) >= to.largest + half_step(np.array(to.largest), to)).any():  # or clamped
         lost = np.nan if format == "float8_e4m3fn" else np.copysign(np.inf, x.value)
         others.append(np.where(beyond, lost, quantise(x.value, to)))
     name = f"the cast to {format}"

@@ -7,20 +7,23 @@ poor search can fail a kernel, but cannot pass one.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from kernelgold.formulas.alternatives import Alternatives
+from kernelgold.formulas.alternatives import Alternatives, Change, EachElement
 from kernelgold.formulas.ledger import Choice, Imposed
 from kernelgold.formulas.replicas import spreads_of
 from kernelgold.formulas.steps import are_same
 from kernelgold.numerics.formats import Array
 
 _TRACES, _PASSES = 400, 4
+_PROGRESS = 0.9  # of the wrong elements: if more are left after a pass, no other follows
 _WRONG = 5.0  # in σ
-_CROWD = 4  # near-ties that reach one element, from which on taking them in turn may not find the best
+_CROWD = 5  # near-ties that reach one element. Of fewer in a row, all combinations are tried
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,32 @@ class Target:
         beyond = np.maximum(np.abs(self.actual - values) - self.slack, 0) / self.sigma
         return np.where(are_same(self.actual, values), 0, np.fmin(beyond, 1e30))
 
+    def apart_from_a_factor(self, values: Array) -> Target:
+        """A kernel whose scale is wrong has made choices too, and with those the report can name that."""
+        ratios = self.actual / values
+        if not (ratios := ratios[np.isfinite(ratios) & (ratios != 0)]).size:
+            return self
+        scaled = replace(self, actual=self.actual / np.median(ratios), slack=self.slack * 2)
+        before, after = (np.mean(own.z(values) > _WRONG) for own in (replace(self, slack=scaled.slack), scaled))
+        return scaled if before > 0.25 and after < before / 2 else self
 
-class Attempt(NamedTuple):
+
+class _Fit(NamedTuple):
+    target: Target
+    loss: Array
+    wrong: Array
+
+
+@dataclass
+class Attempt:
     imposed: Imposed
     values: Array  # as in a target
     choices: Mapping[bytes, Choice]
+    fit: _Fit | None = None
+
+
+def _in_turn(changes: Sequence[Change], outcome: Array) -> Array:
+    return reduce(lambda so_far, change: change(so_far), changes, outcome)
 
 
 class Search:
@@ -75,18 +99,18 @@ class Search:
         self._left -= 1
         return self._attempt({**self.best.imposed, key: outcome})
 
-    def _loss(self, values: Array) -> Array:
-        """It grows slowly, since the errors' size is unknown while other choices are wrong."""
-        return np.asarray(np.log1p(np.square(self._target.z(values))))
-
-    def _wrong(self, values: Array) -> Array:
-        return np.asarray(self._target.z(values) > _WRONG)
+    def _fit(self, attempt: Attempt) -> _Fit:
+        if attempt.fit is None or attempt.fit.target is not self._target:
+            z = self._target.z(attempt.values)
+            # It grows slowly, since the errors' size is unknown while other choices are wrong.
+            attempt.fit = _Fit(self._target, np.log1p(np.square(z)), z > _WRONG)
+        return attempt.fit
 
     def _differs(self, a: Array, b: Array) -> Array:
         return np.asarray(~are_same(a, b) & ~(np.abs(a - b) < self._target.sigma / 64))
 
     def _keep(self, attempt: Attempt | None) -> None:
-        if attempt and self._loss(attempt.values).sum() < self._loss(self.best.values).sum() - 1e-3:
+        if attempt and self._fit(attempt).loss.sum() < self._fit(self.best).loss.sum() - 1e-3:
             self.best = attempt
 
     def _owners_of(
@@ -104,10 +128,10 @@ class Search:
             numbers |= (moved & is_new).astype(np.int64) << bit
         return np.where(moved, ids[np.minimum(numbers, len(ids) - 1)], -1)
 
-    def _try(self, key: bytes, proposal: Array, is_small: bool) -> None:
+    def _try(self, key: bytes, proposal: Array, kind: str) -> None:
         """Keep those parts of the proposal that bring the results nearer to the outputs."""
         own, outcome = self.alternatives[key], self._outcome(key)
-        parts = own.rows if is_small else own.parts
+        parts = own.rows if (is_small := kind != "sweeping") else own.parts
         ids = np.unique(parts[~are_same(proposal, outcome)])
         if not ids.size or self._left <= 0 or not (attempt := self._with(key, proposal)):
             return
@@ -117,21 +141,22 @@ class Search:
                 self._attempt({k: v for k, v in self.best.imposed.items() if k not in lost}) or self.best
             )
         moved = self._differs(attempt.values, self.best.values)
-        if not (reached := np.flatnonzero(moved & self._wrong(self.best.values))).size:
+        if not (reached := np.flatnonzero(moved & self._fit(self.best).wrong)).size:
             return
-        if not (moved & self._wrong(attempt.values)).any():
+        if not (moved & self._fit(attempt).wrong).any():
             return self._keep(attempt)
         owners = self._owners if is_small else None
         if owners is None or not np.isin(owners[moved], ids).all():
             owners = self._owners_of(key, proposal, parts, ids, attempt.values)
         if owners is None:
             for half in np.array_split(ids, 2) if is_small else ():
-                self._try(key, np.where(np.isin(parts, half), proposal, self._outcome(key)), is_small)
+                self._try(key, np.where(np.isin(parts, half), proposal, self._outcome(key)), kind)
             return None if is_small else self._keep(attempt)
         if is_small:
             self._owners = owners if self._owners is None else np.where(moved, owners, self._owners)
+        if kind == "small":
             self._reached.append((key, reached, owners[reached]))
-        gains = np.bincount(owners[moved], (self._loss(self.best.values) - self._loss(attempt.values))[moved])
+        gains = np.bincount(owners[moved], (self._fit(self.best).loss - self._fit(attempt).loss)[moved])
         if (better := np.flatnonzero(gains > 0)).size:
             is_all = len(better) == len(ids)
             self._keep(
@@ -143,34 +168,39 @@ class Search:
         hints = [*self.best.choices[key].hints, *self._hints]
         changes = [lambda outcome, hint=hint: own.like(hint, outcome) for hint in hints] if is_first else []
         small = own.small() if is_thorough else []
-        if len(small) > 4 * _TRACES:  # it would not get far
+        if len(small) > self._left and isinstance(own, EachElement):  # of an order, few may matter
             self._unfinished.add(key)
             small = []
-        for at, change in enumerate(
-            [*(large := [*changes, *own.sweeping()] if is_thorough else changes), *small]
-        ):
-            if not self._wrong(self.best.values).any():
-                return
-            if self._left <= 0:
-                return self._unfinished.add(key)
-            self._try(key, change(self._outcome(key)), is_small=at >= len(large))
+        few = small[: _CROWD - 1]
+        together = [
+            partial(_in_turn, some) for count in range(2, _CROWD) for some in combinations(few, count)
+        ]
+        sweeping = own.sweeping() if is_thorough else ()
+        for kind, some in (("sweeping", [*changes, *sweeping]), ("small", small), ("together", together)):
+            for change in some:
+                if not self._fit(self.best).wrong.any():
+                    return
+                if self._left <= 0:
+                    return self._unfinished.add(key)
+                self._try(key, change(self._outcome(key)), kind)
 
     def improve(self, target_of: Callable[[Attempt], Target]) -> dict[bytes, Array]:
         """Returns the choices that may still hide a better fit, each with those of its rows."""
-        self._target = target_of(self.best)
+        self._target = target_of(self.best).apart_from_a_factor(self.best.values)
         for turn in range(1 + _PASSES):  # the first tries only the hints
-            if not (wrong := self._wrong(self.best.values)).any():
+            if not (wrong := self._fit(self.best).wrong).any():
                 return {}
             before, self._reached = self.best, []
             for key in self._open():
                 self._settle(key, is_first=turn < 2, is_thorough=turn > 0)
-                if not self._wrong(self.best.values).any():
+                if not self._fit(self.best).wrong.any():
                     break
             if self.best is not before:
-                self._target = target_of(self.best)
-            if turn and (self.best is before or self._left <= 0):
+                self._target = target_of(self.best).apart_from_a_factor(self.best.values)
+            is_stuck = self._fit(self.best).wrong.sum() > _PROGRESS * wrong.sum()
+            if turn and (is_stuck or self._left <= 0):
                 break
-        if not (wrong := self._wrong(self.best.values)).any():
+        if not (wrong := self._fit(self.best).wrong).any():
             return {}
         crowd = np.zeros(wrong.shape, np.int64)
         for _, reached, _ in self._reached:

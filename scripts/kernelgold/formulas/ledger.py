@@ -49,6 +49,8 @@ class Ledger:
     latest: Choice | None = None
     exits: list[Step] = field(default_factory=list)
     measured: dict[str, None] = field(default_factory=dict)
+    unsteady: dict[str, None] = field(default_factory=dict)  # those of them that rounding alone changes much
+    rounds_within: bool = False  # one of the library's 16-bit operators does
 
     def decide(self, choice: Choice, format: str | None = None) -> Step:
         self.latest = self.choices.setdefault(key := choice.key(), choice)

@@ -13,6 +13,7 @@ import numpy as np
 from kernelgold.formulas.operations import Operations, rounding
 from kernelgold.formulas.steps import Error, Step, are_same, derived, finite, same, widened
 from kernelgold.numerics.formats import DOUBLE, SINGLE, Array, format_of, half_step, round_to
+from kernelgold.numerics.uncertainty import Amount
 
 _RUNS = 16
 _ENOUGH = 64  # elements that float32 gets exactly, to show that an operation only moves them
@@ -20,7 +21,8 @@ _ULPS = 4  # of an elementwise function
 _MARGIN = 2.0  # for other algorithms than the library's
 _NEIGHBOURS = 4.0  # an element takes its row's error, up to so many times its own
 _LINEAR, _BEYOND = 0.25, 16.0  # above this share of a value, errors no longer add up, and can be far larger
-_MOST_WITHIN = 8.0  # in roundings of the result: 16-bit code that loses more is no model of a right kernel
+_OF_FLOAT32 = 2.0**-20  # of the usual result: what an operator may lose that computes in float32
+_UNSTEADY = 0.01  # of its row's size: an error that leaves an element all but unchecked
 
 
 def _rms_of_rows(values: Array) -> Array:
@@ -82,6 +84,8 @@ class Measured:
             squares, count = squares + np.square(finite(error)), count + np.isfinite(error)
         own = np.maximum(finite(np.sqrt(squares / count)), np.where(count > 0, unit, 1) * size)
         sigma = _MARGIN * np.clip(_rms_of_rows(own), own, _NEIGHBOURS * own)
+        if not keeps_whole and (own > _UNSTEADY * np.maximum(_rms_of_rows(size), np.median(size))).any():
+            self._own.ledger.unsteady[self._name] = None
         sigma = sigma * (_BEYOND if np.median(own) > _LINEAR * np.median(size) > 0 else 1)
         # The elements' errors may well have one cause, so they are a shift too.
         reach = np.copysign(_MARGIN * own, self._exact)
@@ -110,29 +114,28 @@ class Measured:
         error = self._elementwise if is_elementwise else self._measured
         return rounding(Step(self._exact, compute, self._steps, error=error), self._own.working)
 
-    def within(self, result: Step, narrow: str) -> Step:
-        """With what the library's 16-bit code loses before its last rounding. A kernel may do the same."""
+    def within(self, result: Step, narrow: str, is_allowed: bool) -> Step:
+        """With what the library's 16-bit code loses before its last rounding, if that is allowed."""
         format, self._exact = format_of(narrow), result.value
 
-        def lost(by: float, size: Array) -> Array:
-            """Without what float32's errors and the last rounding explain."""
+        def lost(by: float, noise: Amount = 0.0) -> Array:
             exact = self._run(values := self._moved(by, narrow, keeps_whole=True))
             error = finite(self._run(values, narrow) - exact)
-            return np.where(np.abs(error) > half_step(exact, format) + 2.0**-17 * size, error, 0)
+            return np.where(np.abs(error) > 1.01 * half_step(exact, format) + noise, error, 0)
 
         def error() -> Error:
             size = np.abs(finite(self._exact))
             usual = np.maximum(size, np.median(size[size > 0]) if size.any() else format.tiny)
-            most = _MOST_WITHIN * format.unit * usual
-            if not (first := lost(0, usual)).any() or (
-                first.size > 2 and np.median(np.abs(first) / most) > 1
-            ):
+            self._own.ledger.rounds_within |= (is_so := bool(lost(0, _OF_FLOAT32 * usual).any()))
+            if not (is_so and is_allowed):
                 return Error()
             self._own.ledger.measured[f"{self._name} in {narrow}"] = None
-            runs = np.clip([first, *(lost(4 * format.unit, usual) for _ in range(1, _RUNS))], -most, most)
+            runs = np.array([lost(4 * format.unit * bool(run)) for run in range(_RUNS)])
+            most = np.maximum(4 * format.unit * usual, np.abs(runs[0]).max())  # moved, it may meet a pole
+            runs = runs.clip(-most, most)
             # Which elements it does this to can go by their place in memory.
             anywhere = np.sqrt(np.square(runs / usual).mean()) * size
-            sigma = np.maximum(np.maximum(1.25 * runs.std(axis=0), anywhere), np.abs(first) / 4)
+            sigma = np.maximum(np.maximum(1.25 * runs.std(axis=0), anywhere), np.abs(runs[0]) / 2)
             return Error(sigma, ends=(0.0, runs.mean(axis=0)))
 
         return Step(result.value, same, [result], "move", error, result.format)

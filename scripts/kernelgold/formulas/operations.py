@@ -83,13 +83,19 @@ def _has_few_values(values: Array) -> bool:
     return bool(0 < _FEW * len(np.unique(some[some > 0])) <= np.count_nonzero(some))
 
 
-def _recomputed(x: Step) -> Step:
-    """A sum of products that a kernel works out a second time has other errors than the first time."""
+def recomputed(x: Step, is_deep: bool = False) -> Step:
+    """A sum of products that a kernel works out a second time has other errors than the first time.
+
+    With `is_deep` it is sought behind scales and masks too.
+    """
     if x.kind == "product":
         return replace(x)
-    if not (x.inexact and x.kind in ("move", "rounding") and len(x.arguments) == 1):
+    arrays = [step for step in x.arguments if step.inexact and step.value.ndim]
+    if len(arrays) != 1 or not (x.kind in ("move", "rounding") or (is_deep and x.kind == "other")):
         return x
-    return x if (before := _recomputed(x.arguments[0])) is x.arguments[0] else replace(x, arguments=[before])
+    if (before := recomputed(arrays[0], is_deep)) is arrays[0]:
+        return x
+    return replace(x, arguments=[before if step is arrays[0] else step for step in x.arguments])
 
 
 def _reshaped(x: Estimate, shape: tuple[int, ...]) -> Estimate:
@@ -106,7 +112,8 @@ class Operations:
     working: str
     declared_sums: str  # the kernel's `accumulate`
     ledger: Ledger
-    intermediates: str = ""  # the format of the factors of a product, and of a sum of products
+    factors: str = ""  # a format that the operands of a sum of products may have
+    intermediates: str = ""  # one that such a sum may have, and the operands of any product
 
     @property
     def _ulp(self) -> float:
@@ -120,16 +127,17 @@ class Operations:
         step = Step(widened(values))
         return rounding(step, SINGLE) if step.is_float and self.working == SINGLE else step
 
-    def passed_on(self, x: Step) -> Step:
+    def passed_on(self, x: Step, format: str | None = None) -> Step:
         """A single number stays in a register."""
-        return rounding(x, self.intermediates) if self.intermediates and x.is_float and x.value.ndim else x
+        format = self.intermediates if format is None else format
+        return rounding(x, format) if format and x.is_float and x.value.ndim else x
 
     def arithmetic(self, compute: Callable[..., Array], a: Step, b: Step) -> Step:
         """np.add, np.subtract or np.multiply."""
         is_sum = compute is not np.multiply
         others = [x for x in (a, b) if not x.quantisers]
         is_offset = is_sum and len(others) == 1 and not others[0].inexact and not (others[0].value % 1).any()
-        a = _recomputed(a) if compute is np.subtract and b.inexact and b.kind != "move" else a
+        a = recomputed(a) if compute is np.subtract and b.inexact and b.kind != "move" else a
         step = derived(compute, [a, b], kind="offset" if is_offset else "other", is_sum=is_sum)
         return rounding(step, self.working) if step.is_float else step
 
@@ -214,13 +222,13 @@ class Operations:
         self, compute: Callable[..., Any], arguments: Sequence[Step], count: Amount | None = None
     ) -> Step:
         """Sums of products with one factor from each argument, or of one term from any, in any order."""
-        to, arguments = accumulator(self._sums), list(map(self.passed_on, arguments))
+        to, arguments = accumulator(self._sums), [self.passed_on(x, self.factors) for x in arguments]
 
         def of(change: Callable[[Array], Array]) -> Array:
             return np.asarray(compute(*(change(x.value.astype(np.float64)) for x in arguments)))
 
         def error() -> Error:
-            squares, terms = of(np.square), of(np.ones_like) if count is None else count
+            squares, terms = np.abs(of(np.square)), of(np.ones_like) if count is None else count
             variance, shift = sums.dot_variance(step.value, squares, terms, to), Shift()
             if assumed().truncates and self.working == SINGLE:
                 more, shift = sums.truncation(step.value, squares, terms, of(np.sign))

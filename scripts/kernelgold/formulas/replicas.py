@@ -6,6 +6,7 @@ Noise is drawn at random, from a fixed seed. An error with a direction is put at
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,12 @@ from kernelgold.formulas.sharing import Sample
 from kernelgold.formulas.steps import Step, derived, in_order, same
 from kernelgold.formulas.tails import TAIL_ERROR
 from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Estimate
-from kernelgold.numerics.formats import Array
+from kernelgold.numerics.formats import Array, format_of, half_step
 from kernelgold.numerics.tensors import matrix_shape
 from kernelgold.numerics.uncertainty import Amount, Shift, Variance, is_zero
 
 REPLICAS, _HEAVY_REPLICAS = 32, 4
+_ALONE = 24  # steps whose errors are each put in by themselves
 _SPARE_SIGNS = 1 << 16
 _NEAR = 2.5  # times the furthest that a value was seen to move: a few roundings have a bounded sum
 REACH, _HEAVY_REACH = 3.5, 8.0  # in σ, of an error that too many results share for it to be noise
@@ -117,6 +119,10 @@ class _Replicas:
     def _as_shift(self, step: Step) -> Shift:
         error = self._errors[step]
         reach = np.copysign(error.sigma * (_HEAVY_REACH if np.any(error.heavy) else REACH), step.value)
+        if step.kind == "rounding" and step.format:  # which is bounded
+            reach = np.copysign(
+                np.minimum(np.abs(reach), half_step(step.value, format_of(step.format))), reach
+            )
         deviation = self._deviation({step: lambda values: values + reach})
         return Shift.up_to(deviation, -deviation)
 
@@ -129,13 +135,18 @@ class _Replicas:
 
     def _noise_and_shifts(self) -> tuple[dict[Step, Amount], list[Shift]]:
         sigmas, shifts = {step: error.sigma for step, error in self._errors.items()}, list[Shift]()
-        for step, error in self._errors.items():
-            if error.ends:
-                ends = self._ends(step, error.ends, error.tail_ends)
-                shift, is_noise_too = self._directed(step, ends)
-                shifts.append(shift)
-                if is_noise_too and not error.spread:
-                    sigmas[step] = np.sqrt(np.square(error.sigma) + np.square(ends[0] - ends[1]) / 12)
+        directed = {step: error.ends for step, error in self._errors.items() if error.ends}
+        for group in np.array_split(np.array(list(directed)), min(len(directed), _ALONE)) if directed else ():
+            if len(group) == 1:
+                step = group[0]
+                directed[step] = self._ends(step, directed[step], self._errors[step].tail_ends)
+                shift, is_noise_too = self._directed(step, directed[step])
+            else:  # as in a recurrence, where each by itself would take too long
+                ends = ({step: partial(np.add, directed[step][end]) for step in group} for end in (0, 1))
+                shift, is_noise_too = Shift.up_to(*map(self._deviation, ends)), True
+            shifts.append(shift)
+            for step in (step for step in group if is_noise_too and not self._errors[step].spread):
+                sigmas[step] = np.sqrt(np.square(sigmas[step]) + np.square(np.subtract(*directed[step])) / 12)
         return sigmas, shifts
 
     def spread(self) -> Spread:
@@ -149,20 +160,17 @@ class _Replicas:
 
     def estimate(self) -> Estimate:
         value, (sigmas, shifts) = self._result.value, self._noise_and_shifts()
-        for step, error in self._errors.items():
-            if step.value.size == 1 < value.size and np.any(error.sigma):
-                shifts.append(self._as_shift(step))
-                sigmas[step] = 0.0
-        variance, sample = np.zeros(value.shape), Sample(value.shape)
+        single = [
+            step for step, error in self._errors.items() if step.value.size == 1 and np.any(error.sigma)
+        ]
+        for step in single if len(single) <= _ALONE and value.size > 1 else ():
+            shifts.append(self._as_shift(step))
+            sigmas[step] = 0.0
+        variance, sample = np.zeros(value.shape), Sample(value)
         for _ in range(REPLICAS if any(map(np.any, sigmas.values())) else 0):
             variance += np.square(sample.add(self._noisy(sigmas))) / REPLICAS
-        by_row, by_column, is_shared_widely = sample.shares()
-        if is_shared_widely:
-            shifts += [
-                self._as_shift(step)
-                for step in sigmas
-                if np.any(sigmas[step]) and 4 * step.value.size <= value.size
-            ]
+        by_row, by_column, widely = sample.shares()
+        shifts += [Shift.up_to(reach := REACH * widely * np.sqrt(variance), -reach)] if widely else []
         shifts.sort(key=lambda shift: -np.abs(shift.by_row).sum())  # only the first keeps its rows together
         parts = Variance(
             variance, *(variance * share for share in (self._heavy_share(variance), by_row, by_column))

@@ -29,7 +29,7 @@ def _deviation(values: Array, estimate: Estimate) -> Array:
 def with_noise(estimates: Sequence[Estimate], runs: Runs, is_shared: bool = False) -> list[Estimate]:
     """Around the runs' mean. An exact integer may be any that was seen."""
     sums = [[np.zeros(own.value.shape) for _ in range(4)] for own in estimates]
-    samples, count = [Sample(own.value.shape) for own in estimates], 0
+    samples, count = [Sample(own.value) for own in estimates], 0
     for count, run in enumerate(filter(None, runs), 1):  # noqa: B007
         for values, own, sample, (total, squares, least, most) in zip(
             run, estimates, samples, sums, strict=True
@@ -48,8 +48,8 @@ def with_noise(estimates: Sequence[Estimate], runs: Runs, is_shared: bool = Fals
             return replace(own, rest=None, shift=Shift(least, most))
         mean = total / count
         variance = np.maximum(squares / count - np.square(mean), 0) * (1 + 3 / count)
-        by_row, by_column, is_shared_widely = sample.centred().shares()
-        reach = REACH * np.sqrt(variance) * (is_shared or is_shared_widely)
+        by_row, by_column, widely = sample.centred().shares()
+        reach = REACH * np.sqrt(variance) * max(is_shared, widely)
         return replace(
             own,
             value=own.value + mean,

@@ -9,6 +9,7 @@ from kernelgold.numerics.tensors import matrix_shape
 from kernelgold.numerics.uncertainty import Amount
 
 _ROWS, _COLUMNS = 256, 96  # that are looked at
+_HARMLESS = 0.1  # a correlation that leaves a hundred independent errors
 
 
 def _correlation(errors: Array) -> tuple[Array, Array]:
@@ -30,13 +31,15 @@ def _shares(errors: Array, picked: Array, length: int) -> Array:
 
 
 class Sample:
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, value: Array) -> None:
+        shape = value.shape
         self._shape, self._matrix, self._errors = shape, matrix_shape(shape), list[Array]()
         random = np.random.default_rng(0)
         self._rows, self._columns = (
             np.sort(random.choice(length, min(length, most), replace=False))
             for length, most in zip(self._matrix, (_ROWS, _COLUMNS), strict=True)
         )
+        self._signs = np.sign(np.nan_to_num(value.reshape(self._matrix)[np.ix_(self._rows, self._columns)]))
 
     def add(self, deviation: Array) -> Array:
         self._errors.append(deviation.reshape(self._matrix)[np.ix_(self._rows, self._columns)])
@@ -46,10 +49,10 @@ class Sample:
         self._errors = list(self._errors - np.mean(self._errors, axis=0))
         return self
 
-    def shares(self) -> tuple[Amount, Amount, bool]:
-        """By row, by column, and whether elements share an error that have neither in common."""
+    def shares(self) -> tuple[Amount, Amount, float]:
+        """By row, by column, and the share of σ that elements have in common which have neither in common."""
         if not self._errors:
-            return 0.0, 0.0, False
+            return 0.0, 0.0, 0.0
         wide = np.stack(self._errors)
         sizes = np.sqrt(np.square(wide).sum(axis=0))
         errors = np.divide(wide, sizes, out=np.zeros_like(wide), where=sizes > 0).astype(np.float32)
@@ -69,4 +72,10 @@ class Sample:
             / replicas
         )
         rows = by_row.reshape((*self._shape[:-1], 1) if len(self._shape) > 1 else self._shape)
-        return rows, by_column.reshape(-1 if self._shape else ()), bool(pairs and across > 4 * chance)
+        widely = 0.0
+        if (
+            pairs and across > 4 * chance
+        ):  # as an error of scale, or as one of so few that an RMS would show it
+            scale = np.square((errors * self._signs).sum(axis=(1, 2)) / np.count_nonzero(sizes)).sum()
+            widely = math.sqrt(min(1, max(scale, (math.sqrt(across) - _HARMLESS) / (1 - _HARMLESS))))
+        return rows, by_column.reshape(-1 if self._shape else ()), widely

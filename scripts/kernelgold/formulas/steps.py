@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelgold.numerics.estimate import Estimate
-from kernelgold.numerics.formats import Array
+from kernelgold.numerics.formats import Array, round_to
 from kernelgold.numerics.uncertainty import Amount, is_zero
 from kernelgold.system.errors import Refusal
 
@@ -110,8 +110,13 @@ def derived(compute: Callable[..., Any], arguments: Sequence[Step], **more: Any)
 
 
 def moved(compute: Callable[..., Any], arguments: Sequence[Step]) -> Step:
-    formats = {step.format for step in arguments if step.is_float}
-    return derived(compute, arguments, kind="move", format=formats.pop() if len(formats) == 1 else None)
+    """It keeps their format, also beside a constant that has none and fits it."""
+    floats = [step for step in arguments if step.is_float]
+    formats = {step.format for step in floats if step.format or step.inexact}
+    format = formats.pop() if len(formats) == 1 else None
+    constants = (step.value for step in floats if not step.format)
+    is_kept = format and all(are_same(round_to(values, format), values).all() for values in constants)
+    return derived(compute, arguments, kind="move", format=format if is_kept else None)
 
 
 def random_refused(what: str) -> Refusal:

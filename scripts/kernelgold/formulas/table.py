@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelgold.formulas import discrete
+from kernelgold.formulas import discrete, saved
 from kernelgold.formulas.measuring import Measured
 from kernelgold.formulas.operations import FUNCTIONS, Operations, rounding
 from kernelgold.formulas.steps import Quantiser, Step, derived, moved
@@ -92,14 +92,13 @@ def _linear(own: Operations, operation: Operation) -> Step:
         left = iter(values)
         return operation.compute(*(next(left) if step.is_float else step.use() for step in operation.steps))
 
-    count = np.asarray(compute(*(np.ones_like(step.value) for step in floats)))
-    if "avg_pool" in operation.name:  # whose weights add up to 1
-        count = np.maximum(
-            count, np.prod(operation.options.get("kernel_size", floats[0].value.size / count.size))
-        )
+    count = np.abs(compute(*(np.ones_like(step.value) for step in floats)))
+    if "avg_pool" in operation.name:  # whose weights add up to 1, or to whatever its divisor makes them
+        sides = np.broadcast_to(operation.options.get("kernel_size", 2), 3 if "3d" in operation.name else 2)
+        count = np.maximum(count, max(sides.prod(), floats[0].value.size / max(1, count.size)))
     step = own.products(compute, floats, count)
-    if operation.narrow and operation.name in _SCATTERED.split():
-        return own.atomic(step, compute, floats, np.minimum(count, _MOST_ATOMIC), operation.narrow)
+    if (narrow := operation.narrow or own.factors) and operation.name in _SCATTERED.split():
+        return own.atomic(step, compute, floats, np.minimum(count, _MOST_ATOMIC), narrow)
     return step
 
 
@@ -131,6 +130,8 @@ _TABLE: dict[str, Rule] = {
     "remainder": _division(np.remainder),
     "fmod": _division(np.fmod),
     "argmax argmin argsort argtopk": _ordering,
+    "saved_softmax": lambda own, one: saved.softmax(own, *one.steps, one.options["dim"]),
+    "_softmax_backward_data": lambda own, one: saved.softmax_backward(own, *one.steps, one.options["dim"]),
     f"{_PRODUCTS} {_SCATTERED}": _linear,
     " ".join(FUNCTIONS): lambda own, one: own.function(one.name, one.compute, *one.steps),
     " ".join(MOVES): lambda _, operation: moved(operation.compute, operation.steps),

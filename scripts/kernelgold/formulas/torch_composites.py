@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import _decomp
 
-from kernelgold.formulas.steps import random_refused
+from kernelgold.formulas.steps import bound, random_refused
 
 Tensor: TypeAlias = torch.Tensor
 
@@ -55,6 +55,11 @@ def _figures(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor
     return _wide(x).mean(dims, keepdim=True), (_var(x, dims, correction=0, keepdim=True) + eps).rsqrt()
 
 
+def _saved(x: Tensor, weight: Tensor | None, *figures: Tensor) -> list[Tensor]:
+    """In the dtype in which torch keeps them for the backward pass."""
+    return [figure.to((x if weight is None else weight).dtype) for figure in figures]
+
+
 def _folded(x: Tensor, mean: Tensor, scale: Tensor, weight: Any, bias: Any, shape: Sequence[int]) -> Tensor:
     """With one factor and one offset for each channel, which is the less exact way."""
     scale = scale if weight is None else scale * weight.reshape(shape)
@@ -74,7 +79,9 @@ def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequen
 def _layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> tuple[Tensor, ...]:
     """A kernel may scale x and its mean apart, which is the less exact way."""
     mean, scale = _figures(x, list(range(-len(shape), 0)), eps)
-    return _affine(_wide(x) * scale - mean * scale, weight, bias, shape).to(x.dtype), mean, scale
+    return _affine(_wide(x) * scale - mean * scale, weight, bias, shape).to(x.dtype), *_saved(
+        x, weight, mean, scale
+    )
 
 
 def _group_norm(
@@ -82,7 +89,7 @@ def _group_norm(
 ) -> tuple[Tensor, ...]:
     mean, scale = _figures(grouped := x.reshape(n, groups, c // groups, -1), [-2, -1], eps)
     y = _folded(grouped, mean, scale, weight, bias, (groups, -1, 1))
-    return y.reshape(x.shape).to(x.dtype), mean[..., 0, 0], scale[..., 0, 0]
+    return y.reshape(x.shape).to(x.dtype), *_saved(x, weight, mean[..., 0, 0], scale[..., 0, 0])
 
 
 def _rms_norm(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> tuple[Tensor, ...]:
@@ -144,7 +151,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
     "native_batch_norm": _batch_norm,
-    "_native_batch_norm_legit": _batch_norm,
+    "_native_batch_norm_legit": lambda *args: _batch_norm(*args[:3], *[None] * (8 - len(args)), *args[3:]),
     "_batch_norm_with_update": lambda *args: (
         *_batch_norm(*args[:5], True, *args[5:]),
         torch.empty(0).byte(),
@@ -162,6 +169,22 @@ _ALSO = """_softmax gelu elu leaky_relu var_mean dist _native_batch_norm_legit_n
 _core = getattr(_decomp, "_core_aten_decompositions_post_autograd", _decomp.core_aten_decompositions)
 _also = [getattr(torch.ops.aten, name) for name in _ALSO.split() if hasattr(torch.ops.aten, name)]
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {**_core(), **_decomp.get_decompositions(_also)}
+
+
+def rounded_once(parts: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Not all of torch's decompositions compute in float32, as its kernels do."""
+    leaves, with_leaves = bound((args, options), lambda arg: isinstance(arg, Tensor | torch.dtype))
+    dtypes = {
+        getattr(leaf, "dtype", None) for leaf in leaves if getattr(leaf, "dtype", leaf).is_floating_point
+    }
+    if dtypes not in ({torch.float16}, {torch.bfloat16}):
+        return parts(*args, **options)
+    (narrow,) = dtypes
+    wide, wide_options = with_leaves(
+        *(x.float() if getattr(x, "dtype", None) == narrow else x for x in leaves)
+    )
+    results, with_results = bound(parts(*wide, **wide_options), torch.is_tensor)
+    return with_results(*(x.to(narrow) if x.is_floating_point() else x for x in results))
 
 
 def attention(
@@ -183,5 +206,7 @@ def attention(
     mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril() if is_causal else attn_mask
     if mask is not None:
         scores = scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+    if scores.requires_grad:  # its backward pass has a rule of its own
+        return (_wide(torch._safe_softmax(scores, -1).to(query.dtype)) @ _wide(value)).to(query.dtype)
     p = _shifted(scores, -1)[0].exp()
     return (_wide(p.to(query.dtype)) @ _wide(value) / p.sum(-1, keepdim=True).clamp(min=0.5)).to(query.dtype)

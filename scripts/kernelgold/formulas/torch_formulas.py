@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,9 +17,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelgold.formulas.memory import Store, View
 from kernelgold.formulas.numpy_formulas import Traced, left, traced
-from kernelgold.formulas.operations import Operations
+from kernelgold.formulas.operations import Operations, rounding
 from kernelgold.formulas.steps import Result, Step, bound, derived, random_refused
-from kernelgold.formulas.torch_composites import COMPOSITES, DECOMPOSITIONS, attention
+from kernelgold.formulas.torch_composites import COMPOSITES, DECOMPOSITIONS, attention, rounded_once
 from kernelgold.formulas.torch_operators import KNOWN, ORDERINGS, CoreCall, base_name, cast
 from kernelgold.formulas.torch_tensors import (
     PRODUCTS,
@@ -37,12 +38,17 @@ from kernelgold.system.errors import Refusal
 
 _MAKERS = set("zero zeros ones full empty empty_strided empty_permuted arange eye scalar_tensor".split())  # noqa: SIM905
 _BY_BITS = {"nextafter", "hash_tensor", "histc"}  # whose results go by the format itself
+_FROM_NUMPY = torch.from_numpy
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 
 def _is_view(operator: Any) -> bool:
     is_unsafe = operator.overloadpacket.__name__ == "_unsafe_view"
     return bool(operator.is_view or torch.Tag.inplace_view in operator.tags or is_unsafe)
+
+
+def _is_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
 
 
 def _makes(name: str) -> bool:
@@ -60,6 +66,7 @@ class _Memory:
         self._tracing = tracing
         # The tensor keeps its address from being reused.
         self._stores: dict[int, tuple[Store, torch.Tensor]] = {}
+        self._casts: dict[int, str] = {}
 
     def _view(self, tensor: torch.Tensor) -> View:
         if tensor.layout != torch.strided:
@@ -89,7 +96,14 @@ class _Memory:
         if tensor.is_conj() or tensor.is_neg():
             signs, stored = ([1, -1], tensor.conj()) if tensor.is_conj() else (-1, torch._neg_view(tensor))
             return derived(partial(np.multiply, signs), [self.step(stored)], kind="move")
-        return self._view(tensor).read()
+        step = self._view(tensor).read()
+        is_saved = self._casts and _is_backward() and tensor.untyped_storage()._cdata in self._casts
+        return rounding(step, self._casts[tensor.untyped_storage()._cdata]) if is_saved else step
+
+    def note_cast(self, tensor: torch.Tensor, to: torch.dtype | None) -> None:
+        """What the forward pass casts to 16 bits, a kernel may have saved only so."""
+        if to in (torch.float16, torch.bfloat16) and not _is_backward():
+            self._casts[tensor.untyped_storage()._cdata] = str(to).removeprefix("torch.")
 
     def hold(self, tensor: torch.Tensor, step: Step) -> torch.Tensor:
         real, storage = real_view(tensor), tensor.untyped_storage()
@@ -154,7 +168,9 @@ class _Operators(DispatchMode):
                     self.memory.hold(one, kept)
         return returned
 
-    def from_numpy(self, array: Traced) -> torch.Tensor:
+    def from_numpy(self, array: Any) -> torch.Tensor:
+        if not isinstance(array, Traced):
+            return _FROM_NUMPY(array)
         with _disable_current_modes():
             return self.memory.hold(plain(array.step.value, array.dtype.name), array.step)
 
@@ -184,7 +200,7 @@ class _Operators(DispatchMode):
                 plain_data = (self._to_numpy("", x) if torch.is_tensor(x) else np.asarray(x) for x in arrays)
                 return function(*args[:-1], np.array(with_arrays(*plain_data)), **options)
         if name == "lstm":  # whose fused form has no float64
-            with torch.backends.mkldnn.flags(enabled=False):
+            with _replaced(torch.backends.mkldnn, "enabled", False):
                 return function(*args, **options)
         if name != "scaled_dot_product_attention" or f"torch's {name}" in self._tracing.distrusted:
             return function(*args, **options)
@@ -207,20 +223,22 @@ class _Operators(DispatchMode):
         )
         if not parts or is_complex or (tensors and not _has_floats(tensors)):
             return NotImplemented
-        if operator in self._apart or not self._is_trusted(operator):
+        is_saved = name == "_softmax" and args[0].requires_grad
+        if is_saved or operator in self._apart or not self._is_trusted(operator):
             return NotImplemented
         self._apart.append(operator)
         try:
             with self:
-                return parts(*args, **options)
+                is_as_it_is = name in COMPOSITES or operator._schema.is_mutable
+                return parts(*args, **options) if is_as_it_is else rounded_once(parts, *args, **options)
         except (RuntimeError, TypeError, ValueError, IndexError, AssertionError, ZeroDivisionError):
             return NotImplemented  # a table may not take all that its operator does
         finally:
             self._apart.pop()
 
     def _operations(self, tensors: Collection[torch.Tensor]) -> Operations:
-        is_backward = torch._C._current_graph_task_id() != -1
-        return self._tracing.operations(any(dtype_of(one) == DOUBLE for one in tensors), is_backward)
+        own = self._tracing.operations(any(dtype_of(one) == DOUBLE for one in tensors), _is_backward())
+        return replace(own, intermediates="") if self._apart else own  # within an operator, none is stored
 
     def _whole(
         self, operator: Any, args: Any, options: Any, tensors: list[torch.Tensor], call: CoreCall
@@ -242,7 +260,10 @@ class _Operators(DispatchMode):
         own = self._operations(results if _has_floats(results) else tensors)
         for at, one in enumerate(results):
             ledger.latest = None
-            self.memory.hold(one, step := cast(own, call.step(own, at, one, self._is_trusted(operator)), one))
+            step = cast(own, call.step(own, at, one, self._is_trusted(operator)), one)
+            if step.value.size != one.numel() and at and not step.is_float:  # for its backward pass, by dtype
+                step = Step(values_of(one))
+            self.memory.hold(one, step)
             if ledger.latest:
                 ledger.latest.hints.append(values_of(one))
             if ledger.latest or not step.is_float:  # the function goes on with the trace's choice
@@ -257,13 +278,14 @@ class _Operators(DispatchMode):
             return operator(*args, **options)
         tensors = bound((args, options), torch.is_tensor)[0]
         call = CoreCall(operator, args, options, list(map(self.memory.step, tensors)))
+        if base_name(operator) == "_to_copy" and args[0].requires_grad and not self._apart:
+            self.memory.note_cast(args[0], options.get("dtype"))
         if (returned := self._in_parts(operator, args, options, tensors)) is NotImplemented:
             returned = self._whole(operator, args, options, tensors, call)
         for at, one in enumerate(bound(returned, torch.is_tensor)[0]):
             if not self._apart and call.may_round_within(one) and (step := self.memory.step(one)).inexact:
-                self.memory.hold(
-                    one, call.with_own_roundings(self._operations([one]), at, dtype_of(one), step)
-                )
+                own, is_allowed = self._operations([one]), self._tracing.rounds_within
+                self.memory.hold(one, call.with_own_roundings(own, at, dtype_of(one), step, is_allowed))
         return returned
 
 
@@ -271,7 +293,8 @@ def _in_other_words(operator: Any, args: Any, options: dict[str, Any]) -> Any:
     """NotImplemented, unless the operator is only another way to call others."""
     if operator.namespace == "prims":
         return operator.impl_aten(*args, **options)
-    if (returned := operator.decompose(*args, **options)) is not NotImplemented or _is_view(operator):
+    returned = NotImplemented if operator in DECOMPOSITIONS else operator.decompose(*args, **options)
+    if returned is not NotImplemented or _is_view(operator):
         return returned
     if outs := [one.name for one in operator._schema.arguments if one.is_out]:
         made = operator.overloadpacket(*args, **{key: arg for key, arg in options.items() if key not in outs})
@@ -300,16 +323,13 @@ def _really(operator: Any, args: Any, options: dict[str, Any]) -> Any:
 
 
 @contextmanager
-def _taking_traced_arrays(operators: _Operators) -> Iterator[None]:
-    """No mode sees a call of `from_numpy`."""
-    usual = torch.from_numpy
-    torch.from_numpy = lambda array: (
-        operators.from_numpy(array) if isinstance(array, Traced) else usual(array)
-    )
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    usual = getattr(owner, name)
+    setattr(owner, name, value)
     try:
         yield
     finally:
-        torch.from_numpy = usual
+        setattr(owner, name, usual)
 
 
 def trace(
@@ -320,7 +340,7 @@ def trace(
     tensors = inputs_of({key: (step.value, dtype) for key, (step, dtype) in inputs.items()}, leaves)
     for key, tensor in tensors.items():
         operators.memory.hold(tensor, inputs[key][0])
-    with _taking_traced_arrays(operators):
+    with _replaced(torch, "from_numpy", operators.from_numpy):  # whose calls no mode sees
         results, with_results = bound(operators.run(function, tensors), torch.is_tensor)
     return with_results(
         *(Result(operators.memory.step(x), dtype_of(x), dtype_of(x) == DOUBLE) for x in results)

@@ -92,6 +92,8 @@ class CoreCall:
 
     def _known_as(self, is_float: bool, at: int) -> str:
         name, given = self._name, self._given
+        if name == "_softmax":
+            return "saved_softmax"
         if name in ORDERINGS and (at or name.startswith("arg")):
             return ORDERINGS[name]
         if at and not is_float:
@@ -112,10 +114,9 @@ class CoreCall:
         )
         return result.dtype in (torch.float16, torch.bfloat16) and not (is_plain or self._name in _ROUND_ONCE)
 
-    def with_own_roundings(self, own: Operations, at: int, narrow: str, step: Step) -> Step:
-        return Measured(own, f"torch's {self._name}", partial(self._native, at=at), self.steps).within(
-            step, narrow
-        )
+    def with_own_roundings(self, own: Operations, at: int, narrow: str, step: Step, is_allowed: bool) -> Step:
+        measured = Measured(own, f"torch's {self._name}", partial(self._native, at=at), self.steps)
+        return measured.within(step, narrow, is_allowed)
 
     def step(self, own: Operations, at: int, result: torch.Tensor, is_trusted: bool) -> Step:
         """Of that result, before its last rounding."""
@@ -123,6 +124,7 @@ class CoreCall:
         is_real = not (result.is_complex() or any(self._are_complex))
         if self._name in ("_to_copy", "copy") and result.is_complex() == self._are_complex[-1]:
             return self.steps[-1]
+        is_trusted &= "softmax" not in self._name or bool(result.ndim and result.numel())
         if self._name in ("sum", "mean", "cumsum") and is_real and is_trusted:
             return self._sum(own, result)
         operation = Operation(

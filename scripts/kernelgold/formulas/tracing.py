@@ -23,12 +23,13 @@ class Tracing:
     # For a step within an operation: from the step's name and the operation's.
     inspect_part: Callable[[str, str, Step], Step] | None = None
     intermediates: str = ""  # as the kernel declares
-    saved: str = ""  # the same for a backward pass, which reads what the forward pass stored
+    narrow: str = ""  # of the inputs, in which a backward pass may feed its matrix products
+    rounds_within: bool = False  # as the library's own 16-bit operators do
     distrusted: frozenset[str] = frozenset()  # operations whose rule gave another value: they are measured
     follows_numpy: bool = True  # or else the function gets plain arrays, and their part is measured
     ledger: Ledger = field(default_factory=Ledger, compare=False)
 
     def operations(self, is_double: bool, is_backward: bool = False) -> Operations:
         working = DOUBLE if is_double and self.has_doubles else self.working
-        intermediates = self.intermediates or (self.saved if is_backward else "")
-        return Operations(working, self.accumulate, self.ledger, intermediates)
+        factors = self.intermediates or (self.narrow if is_backward else "")
+        return Operations(working, self.accumulate, self.ledger, factors, self.intermediates)

@@ -15,10 +15,7 @@ class Remarks:
     has_choices: bool = False  # discrete steps, which the kernel may have taken another way
     followed: int = 0  # near-ties at which it did
     unfollowed: list[str] = field(default_factory=list)  # steps whose near-ties count as noise
-    is_vague: bool = False  # that noise could hide a fault
-
-    def __str__(self) -> str:
-        return ", ".join([*self.measured, *self.unfollowed])
+    doubt: str = ""  # why some elements are all but unchecked
 
 
 # An operator's reference has a fixed signature, so these reach it as its arithmetic does.

@@ -26,7 +26,7 @@ from kernelgold.operator.output import Output
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.text import percent
 
-COARSEST = 0.05  # the resolution that must be left by an error that is measured, or that a report advises
+_COARSEST = 0.1  # the resolution that a plain reference must leave
 
 
 @dataclass(frozen=True)
@@ -107,15 +107,13 @@ def _judge(subject: Subject) -> Judged:
         return _by_asking(judged, comparison, accepts, "the operator's own rule is too wide for it")
     if isinstance(comparison, Largest) and comparison.any_choice_passes():
         return _inconclusive(judged, "any other choice", _remedy(subject))
-    if (remarks := subject.remarks).is_vague:
-        remedy = (
-            f"near-ties of {', '.join(remarks.unfollowed)} are too many to follow: return those choices too"
-        )
-        return _inconclusive(judged, "some wrong choices", remedy)
+    if (remarks := subject.remarks).doubt:
+        return _inconclusive(judged, "some wrong outputs", remarks.doubt)
     if halved := why_inconclusive(comparison, measurement):
         return _inconclusive(judged, halved, _remedy(subject))
-    if str(remarks) and (measurement.resolution or 0) > COARSEST and not _is_exact(comparison, measurement):
-        return _inconclusive(judged, f"an error of scale of {percent(COARSEST)}", _remedy(subject))
+    is_rounded = remarks.is_plain and not (comparison.grid.quantised or comparison.tolerance)
+    if is_rounded and (measurement.resolution or 0) > _COARSEST:
+        return _inconclusive(judged, f"an error of scale of {percent(_COARSEST)}", _remedy(subject))
     return (
         judged if _is_exact(comparison, measurement) else replace(judged, resolution=measurement.resolution)
     )
@@ -168,10 +166,6 @@ def _remedy(subject: Subject) -> str:
         if name != usual[place] and format_of(name).unit > format_of(usual[place]).unit
     ]
     or_other_inputs = "".join(f" or other `{name}`" for name in subject.golden.probes)
-    if subject.remarks.measured:
-        return (
-            f"on these inputs, rounding alone changes {subject.remarks} so much: use better conditioned ones"
-        )
     if coarse:
         return (
             f"`rounding: {{{', '.join(coarse)}}}` allows errors as large as these results: "

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.deciding.noise_tests import RMS
-from kernelgold.checking.deciding.outputs import COARSEST
 from kernelgold.checking.deciding.statistics import NOT_FINITE
 from kernelgold.checking.diagnosing.behaviours import (
     Keys,
@@ -25,6 +24,7 @@ from kernelgold.checking.diagnosing.precision import likely_roundings
 from kernelgold.numerics.arithmetic import Guess
 
 _MAY_BE_HARDWARE = (NEVER_WRITTEN, LOST_TAIL, "a constant factor", "a bias", "a finite number")
+_COARSEST_ADVISED = 0.05  # the resolution that a looser declaration must leave
 _LARGE = 1 << 20  # elements, above which a second reference is not made for a fault that has a place
 
 
@@ -40,7 +40,7 @@ def diagnose(evidence: Evidence, criteria: Criteria, resolves: Resolves | None) 
 
     def passes(other: Criteria) -> bool:
         """And could still fail."""
-        return (resolution := resolves(other)) is not None and resolution <= COARSEST
+        return (resolution := resolves(other)) is not None and resolution <= _COARSEST_ADVISED
 
     patterns = _declarations(evidence, criteria, passes, region, cause)
     return [*patterns, *filter(None, [mixed_precision(evidence, criteria, resolves)])]
