@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ FUNCTIONS = {
     "sin": Function("sin", 1, 2),
     "cos": Function("cos", 1, 2),
 }
+_STATE = 3
 _LOOKED_AT, _FEW = 256, 8  # so many of a step's values show whether each is there so many times
 
 
@@ -132,6 +134,19 @@ class Operations:
         format = self.intermediates if format is None else format
         return rounding(x, format) if format and x.is_float and x.value.ndim else x
 
+    def product(self, a: Step, b: Step) -> Step:
+        """Elementwise. What is scaled again and again is a state, which a kernel keeps in float32."""
+        if not self.intermediates:
+            return self.arithmetic(np.multiply, a, b)
+        has_state = (scalings := max(a.scalings, b.scalings)) >= _STATE
+
+        def is_kept(x: Step) -> bool:
+            return x.scalings >= _STATE or (has_state and x.value.shape[-2:] == (1, 1))
+
+        step = self.arithmetic(np.multiply, *(x if is_kept(x) else self.passed_on(x) for x in (a, b)))
+        step.scalings = scalings + 1
+        return step
+
     def arithmetic(self, compute: Callable[..., Array], a: Step, b: Step) -> Step:
         """np.add, np.subtract or np.multiply."""
         is_sum = compute is not np.multiply
@@ -209,10 +224,9 @@ class Operations:
             return Error.of(_reshaped(sums.row_sum(Estimate(terms), self._sums), step.value.shape))
 
         is_float = x.is_float and x.value.size > 0
-        step = derived(
-            lambda values: values.sum(summed, keepdims=keepdims), [x], error=error if is_float else None
-        )
-        return step
+        compute = partial(np.sum, axis=summed, keepdims=keepdims)
+        step = derived(compute, [x], kind="product", error=error if is_float else None)
+        return self.passed_on(step) if x.scalings and not keepdims else step
 
     def mean(self, x: Step, axes: Sequence[int] | None, keepdims: bool) -> Step:
         added = self.total(as_float(x), axes, keepdims)

@@ -63,12 +63,14 @@ class Step:
     format: str | None = None  # the kernel's values are numbers of it
     is_sum: bool = False  # which often lies just between two numbers of its terms' format
     quantisers: frozenset[Quantiser] = frozenset()  # whose results it only passes on
+    scalings: int = 0  # elementwise products on the way to it, since the last sum
     inexact: bool = field(init=False)
 
     def __post_init__(self) -> None:
         has_error = bool(self.error) or any(step.inexact for step in self.arguments)
         self.inexact = has_error and self.is_float and self.kind != "choice"
         for step in self.arguments:
+            self.scalings = max(self.scalings, step.scalings) if self.kind != "product" else 0
             if self.kind in ("move", "offset", "rounding"):
                 self.quantisers |= step.quantisers
             else:

@@ -112,7 +112,7 @@ def measured(own: Operations, operation: Operation) -> Step:
 _TABLE: dict[str, Rule] = {
     "add": _arithmetic(np.add),
     "sub subtract": _arithmetic(np.subtract),
-    "mul multiply": lambda own, one: own.arithmetic(np.multiply, *map(own.passed_on, one.operands())),
+    "mul multiply": lambda own, one: own.product(*one.operands()),
     "div divide": lambda own, operation: own.quotient(*operation.operands()),
     "pow power": lambda own, operation: own.power(*operation.operands()),
     "square": lambda own, operation: own.arithmetic(np.multiply, *operation.steps, *operation.steps),
