@@ -37,6 +37,8 @@ def _family(name: str) -> Family:
 def _examples(name: str, sizes: str) -> Iterator[Entry]:
     for dtype in ("bfloat16", "float16"):
         mixed = replace(IEEE, intermediates=dtype) if name == "gated_delta" else IEEE
+        # torch's products of bfloat16 flush on some processors.
+        mixed = FLUSHED if (name, dtype) == ("attention_backward", "bfloat16") else mixed
         yield Entry(f"{name}/{name}_{sizes}+dtype-{dtype}", mixed)
     yield Entry(f"{name}/{name}_{sizes}")
 

@@ -29,6 +29,9 @@ class Alternatives(Protocol):
 
     def small(self) -> list[Change]: ...
 
+    def join_rows(self) -> bool:
+        """Take one more axis into each row, if there is one. For when two rows reach the same result."""
+
     def at_random(self, random: np.random.Generator) -> Array: ...
 
 
@@ -55,7 +58,15 @@ class EachElement:
                 self._others.append((at, other.flat[at]))
         self.count = len(np.unique(np.concatenate([[], *(at for at, _ in self._others)])))
         self.parts = np.arange(exact.size if self.count else 0).reshape(exact.shape if self.count else 0)
-        self.rows = self.parts // (exact.shape[-1] if exact.ndim > 1 else 1)
+        self.rows, self._leading = self.parts, exact.ndim
+        self.join_rows()
+
+    def join_rows(self) -> bool:
+        if self._leading <= 1:
+            return False
+        self._leading -= 1
+        self.rows = self.rows // self._exact.shape[self._leading]
+        return True
 
     def _toggled(self, at: Array, to: Array, outcome: Array) -> Array:
         changed = outcome.copy()
@@ -150,6 +161,9 @@ class Order:
             )
 
         return (partial(by_place, direction) for direction in (1, -1))
+
+    def join_rows(self) -> bool:
+        return False
 
     def _swapped(self, pairs: Array, outcome: Array) -> Array:
         rows, places = pairs[:, :1], self._matrix(outcome).copy()

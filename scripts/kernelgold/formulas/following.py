@@ -44,8 +44,14 @@ class Target:
         if not (ratios := ratios[np.isfinite(ratios) & (ratios != 0)]).size:
             return self
         scaled = replace(self, actual=self.actual / np.median(ratios), slack=self.slack * 2)
-        before, after = (np.mean(own.z(values) > _WRONG) for own in (replace(self, slack=scaled.slack), scaled))
+        before, after = (
+            np.mean(own.z(values) > _WRONG) for own in (replace(self, slack=scaled.slack), scaled)
+        )
         return scaled if before > 0.25 and after < before / 2 else self
+
+
+class _Regrouped(Exception):
+    """A choice has other rows now."""
 
 
 class _Fit(NamedTuple):
@@ -149,6 +155,8 @@ class Search:
         if owners is None or not np.isin(owners[moved], ids).all():
             owners = self._owners_of(key, proposal, parts, ids, attempt.values)
         if owners is None:
+            if is_small and own.join_rows():
+                raise _Regrouped
             for half in np.array_split(ids, 2) if is_small else ():
                 self._try(key, np.where(np.isin(parts, half), proposal, self._outcome(key)), kind)
             return None if is_small else self._keep(attempt)
@@ -182,7 +190,11 @@ class Search:
                     return
                 if self._left <= 0:
                     return self._unfinished.add(key)
-                self._try(key, change(self._outcome(key)), kind)
+                try:
+                    self._try(key, change(self._outcome(key)), kind)
+                except _Regrouped:
+                    self._reached = [one for one in self._reached if one[0] != key]
+                    return self._settle(key, is_first=False, is_thorough=True)
 
     def improve(self, target_of: Callable[[Attempt], Target]) -> dict[bytes, Array]:
         """Returns the choices that may still hide a better fit, each with those of its rows."""

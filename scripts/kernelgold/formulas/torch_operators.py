@@ -22,6 +22,7 @@ from kernelgold.formulas.torch_tensors import (
     tensor_of,
     torch_dtype,
     values_of,
+    with_strides,
 )
 from kernelgold.numerics.formats import DOUBLE, Array
 
@@ -50,15 +51,17 @@ class CoreCall:
     ) -> None:
         self._operator, self._name, self.steps = operator, base_name(operator), steps
         tensors, self._with_tensors = bound((args, options), torch.is_tensor)
+        self._strides = [tensor.stride() for tensor in tensors]
         self._are_complex = [tensor.is_complex() for tensor in tensors]
         own, own_options = self._with_tensors(*steps)
         defaults = {one.name: one.default_value for one in operator._schema.arguments}
         self._args, self._given = own, defaults | dict(zip(defaults, own, strict=False)) | own_options
 
-    def _native(self, *values: Array, at: int, format: str = DOUBLE) -> Array:
+    def _native(self, *values: Array, at: int, format: str = DOUBLE, is_strided: bool = False) -> Array:
         """The operator itself, with all floats in that format."""
         shares = format == DOUBLE and self._name in RULES and not self._operator._schema.is_mutable
         tensors = [tensor_of(x) if shares else plain(x, format) for x in values]
+        tensors = list(map(with_strides, tensors, self._strides)) if is_strided else tensors
         tensors = [
             torch.view_as_complex(x) if is_so else x
             for x, is_so in zip(tensors, self._are_complex, strict=True)
@@ -115,7 +118,8 @@ class CoreCall:
         return result.dtype in (torch.float16, torch.bfloat16) and not (is_plain or self._name in _ROUND_ONCE)
 
     def with_own_roundings(self, own: Operations, at: int, narrow: str, step: Step, is_allowed: bool) -> Step:
-        measured = Measured(own, f"torch's {self._name}", partial(self._native, at=at), self.steps)
+        compute = partial(self._native, at=at, is_strided=not any(self._are_complex))  # its code goes by them
+        measured = Measured(own, f"torch's {self._name}", compute, self.steps)
         return measured.within(step, narrow, is_allowed)
 
     def step(self, own: Operations, at: int, result: torch.Tensor, is_trusted: bool) -> Step:

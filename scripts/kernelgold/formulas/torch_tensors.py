@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 from weakref import WeakSet
 
@@ -46,6 +47,15 @@ def tensor_of(values: Array) -> torch.Tensor:
 def plain(values: Array, dtype: str) -> torch.Tensor:
     """An input as the function gets it."""
     return tensor_of(values).to("cpu", torch_dtype(dtype) if values.dtype.kind == "f" else None, copy=True)
+
+
+def with_strides(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    """Along a stride of 0 it keeps its first element. With any other overlap it stays as it is."""
+    kept = tensor[tuple(slice(None if stride else 1) for stride in strides)]
+    spans = sorted((stride, size) for stride, size in zip(strides, kept.shape, strict=True) if size > 1)
+    if not tensor.numel() or any(a * size > b for (a, size), (b, _) in pairwise(spans)):
+        return tensor
+    return kept.new_empty_strided(kept.shape, strides).copy_(kept).expand(tensor.shape)
 
 
 def inputs_of(inputs: Mapping[Any, tuple[Array, str]], leaves: Collection[Any]) -> dict[Any, torch.Tensor]:

@@ -45,6 +45,15 @@ def as_array(arg: Any) -> Array:
     return download(real_view(arg.resolve_conj()))
 
 
+def _like(original: Any, array: Any) -> Any:
+    """The reference gets a contiguous copy. But one number stays broadcast, as torch's own code may go by that."""
+    if is_torch(array) and is_torch(original):
+        if original.numel() > 1 and not any(original.stride()) and not original.requires_grad:
+            array = array.flatten()[0].expand(array.shape)
+        array.has_another_layout = original.storage_offset() or not original.is_contiguous()
+    return array
+
+
 def _is_input(arg: Any) -> bool:
     """Any other array is a constant of the reference."""
     return (
@@ -143,11 +152,7 @@ class PlainCall:
         names, outputs = [own.file for own in given], [own for own in given if own.size]
 
         def call(arrays: Arguments) -> list[Any]:
-            for key in (key for key in arrays if is_torch(arrays[key])):
-                own = self._args[key]
-                arrays[key].has_another_layout = is_torch(own) and (
-                    own.storage_offset() or not own.is_contiguous()
-                )
+            arrays = {key: _like(self._args[key], array) for key, array in arrays.items()}
             return [
                 result
                 for result, own in zip(matched(self._on(arrays), names), given, strict=True)

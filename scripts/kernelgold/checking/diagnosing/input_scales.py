@@ -17,6 +17,7 @@ from kernelgold.checking.deciding.comparison import Comparison
 from kernelgold.checking.deciding.statistics import NOT_FINITE, measure
 from kernelgold.checking.deciding.subject import Subject
 from kernelgold.checking.diagnosing.evidence import Evidence
+from kernelgold.numerics.arithmetic import Guess
 from kernelgold.numerics.formats import FORMATS, Array
 from kernelgold.numerics.tensors import Folder, TensorFile
 
@@ -47,15 +48,16 @@ class _ScaledFolder(Folder):
         return _ScaledFile(**vars(stored), factor=self._factor) if file == self._file else stored
 
 
-def _sample(subject: Subject, file: str, logarithm: float) -> Comparison:
+def _sample(subject: Subject, file: str, logarithm: float, only_values: bool = False) -> Comparison:
+    subject = subject.guessing(Guess(is_literal=True)) if only_values else subject
     return subject.sample(_ScaledFolder(subject, file, float(np.exp(logarithm))))[0]
 
 
-def _fit(sample: Callable[[float], Comparison], errors: Errors, usable: Array) -> float | None:
+def _fit(sample: Callable[..., Comparison], errors: Errors, usable: Array) -> float | None:
     """The logarithm of the factor that explains the errors better than one on the output does."""
 
     def z_at(logarithm: float) -> Array:
-        expected = sample(logarithm).expected_values(errors.rows)
+        expected = sample(logarithm, only_values=True).expected_values(errors.rows)
         return np.asarray(((errors.actual - expected) / errors.sigma)[usable])
 
     first = ((errors.actual - errors.expected) / errors.sigma)[usable]
