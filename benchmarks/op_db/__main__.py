@@ -30,9 +30,7 @@ def main() -> int:
                 is_known = name in known and outcome.kind not in NEVER
                 print(f"{name}: {outcome.kind}: {known[name] if is_known else outcome.detail}", flush=True)
     total = sum(counts[kind] for kind in OUTCOMES)
-    print(
-        f"\n{counts['right']} of {total} operators get a right verdict, {counts['measured']} of them measured."
-    )
+    print(f"\n{counts['right']} of {total} operators get a right verdict; {counts['measured']} are measured.")
     print(", ".join(f"{counts[kind]} {kind}" for kind in OUTCOMES[:-1]) + f"; {counts['random']} are random.")
     return int(counts["right"] < _LEAST * total or any(counts[kind] for kind in NEVER))
 

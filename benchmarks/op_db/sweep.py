@@ -56,7 +56,7 @@ def _is_random(operator: Any) -> bool:
     with Watch() as watch:
         for sample in samples:
             _call(operator, sample.input, *sample.args, **sample.kwargs)
-    return watch.has_drawn
+    return bool(watch.has_drawn)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Discrete steps anywhere in a reference: either choice at a near-tie, one choice throughout, sharp elsewhere."""
+"""Discrete steps in a reference: either choice at a near-tie, one choice throughout, sharp elsewhere."""
 
 import numpy as np
 import pytest

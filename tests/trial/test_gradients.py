@@ -142,7 +142,8 @@ OPERATORS = {
 }
 
 
-# In 16 bits, torch's own code for these rounds a sum or a mean that the formula does not. So it runs in float32.
+# In 16 bits, torch's own code for these rounds a sum or a mean that the formula does not.
+# So it runs in float32.
 COARSER_ON_A_CPU = {"log_softmax by hand", "layer_norm by hand", "batch_norm by hand"}
 
 

@@ -138,7 +138,7 @@ class Block:
                         return trace
         if (np.min(seen, axis=0) <= sizes).all() and (np.max(seen, axis=0) >= sizes).all():
             raise Refusal(
-                "the output's shape hangs on near-ties in the reference: choose with where, and keep the shape"
+                "the output's shape hangs on near-ties: have the reference keep its shape, with where"
             )
         return self.trace
 
@@ -199,8 +199,8 @@ class Block:
         crowded, random = search.improve(target_of), np.random.default_rng(0)
         trace, estimates = latest
         for key in trace.ledger.imposed.keys() & trace.choices.keys():
-            remarks.followed += np.count_nonzero(
-                ~are_same(trace.ledger.imposed[key], trace.choices[key].exact)
+            remarks.followed += int(
+                np.count_nonzero(~are_same(trace.ledger.imposed[key], trace.choices[key].exact))
             )
         if not crowded:
             return trace, estimates
@@ -210,7 +210,8 @@ class Block:
                 *dict.fromkeys([*remarks.unfollowed, *(trace.choices[key].name for key in crowded)])
             ]
             if any(map(_is_vague, estimates, wider)):
-                remarks.doubt = f"near-ties of {', '.join(remarks.unfollowed)} are too many to follow: return those choices too"
+                names = ", ".join(remarks.unfollowed)
+                remarks.doubt = f"near-ties of {names} are too many to follow: return those choices too"
         return trace, wider
 
     def _plain_runs(self) -> Iterator[list[Array] | Exception]:

@@ -51,7 +51,7 @@ def stepwise(
     others: Sequence[Array] = (),
 ) -> Step:
     """Any function that jumps. `others` are outcomes that are right whatever the arguments' errors."""
-    if not (quantiser and quantiser.format) and not any(step.inexact for step in arguments):
+    if not (others or (quantiser and quantiser.format) or any(step.inexact for step in arguments)):
         return derived(compute, arguments)
 
     def outcome(*values: Array) -> Array:
@@ -77,9 +77,7 @@ def stepwise(
         return EachElement(exact, outcomes(), draw, nearest if is_elementwise else None)
 
     exact = outcome(*(step.value for step in arguments))
-    return ledger.decide(
-        Choice(name, exact, arguments, alternatives, quantiser), quantiser and quantiser.format
-    )
+    return ledger.decide(Choice(name, exact, arguments, alternatives, quantiser))
 
 
 def comparison(ledger: Ledger, compute: np.ufunc, a: Step, b: Step) -> Step:
@@ -163,12 +161,19 @@ def to_integer(ledger: Ledger, x: Step, dtype: Any) -> Step:
     return stepwise(ledger, "the cast to an integer", truncate, [x])
 
 
-def division(own: Operations, name: str, compute: Callable[..., Any], a: Step, b: Step) -> Step:
+def division(
+    own: Operations, name: str, compute: Callable[..., Any], a: Step, b: Step, by_the_library: Array
+) -> Step:
     """`name` is floor_divide, trunc_divide, remainder or fmod. `compute` is that function."""
-    if not (a.inexact or b.inexact):
-        return derived(compute, [a, b])
-    whole = np.floor if name in ("floor_divide", "remainder") else np.trunc
-    times = stepwise(own.ledger, name, whole, [own.quotient(a, b)])
-    return (
-        times if "divide" in name else own.arithmetic(np.subtract, a, own.arithmetic(np.multiply, times, b))
+    is_exact, whole = (
+        not (a.inexact or b.inexact),
+        np.floor if name in ("floor_divide", "remainder") else np.trunc,
     )
+    if "divide" not in name:
+        if is_exact:
+            return derived(compute, [a, b])
+        times = stepwise(own.ledger, name, whole, [own.quotient(a, b)])
+        return own.arithmetic(np.subtract, a, own.arithmetic(np.multiply, times, b))
+    # The library rounds the quotient first.
+    function, arguments = (compute, [a, b]) if is_exact else (whole, [own.quotient(a, b)])
+    return stepwise(own.ledger, name, function, arguments, others=[by_the_library])

@@ -52,10 +52,13 @@ class Ledger:
     unsteady: dict[str, None] = field(default_factory=dict)  # those of them that rounding alone changes much
     rounds_within: bool = False  # one of the library's 16-bit operators does
 
-    def decide(self, choice: Choice, format: str | None = None) -> Step:
+    def decide(self, choice: Choice) -> Step:
         self.latest = self.choices.setdefault(key := choice.key(), choice)
         quantisers = frozenset(filter(None, [self.latest.quantiser]))
-        outcome = self.imposed.get(key, choice.exact)
+        outcome, format = (
+            self.imposed.get(key, choice.exact),
+            choice.quantiser.format if choice.quantiser else None,
+        )
         return Step(outcome, same, choice.arguments, "choice", format=format, quantisers=quantisers)
 
     def leave(self, step: Step) -> Array:

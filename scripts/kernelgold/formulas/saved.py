@@ -1,4 +1,4 @@
-"""A softmax whose gradient is taken. A fused kernel saves its log-sum-exp and an output, and not the result."""
+"""A softmax whose gradient is taken. A fused kernel saves only its log-sum-exp and an output."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from kernelgold.numerics.formats import format_of
 _OF_A_HEAD = 8  # roundings, of the size of its terms, by which a dot product of a head's length is off
 
 
-def softmax(own: Operations, x: Step, axis: int) -> Step:
+def softmax(own: Operations, axis: int, x: Step) -> Step:
     """exp(x − lse), from scores that are worked out a second time."""
     top = moved(lambda values: finite(values.max(axis, keepdims=True)), [x])
     total = own.total(own.function("exp", np.exp, own.arithmetic(np.subtract, x, top)), [axis], True)
@@ -17,7 +17,7 @@ def softmax(own: Operations, x: Step, axis: int) -> Step:
     return own.function("exp", np.exp, own.arithmetic(np.subtract, recomputed(x, is_deep=True), lse))
 
 
-def softmax_backward(own: Operations, grad: Step, p: Step, axis: int) -> Step:
+def softmax_backward(own: Operations, axis: int, grad: Step, p: Step) -> Step:
     """p · (grad − D). Attention takes D as Σ o·grad_o, whose errors do not cancel against those of `grad`."""
 
     def error() -> Error:

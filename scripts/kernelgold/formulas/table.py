@@ -9,7 +9,7 @@ import numpy as np
 from kernelgold.formulas import discrete, saved
 from kernelgold.formulas.measuring import Measured
 from kernelgold.formulas.operations import FUNCTIONS, Operations, rounding
-from kernelgold.formulas.steps import Quantiser, Step, derived, moved
+from kernelgold.formulas.steps import Quantiser, Step, derived, moved, widened
 from kernelgold.numerics.formats import Array
 
 # These only pick or rearrange values. Any other that does is found out by running it, which takes longer.
@@ -70,7 +70,10 @@ def _division(compute: Callable[..., Any]) -> Rule:
             return derived(operation.compute, operation.steps)
         # torch rounds a plain number to the tensor's dtype here.
         a, b = (rounding(x, operation.narrow) if operation.narrow else x for x in operation.operands())
-        return discrete.division(own, operation.name, compute, a, b)
+        own_run = operation.compute(
+            *(x.value for x in operation.steps), format=operation.narrow or own.working
+        )
+        return discrete.division(own, operation.name, compute, a, b, widened(own_run))
 
     return rule
 
@@ -130,8 +133,8 @@ _TABLE: dict[str, Rule] = {
     "remainder": _division(np.remainder),
     "fmod": _division(np.fmod),
     "argmax argmin argsort argtopk": _ordering,
-    "saved_softmax": lambda own, one: saved.softmax(own, *one.steps, one.options["dim"]),
-    "_softmax_backward_data": lambda own, one: saved.softmax_backward(own, *one.steps, one.options["dim"]),
+    "saved_softmax": lambda own, one: saved.softmax(own, one.options["dim"], *one.steps),
+    "_softmax_backward_data": lambda own, one: saved.softmax_backward(own, one.options["dim"], *one.steps),
     f"{_PRODUCTS} {_SCATTERED}": _linear,
     " ".join(FUNCTIONS): lambda own, one: own.function(one.name, one.compute, *one.steps),
     " ".join(MOVES): lambda _, operation: moved(operation.compute, operation.steps),

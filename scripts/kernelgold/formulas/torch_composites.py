@@ -153,7 +153,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "native_batch_norm": _batch_norm,
     "_native_batch_norm_legit": lambda *args: _batch_norm(*args[:3], *[None] * (8 - len(args)), *args[3:]),
     "_batch_norm_with_update": lambda *args: (
-        *_batch_norm(*args[:5], True, *args[5:]),
+        *_batch_norm(*[*args[:5], True, *args[5:]]),
         torch.empty(0).byte(),
     ),
     "_fused_rms_norm": _rms_norm,

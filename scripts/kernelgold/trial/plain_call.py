@@ -46,7 +46,7 @@ def as_array(arg: Any) -> Array:
 
 
 def _like(original: Any, array: Any) -> Any:
-    """The reference gets a contiguous copy. But one number stays broadcast, as torch's own code may go by that."""
+    """The reference gets a contiguous copy. One number stays broadcast, since torch's code goes by that."""
     if is_torch(array) and is_torch(original):
         if original.numel() > 1 and not any(original.stride()) and not original.requires_grad:
             array = array.flatten()[0].expand(array.shape)
