@@ -4,6 +4,12 @@ from torch_support import require_torch
 
 
 @pytest.fixture
+def undiagnosed(monkeypatch):
+    """A diagnosis takes most of a failure's time, and never changes a status."""
+    monkeypatch.setattr("kernelgold.trial.trial.explain", lambda *_: None)
+
+
+@pytest.fixture
 def torch():
     require_torch()
     import torch

@@ -1,12 +1,13 @@
-"""Operations with no rule, values that leave their arrays, and mixed precision."""
+"""Operations with no rule, and values that leave their arrays."""
 
 import math
-import re
 
 import numpy as np
 import pytest
 
 from kernelgold.testing import assert_right, judge
+
+pytestmark = pytest.mark.usefixtures("undiagnosed")
 
 
 def tells_apart(reference, *arguments, right=None, by=1.001):
@@ -83,6 +84,13 @@ def test_only_what_is_random_is_refused(torch):
         with pytest.raises(ValueError, match="which is random"):
             judge(x + 1, reference, x)
     tells_apart(lambda x: f.rrelu(f.dropout(x, training=False)), x)
+
+    def with_given_weights(x, weight):
+        layer = torch.nn.Linear(8, 8, bias=False, dtype=x.dtype)
+        layer.weight.data.copy_(weight)
+        return layer(x).detach()
+
+    tells_apart(with_given_weights, x, torch.randn(8, 8))
 
 
 def test_a_single_number_keeps_its_error_in_python(torch):
@@ -168,23 +176,3 @@ def test_a_module_with_a_fused_operator(torch):
     for reference in (lambda x: attention(x, x, x, need_weights=False)[0], lambda x: lstm(x)[0]):
         y = reference(x).detach()
         assert [judge(own, reference, x).status for own in (y, y * 1.001)] == ["PASS", "FAIL"]
-
-
-def test_a_mixed_precision_kernel_gets_a_hint_and_passes_once_it_is_declared(torch):
-    def latent_attention(q, cache, keys, values):
-        scores = q.float() @ (cache.float() @ keys.float()).mT / 8
-        return scores.softmax(-1) @ (cache.float() @ values.float())
-
-    q, cache = torch.randn(4, 32, 64).bfloat16(), torch.randn(256, 128).bfloat16()
-    arguments = q, cache, *(torch.randn(2, 4, 128, 64) / 11).bfloat16()
-    absorbed = (
-        ((q @ arguments[2].mT).float() @ cache.float().T / 8).softmax(-1).bfloat16() @ cache @ arguments[3]
-    )
-    hint = r"`intermediates: bfloat16` would accept it, and an error of scale of (\S+)% would still fail"
-    resolves = float(re.search(hint, str(judge(absorbed, latent_attention, *arguments)))[1]) / 100
-    verdict = assert_right(absorbed, latent_attention, *arguments, intermediates="bfloat16")
-    assert verdict.resolution == pytest.approx(resolves, rel=0.1) and "intermediates: bfloat16" in str(
-        verdict
-    )
-    assert not judge(absorbed * 1.01, latent_attention, *arguments, intermediates="bfloat16").passed
-    assert "intermediates" not in str(judge(absorbed * 1.02, latent_attention, *arguments))

@@ -5,6 +5,8 @@ import pytest
 
 from kernelgold.testing import judge
 
+pytestmark = pytest.mark.usefixtures("undiagnosed")
+
 
 def statuses(outputs, reference, *arguments, **keywords):
     return [judge(output, reference, *arguments, **keywords).status for output in outputs]
@@ -223,3 +225,54 @@ def test_choices_that_cannot_be_followed_give_no_pass(torch):
     rows, ids = torch.randn(2048, 8), torch.randint(2, (2048,))
     shuffled = rows[(ids + torch.rand(2048) / 2).argsort()]
     assert statuses([shuffled, torch.randn(2048, 8)], permuted, rows, ids) == ["INCONCLUSIVE"] * 2
+
+
+KINKS = {
+    "relu": lambda x: x.relu(),
+    "a clamp": lambda x: x.clamp(0, 1),
+    "where": lambda x: x.where(x > 0, 0.01 * x),
+    "a mask": lambda x: x * (x > 0),
+    "masked_fill": lambda x: x.masked_fill(x < 0, 0),
+}
+
+
+@pytest.mark.parametrize("name", KINKS)
+def test_a_kernel_may_be_on_the_other_side_of_a_kink(torch, name):
+    def reference(a, b):
+        return KINKS[name](a * 0.3 + b * 0.7 + a * b)
+
+    a, b = torch.randn(2, 256, 256).bfloat16()
+    y = reference(a, b)
+    right_and_wrong(
+        [y, reference(a.float(), b.float()).bfloat16()], [y * 1.01, y.clamp(min=0.01)], reference, a, b
+    )
+
+
+def test_a_choice_that_later_ones_hang_on(torch):
+    def grouped(logits):
+        scores = logits.float().sigmoid()
+        groups = scores.view(64, 8, -1).amax(-1).topk(3, sorted=False).indices
+        is_open = torch.zeros(64, 8).scatter_(1, groups, 1).repeat_interleave(8, 1)
+        return (scores * is_open).topk(4, sorted=False).indices
+
+    x = (torch.randn(64, 64) * 4).round() / 4
+    other = 63 - grouped(x.flip(1))
+    right_and_wrong([other], [x.topk(4).indices], grouped, x)
+
+
+def test_an_order_may_be_given_as_its_inverse(torch):
+    def permuted(rows, ids):
+        return rows[order := ids.argsort()], order.argsort()
+
+    rows, ids = torch.randn(128, 8), torch.randint(4, (128,))
+    other = permuted(rows, ids + torch.rand(128) / 2)
+    right_and_wrong([other], [(other[0], permuted(rows, ids)[1])], permuted, rows, ids)
+
+
+def test_the_largest_of_a_scaled_row_is_no_overflow(torch):
+    def product(x, weight):
+        return (x / (x.abs().amax(-1, keepdim=True) / 448)).to(torch.float8_e4m3fn).float() @ weight
+
+    x, weight = torch.randn(2, 64, 64)
+    rows = (product(x, weight).index_fill(0, torch.tensor([row]), torch.nan) for row in range(8))
+    right_and_wrong([product(x, weight)], list(rows), product, x, weight)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from kernelgold.testing import assert_right
+from kernelgold.testing import assert_right, judge
 
 
 def patterns(actual, reference, *arguments):
@@ -110,3 +110,23 @@ def test_a_function_that_is_computed_as_a_difference_is_named_with_its_declarati
     found = patterns((1 + x.exp()).log(), softplus, x)
     assert "`arithmetic: {log: {absolute: 6.00e-07}}` would accept it; a bug" in found, found
     assert_right((1 + x.exp()).log(), softplus, x, arithmetic={"log": {"absolute": 6e-7}})
+
+
+def test_a_mixed_precision_kernel_gets_a_hint_and_passes_once_it_is_declared(torch):
+    def latent_attention(q, cache, keys, values):
+        scores = q.float() @ (cache.float() @ keys.float()).mT / 8
+        return scores.softmax(-1) @ (cache.float() @ values.float())
+
+    q, cache = torch.randn(4, 32, 64).bfloat16(), torch.randn(256, 128).bfloat16()
+    arguments = q, cache, *(torch.randn(2, 4, 128, 64) / 11).bfloat16()
+    absorbed = (
+        ((q @ arguments[2].mT).float() @ cache.float().T / 8).softmax(-1).bfloat16() @ cache @ arguments[3]
+    )
+    hint = r"`intermediates: bfloat16` would accept it, and an error of scale of (\S+)% would still fail"
+    resolves = float(re.search(hint, str(judge(absorbed, latent_attention, *arguments)))[1]) / 100
+    verdict = assert_right(absorbed, latent_attention, *arguments, intermediates="bfloat16")
+    assert verdict.resolution == pytest.approx(resolves, rel=0.1) and "intermediates: bfloat16" in str(
+        verdict
+    )
+    assert not judge(absorbed * 1.01, latent_attention, *arguments, intermediates="bfloat16").passed
+    assert "intermediates" not in str(judge(absorbed * 1.02, latent_attention, *arguments))

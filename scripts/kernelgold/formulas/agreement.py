@@ -10,6 +10,7 @@ from kernelgold.numerics.estimate import Estimate
 from kernelgold.numerics.formats import DOUBLE, ROUNDINGS, SINGLE, Array, format_of, half_step, round_to
 
 _SIGMAS, _LIBRARY_ULPS = 16, 32  # a library may be less exact than a right kernel, and is not on trial
+_CANCELLED = 1e-12  # what float64 leaves of terms that cancel
 _IN_FLOAT64 = 1e-6  # of the results' size: no operation on float64 is that far from its rule by rounding
 
 
@@ -57,7 +58,7 @@ def find_another_value(name: str, step: Step, by_the_library: Callable[[], Array
     with suppress(Exception):  # it may not take float64
         own = by_the_library()
     if own is not None and not step.quantisers:
-        slack = _IN_FLOAT64 * _size(ours) * step.is_float
+        slack = (_IN_FLOAT64 * _size(ours) + _CANCELLED) * step.is_float
         if own.shape != ours.shape or not (are_same(own, ours) | (np.abs(own - 1.0 * ours) < slack)).all():
             raise Misruled(name)
     return step

@@ -14,12 +14,14 @@ import numpy as np
 
 from kernelgold.formulas import libraries
 from kernelgold.formulas.agreement import Misruled, difference, find_another_value
+from kernelgold.formulas.alternatives import Alternatives
+from kernelgold.formulas.discrete import COMPARISON
 from kernelgold.formulas.following import Attempt, Search, Target
 from kernelgold.formulas.last_steps import Wanted, before_quantising, estimate_for
 from kernelgold.formulas.ledger import Choice, Imposed, Ledger
 from kernelgold.formulas.replicas import REPLICAS, spreads_of
-from kernelgold.formulas.retracing import Nudge, with_exits, with_noise
-from kernelgold.formulas.steps import Result, Step, are_same, in_order
+from kernelgold.formulas.retracing import Nudge, with_exits, with_larger_error, with_noise
+from kernelgold.formulas.steps import Result, Step, are_same, in_order, random_refused
 from kernelgold.formulas.tracing import Call, Tracing
 from kernelgold.numerics.arithmetic import assumed
 from kernelgold.numerics.estimate import IS_UNTRACED, Estimate
@@ -29,6 +31,7 @@ from kernelgold.numerics.tensors import matrix_shape
 from kernelgold.system.errors import Refusal
 
 _OUTSIDE = "what the reference computes on plain arrays"
+_MOST_KINKS = 4
 _VAGUE = 0.25  # of a row's results: noise that could hide a wrong choice
 
 
@@ -159,7 +162,7 @@ class Block:
         estimates, guess = replicated or self.replicated(trace), assumed().guess
         if not trace.ledger.exits or (guess and guess.is_literal):
             return estimates
-        if not (again := retrace(None)) or not all(map(np.all, map(are_same, again, trace.values))):
+        if not _are_alike(retrace(None) or [], trace.values):
             raise Refusal("the reference cannot be judged: it gives another result on each call")
         return with_exits(estimates, trace.ledger.exits, retrace, self._tracing.intermediates)
 
@@ -195,6 +198,9 @@ class Block:
         if not (known and first.choices):
             return first, estimates
         hints = [own for own in outputs if own is not None]
+        hints += [
+            np.argsort(own) for own in hints if own.dtype.kind in "iu" and own.ndim
+        ]  # of an inverse order
         search = Search(attempt, Attempt(first.ledger.imposed, joined(first.values), first.choices), hints)
         crowded, random = search.improve(target_of), np.random.default_rng(0)
         trace, estimates = latest
@@ -202,6 +208,8 @@ class Block:
             remarks.followed += int(
                 np.count_nonzero(~are_same(trace.ledger.imposed[key], trace.choices[key].exact))
             )
+        if not search.is_settled():
+            estimates = self._past_kinks(trace, estimates, search.alternatives)
         if not crowded:
             return trace, estimates
         wider = with_noise(estimates, (at_random() for _ in range(REPLICAS)))
@@ -213,6 +221,19 @@ class Block:
                 names = ", ".join(remarks.unfollowed)
                 remarks.doubt = f"near-ties of {names} are too many to follow: return those choices too"
         return trace, wider
+
+    def _past_kinks(
+        self, trace: Trace, estimates: list[Estimate], alternatives: Mapping[bytes, Alternatives]
+    ) -> list[Estimate]:
+        """A comparison may change a result's error and hardly its value, as in x · (x > 0)."""
+        near = [key for key, own in trace.choices.items() if own.name == COMPARISON and key in alternatives]
+        for key in [key for key in near if alternatives[key].count][:_MOST_KINKS]:
+            outcome = next(alternatives[key].sweeping())(
+                trace.ledger.imposed.get(key, trace.choices[key].exact)
+            )
+            if other := self._again(trace, {**trace.ledger.imposed, key: outcome}):
+                estimates = list(map(with_larger_error, estimates, self.replicated(other)))
+        return estimates
 
     def _plain_runs(self) -> Iterator[list[Array] | Exception]:
         """On inputs of each width in turn. A function may not take wide ones, or may go by their dtype."""
@@ -257,6 +278,11 @@ class Block:
 
     def _agreed(self, replicated: list[Estimate] | None) -> list[Estimate]:
         """Where the trace is at fault, more of the function is measured."""
+        # A module that the function builds draws its first weights, and may then get others.
+        if (random := self.trace.ledger.random) and not _are_alike(
+            self._traced(seed=1 << 40).values, self.trace.values
+        ):
+            raise random_refused(random[-1])
         estimates, tracing = self._whole(self.trace, replicated), self._tracing
         if assumed().guess or not (problem := self._disagreement(self.trace, estimates)):
             return estimates
@@ -290,7 +316,10 @@ class Block:
                 return False
             actual, plain, exact = (_held(own, wanted).ravel() for own in (actual, plain, exact))
             step = half_step(actual, format_of(_grid(wanted)))
-            near, far = (np.fmin(np.abs(own - actual) / step, 8).sum() for own in (plain, exact))
+            near, far = (
+                np.fmin(np.abs(own - actual) / step, 8).sum(where=~are_same(own, actual))
+                for own in (plain, exact)
+            )
             return bool(2 * near < far)
 
         if all(own is None for own in outputs) or isinstance(plain := next(self._plain_runs()), Exception):
@@ -320,6 +349,11 @@ class Block:
                 f"rounding alone changes {', '.join(ledger.unsteady)} so much: use better conditioned inputs"
             )
         return estimates
+
+
+def _are_alike(some: Sequence[Array], others: Sequence[Array]) -> bool:
+    pairs = zip(some, others, strict=False)
+    return len(some) == len(others) and all(a.shape == b.shape and are_same(a, b).all() for a, b in pairs)
 
 
 def _grid(wanted: Wanted) -> str:

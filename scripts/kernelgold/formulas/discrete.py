@@ -16,20 +16,21 @@ from kernelgold.formulas.steps import Quantiser, Step, are_same, derived, widene
 from kernelgold.numerics.arithmetic import assumed
 from kernelgold.numerics.formats import DOUBLE, FORMATS, QUANTISED, Array, half_step, quantise, round_to
 
+COMPARISON = "a comparison"
 _SHARES = (1, -1, 0.5, -0.5, 0.25, -0.25)  # of the way to an end of a spread
 _WIDER = 1.25  # than its σ, which a few replicas gave, is the noise that is drawn for a value
-_MIXED = 4  # tries in which each element goes to an end of its own
+_MIXED, _MIXED_PLACES = 4, 48  # tries in which each element goes to an end of its own
 
 
-def _points(spread: Spread) -> Iterator[Array]:
+def _points(spread: Spread, mixed: int) -> Iterator[Array]:
     """Values that a right kernel may have."""
     value, random = spread.value, np.random.default_rng(0)
     if not (spread.shift or np.any(spread.reach)):
-        yield from [value] * (len(_SHARES) + _MIXED + 1)
+        yield from [value] * (len(_SHARES) + mixed + 1)
         return
     up, down = (np.nan_to_num(end - value, posinf=0, neginf=0) for end in (spread.high, spread.low))
     yield from (value + abs(share) * (up if share > 0 else down) for share in _SHARES)
-    yield from (value + np.where(random.integers(2, size=value.shape), up, down) for _ in range(_MIXED))
+    yield from (value + np.where(random.integers(2, size=value.shape), up, down) for _ in range(mixed))
     yield np.choose(spread.overflow, [value, np.inf, -np.inf, np.nan]) if np.any(spread.overflow) else value
 
 
@@ -60,7 +61,8 @@ def stepwise(
     def alternatives(*spreads: Spread) -> EachElement:
         def outcomes() -> Iterator[Array]:
             yield from others
-            for values in zip(*map(_points, spreads), strict=True):
+            mixed = _MIXED_PLACES if name.endswith("indices") else _MIXED
+            for values in zip(*(_points(spread, mixed) for spread in spreads), strict=True):
                 with suppress(Exception):  # it may need its values in order, say
                     yield outcome(*values)
 
@@ -103,7 +105,7 @@ def comparison(ledger: Ledger, compute: np.ufunc, a: Step, b: Step) -> Step:
     if not (a.inexact or b.inexact or (rounded != exact).any()):
         return Step(exact)
     margin = derived(np.subtract, [as_float(a), as_float(b)])
-    return ledger.decide(Choice("a comparison", exact, [margin], alternatives))
+    return ledger.decide(Choice(COMPARISON, exact, [margin], alternatives))
 
 
 def ordering(

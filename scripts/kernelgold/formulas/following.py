@@ -86,24 +86,40 @@ class Search:
         ] = []  # in this pass: wrong elements, and by which rows
         self._unfinished: set[bytes] = set()
 
+    def _alternatives_of(self, key: bytes, attempt: Attempt) -> Alternatives:
+        if key not in self.alternatives:
+            new = {key: own for key, own in attempt.choices.items() if key not in self.alternatives}
+            spreads = spreads_of([step for own in new.values() for step in own.arguments])
+            self.alternatives |= {key: own.among(spreads) for key, own in new.items()}
+        return self.alternatives[key]
+
     def _open(self) -> Iterator[bytes]:
         """In the order of the trace, which changes as they are settled."""
         done: set[bytes] = set()
         while key := next((key for key in self.best.choices if key not in done), None):
             done.add(key)
-            if key not in self.alternatives:
-                new = {key: own for key, own in self.best.choices.items() if key not in self.alternatives}
-                spreads = spreads_of([step for own in new.values() for step in own.arguments])
-                self.alternatives |= {key: own.among(spreads) for key, own in new.items()}
-            if self.alternatives[key].count:
+            if self._alternatives_of(key, self.best).count:
                 yield key
+
+    def is_settled(self) -> bool:
+        return not self._fit(self.best).wrong.any()
 
     def _outcome(self, key: bytes) -> Array:
         return self.best.imposed.get(key, self.best.choices[key].exact)
 
     def _with(self, key: bytes, outcome: Array) -> Attempt | None:
+        """Later choices that hang on this one stay as they were, as far as that is still right."""
         self._left -= 1
-        return self._attempt({**self.best.imposed, key: outcome})
+        attempt, best = self._attempt({**self.best.imposed, key: outcome}), self.best
+        for at, old in enumerate(best.choices):
+            if not attempt or old in attempt.choices or old not in best.imposed or at >= len(attempt.choices):
+                continue
+            new, self._left = list(attempt.choices)[at], self._left - 2
+            kept, own = attempt.choices[new].exact, self._alternatives_of(new, attempt)
+            for hint in (best.imposed[old], *self._hints) if own.count else ():
+                kept = own.like(hint, kept)
+            attempt = self._attempt({**attempt.imposed, new: kept})
+        return attempt
 
     def _fit(self, attempt: Attempt) -> _Fit:
         if attempt.fit is None or attempt.fit.target is not self._target:
@@ -141,11 +157,6 @@ class Search:
         ids = np.unique(parts[~are_same(proposal, outcome)])
         if not ids.size or self._left <= 0 or not (attempt := self._with(key, proposal)):
             return
-        if lost := (self.best.imposed.keys() & self.best.choices.keys()) - attempt.choices.keys():
-            # Later choices hang on this one, and are made anew.
-            self.best = (
-                self._attempt({k: v for k, v in self.best.imposed.items() if k not in lost}) or self.best
-            )
         moved = self._differs(attempt.values, self.best.values)
         if not (reached := np.flatnonzero(moved & self._fit(self.best).wrong)).size:
             return
@@ -186,7 +197,7 @@ class Search:
         sweeping = own.sweeping() if is_thorough else ()
         for kind, some in (("sweeping", [*changes, *sweeping]), ("small", small), ("together", together)):
             for change in some:
-                if not self._fit(self.best).wrong.any():
+                if self.is_settled():
                     return
                 if self._left <= 0:
                     return self._unfinished.add(key)
@@ -198,17 +209,19 @@ class Search:
 
     def improve(self, target_of: Callable[[Attempt], Target]) -> dict[bytes, Array]:
         """Returns the choices that may still hide a better fit, each with those of its rows."""
-        self._target = target_of(self.best).apart_from_a_factor(self.best.values)
+        self._target = target_of(self.best)
         for turn in range(1 + _PASSES):  # the first tries only the hints
             if not (wrong := self._fit(self.best).wrong).any():
                 return {}
+            if turn and sum(own.count for own in self.alternatives.values()) > 2 * _CROWD:
+                self._target = self._target.apart_from_a_factor(self.best.values)
             before, self._reached = self.best, []
             for key in self._open():
                 self._settle(key, is_first=turn < 2, is_thorough=turn > 0)
-                if not self._fit(self.best).wrong.any():
+                if self.is_settled():
                     break
             if self.best is not before:
-                self._target = target_of(self.best).apart_from_a_factor(self.best.values)
+                self._target = target_of(self.best)
             is_stuck = self._fit(self.best).wrong.sum() > _PROGRESS * wrong.sum()
             if turn and (is_stuck or self._left <= 0):
                 break

@@ -50,6 +50,7 @@ class Ledger:
     exits: list[Step] = field(default_factory=list)
     measured: dict[str, None] = field(default_factory=dict)
     unsteady: dict[str, None] = field(default_factory=dict)  # those of them that rounding alone changes much
+    random: list[str] = field(default_factory=list)  # operations that drew numbers
     rounds_within: bool = False  # one of the library's 16-bit operators does
 
     def decide(self, choice: Choice) -> Step:

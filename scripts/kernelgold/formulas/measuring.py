@@ -136,6 +136,8 @@ class Measured:
             # Which elements it does this to can go by their place in memory.
             anywhere = np.sqrt(np.square(runs / usual).mean()) * size
             sigma = np.maximum(np.maximum(1.25 * runs.std(axis=0), anywhere), np.abs(runs[0]) / 2)
+            if sigma.max() > 2 * _UNSTEADY * size.max():
+                self._own.ledger.unsteady[f"{self._name} in {narrow}"] = None
             return Error(sigma, ends=(0.0, runs.mean(axis=0)))
 
         return Step(result.value, same, [result], "move", error, result.format)

@@ -20,6 +20,7 @@ from kernelgold.numerics.tensors import matrix_shape
 from kernelgold.numerics.uncertainty import Amount, Shift, Variance, is_zero
 
 REPLICAS, _HEAVY_REPLICAS = 32, 4
+_LOUDER = 4.0
 _ALONE = 24  # steps whose errors are each put in by themselves
 _SPARE_SIGNS = 1 << 16
 _NEAR = 2.5  # times the furthest that a value was seen to move: a few roundings have a bounded sum
@@ -82,12 +83,18 @@ class _Replicas:
             deviation = np.where(finite, deviation, 0)
         return deviation
 
-    def _noisy(self, sigmas: Mapping[Step, Amount]) -> Array:
+    def _noisy(self, sigmas: Mapping[Step, Amount], replica: int) -> Array:
+        """Every other one is louder, and scaled back. It shows what lies past a kink, such as relu's."""
+        louder = _LOUDER if replica % 2 else 1.0
+
         def change(step: Step) -> Change:
             spread = self._errors[step].spread or same
-            return lambda values: values + spread(sigmas[step] * self._signs(step))
+            return lambda values: values + spread(louder * sigmas[step] * self._signs(step))
 
-        return self._deviation({step: change(step) for step, sigma in sigmas.items() if not is_zero(sigma)})
+        return (
+            self._deviation({step: change(step) for step, sigma in sigmas.items() if not is_zero(sigma)})
+            / louder
+        )
 
     def _ends(self, step: Step, ends: Ends, tail_ends: Ends | None) -> Ends:
         """A tail matters only if a result is made of it. Added to something larger, it may be lost."""
@@ -152,8 +159,8 @@ class _Replicas:
     def spread(self) -> Spread:
         value, (sigmas, shifts) = self._result.value, self._noise_and_shifts()
         variance, furthest = np.zeros(value.shape), np.zeros(value.shape)
-        for _ in range(REPLICAS if any(map(np.any, sigmas.values())) else 0):
-            variance += np.square(deviation := self._noisy(sigmas)) / REPLICAS
+        for at in range(REPLICAS if any(map(np.any, sigmas.values())) else 0):
+            variance += np.square(deviation := self._noisy(sigmas, at)) / REPLICAS
             np.maximum(furthest, np.abs(deviation), out=furthest)
         shift = sum([*shifts, *self._overflows()], Shift()).loose()
         return Spread(value, np.sqrt(variance), shift, _NEAR * furthest, self.overflow)
@@ -167,8 +174,8 @@ class _Replicas:
             shifts.append(self._as_shift(step))
             sigmas[step] = 0.0
         variance, sample = np.zeros(value.shape), Sample(value)
-        for _ in range(REPLICAS if any(map(np.any, sigmas.values())) else 0):
-            variance += np.square(sample.add(self._noisy(sigmas))) / REPLICAS
+        for at in range(REPLICAS if any(map(np.any, sigmas.values())) else 0):
+            variance += np.square(sample.add(self._noisy(sigmas, at))) / REPLICAS
         by_row, by_column, widely = sample.shares()
         shifts += [Shift.up_to(reach := REACH * widely * np.sqrt(variance), -reach)] if widely else []
         shifts.sort(key=lambda shift: -np.abs(shift.by_row).sum())  # only the first keeps its rows together
@@ -183,7 +190,7 @@ class _Replicas:
         heavy = {step: error.heavy for step, error in self._errors.items() if np.any(error.heavy)}
         if not (heavy and variance.any()):
             return 0.0
-        own = sum(np.square(self._noisy(heavy)) for _ in range(_HEAVY_REPLICAS)) / _HEAVY_REPLICAS
+        own = sum(np.square(self._noisy(heavy, at)) for at in range(_HEAVY_REPLICAS)) / _HEAVY_REPLICAS
         shares = np.divide(own, variance, out=np.zeros_like(variance), where=variance > 0)
         axis = -1 if variance.ndim > 1 else None
         mean = shares.sum(axis, keepdims=True) / np.maximum((variance > 0).sum(axis, keepdims=True), 1)

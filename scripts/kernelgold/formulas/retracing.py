@@ -60,6 +60,14 @@ def with_noise(estimates: Sequence[Estimate], runs: Runs, is_shared: bool = Fals
     return [widened(own, sample, *parts) for own, sample, parts in zip(estimates, samples, sums, strict=True)]
 
 
+def with_larger_error(own: Estimate, other: Estimate) -> Estimate:
+    """That of another right trace, where its value differs from ours by no more."""
+    more = other.variance.total - own.variance.total
+    is_so = (other.value != own.value) | np.equal(own.variance.total, 0)
+    is_so &= (more > 0) & (np.square(other.value - own.value) < np.square(2 * REACH) * other.variance.total)
+    return replace(own, variance=own.variance + Variance(np.where(is_so, more, 0))) if is_so.any() else own
+
+
 def _outside(before: Estimate, after: Estimate) -> Estimate:
     """With the roundings of untraced code, which a result's values may show to have ended in 16 bits."""
     if after is before or before.rest is not None:

@@ -121,6 +121,20 @@ def moved(compute: Callable[..., Any], arguments: Sequence[Step]) -> Step:
     return derived(compute, arguments, kind="move", format=format if is_kept else None)
 
 
+def selected(condition: Step, a: Step, b: Step) -> Step:
+    """Where the two meet within their errors, as at a kink, the result has the larger error."""
+
+    def compute(is_a: Array, x: Array, y: Array) -> Array:
+        if x is a.value and y is b.value:
+            return np.where(is_a, x, y)
+        moves = finite(x - a.value), finite(y - b.value)
+        meets = np.abs(a.value - b.value) < np.abs(moves[0]) + np.abs(moves[1])
+        larger = np.where(np.abs(moves[0]) > np.abs(moves[1]), *moves)
+        return np.where(meets, np.where(is_a, a.value, b.value) + larger, np.where(is_a, x, y))
+
+    return moved(compute if a.is_float and b.is_float else np.where, [condition, a, b])
+
+
 def random_refused(what: str) -> Refusal:
     return Refusal(f"the reference uses {what}, which is random: make those numbers outside it, as an input")
 

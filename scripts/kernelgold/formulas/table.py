@@ -9,7 +9,7 @@ import numpy as np
 from kernelgold.formulas import discrete, saved
 from kernelgold.formulas.measuring import Measured
 from kernelgold.formulas.operations import FUNCTIONS, Operations, rounding
-from kernelgold.formulas.steps import Quantiser, Step, derived, moved, widened
+from kernelgold.formulas.steps import Quantiser, Step, derived, moved, selected, widened
 from kernelgold.numerics.formats import Array
 
 # These only pick or rearrange values. Any other that does is found out by running it, which takes longer.
@@ -138,6 +138,7 @@ _TABLE: dict[str, Rule] = {
     f"{_PRODUCTS} {_SCATTERED}": _linear,
     " ".join(FUNCTIONS): lambda own, one: own.function(one.name, one.compute, *one.steps),
     " ".join(MOVES): lambda _, operation: moved(operation.compute, operation.steps),
+    "where": lambda _, operation: selected(*operation.steps),
 }
 RULES = {name: rule for names, rule in _TABLE.items() for name in names.split()}
 

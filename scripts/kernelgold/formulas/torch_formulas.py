@@ -16,9 +16,9 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kernelgold.formulas.memory import Store, View
-from kernelgold.formulas.numpy_formulas import Traced, left, traced
+from kernelgold.formulas.numpy_formulas import Traced, left
 from kernelgold.formulas.operations import Operations, rounding
-from kernelgold.formulas.steps import Result, Step, bound, derived, random_refused
+from kernelgold.formulas.steps import Result, Step, bound, derived
 from kernelgold.formulas.torch_composites import COMPOSITES, DECOMPOSITIONS, attention, rounded_once
 from kernelgold.formulas.torch_operators import KNOWN, ORDERINGS, CoreCall, base_name, cast
 from kernelgold.formulas.torch_tensors import (
@@ -33,7 +33,7 @@ from kernelgold.formulas.torch_tensors import (
     values_of,
 )
 from kernelgold.formulas.tracing import Call, Tracing
-from kernelgold.numerics.formats import DOUBLE, Array
+from kernelgold.numerics.formats import DOUBLE, Array, numpy_dtype
 from kernelgold.system.errors import Refusal
 
 _MAKERS = set("zero zeros ones full empty empty_strided empty_permuted arange eye scalar_tensor".split())  # noqa: SIM905
@@ -68,7 +68,7 @@ class _Memory:
         self._stores: dict[int, tuple[Store, torch.Tensor]] = {}
         self._casts: dict[int, str] = {}
 
-    def _view(self, tensor: torch.Tensor) -> View:
+    def view(self, tensor: torch.Tensor) -> View:
         if tensor.layout != torch.strided:
             raise Refusal("the reference uses a sparse tensor, which cannot be judged: make it dense")
         tensor = real_view(tensor)
@@ -96,7 +96,7 @@ class _Memory:
         if tensor.is_conj() or tensor.is_neg():
             signs, stored = ([1, -1], tensor.conj()) if tensor.is_conj() else (-1, torch._neg_view(tensor))
             return derived(partial(np.multiply, signs), [self.step(stored)], kind="move")
-        step = self._view(tensor).read()
+        step = self.view(tensor).read()
         is_saved = self._casts and _is_backward() and tensor.untyped_storage()._cdata in self._casts
         return rounding(step, self._casts[tensor.untyped_storage()._cdata]) if is_saved else step
 
@@ -111,7 +111,7 @@ class _Memory:
         if is_new and real.is_contiguous() and step.value.shape == tuple(real.shape):
             self._stores[storage._cdata] = Store(step), real
         else:
-            self._view(tensor).write(step)
+            self.view(tensor).write(step)
         return tensor
 
 
@@ -177,8 +177,8 @@ class _Operators(DispatchMode):
     def _to_numpy(self, name: str, tensor: torch.Tensor) -> Any:
         with _disable_current_modes():
             step, dtype = self.memory.step(tensor), dtype_of(tensor)
-        if name == "numpy" and not tensor.is_complex():
-            return traced(step, dtype, self._tracing)
+            if name == "numpy" and self._tracing.follows_numpy and not tensor.is_complex():
+                return Traced(self.memory.view(tensor), self._tracing, numpy_dtype(dtype))
         array = left(step, DOUBLE if name == "tolist" else dtype, self._tracing)
         array = array[..., 0] + 1j * array[..., 1] if tensor.is_complex() else array
         return array.tolist() if name == "tolist" else array
@@ -240,6 +240,17 @@ class _Operators(DispatchMode):
         own = self._tracing.operations(any(dtype_of(one) == DOUBLE for one in tensors), _is_backward())
         return replace(own, intermediates="") if self._apart else own  # within an operator, none is stored
 
+    def _really(self, operator: Any, args: Any, options: Any) -> tuple[Any, bool]:
+        """Its results, and whether it drew random numbers, which it need not in this call."""
+        if torch.Tag.nondeterministic_seeded not in operator.tags:
+            return operator(*args, **options), False
+        if seed := self._tracing.seed:
+            torch.default_generator.manual_seed(seed + len(self._tracing.ledger.random))
+        before, real = torch.get_rng_state(), operator(*args, **options)
+        if has_drawn := bool(options.get("generator")) or not before.equal(torch.get_rng_state()):
+            self._tracing.ledger.random.append(f"torch's {operator.overloadpacket.__name__}")
+        return real, has_drawn
+
     def _whole(
         self, operator: Any, args: Any, options: Any, tensors: list[torch.Tensor], call: CoreCall
     ) -> Any:
@@ -249,10 +260,13 @@ class _Operators(DispatchMode):
         if name in PRODUCTS and args[0].is_floating_point():  # which most processors do slowly in 16 bits
             product = (own := self._operations(tensors)).matmul(*steps)
             return self.memory.hold(plain(product.value, dtype_of(args[0])), cast(own, product, args[0]))
-        results = bound(real := _really(operator, args, options), torch.is_tensor)[0]
+        real, has_drawn = self._really(operator, args, options)
+        results = bound(real, torch.is_tensor)[0]
         is_exact = not any(step.inexact or step.quantisers for step in steps)
-        if _makes(name) or (
-            is_exact and (name in _BY_BITS or not (_has_floats(results) or name in ORDERINGS))
+        if (
+            has_drawn
+            or _makes(name)
+            or (is_exact and (name in _BY_BITS or not (_has_floats(results) or name in ORDERINGS)))
         ):
             for one in results:
                 self.memory.hold(one, Step(values_of(one.zero_() if "empty" in name else one)))
@@ -310,18 +324,6 @@ def _in_other_words(operator: Any, args: Any, options: dict[str, Any]) -> Any:
     return NotImplemented
 
 
-def _really(operator: Any, args: Any, options: dict[str, Any]) -> Any:
-    """An operator that can be random need not be so in this call."""
-    if torch.Tag.nondeterministic_seeded not in operator.tags:
-        return operator(*args, **options)
-    before, real = torch.get_rng_state(), operator(*args, **options)
-    if bound((args, options), lambda arg: isinstance(arg, torch.Generator))[0] or not before.equal(
-        torch.get_rng_state()
-    ):
-        raise random_refused(f"torch's {operator.overloadpacket.__name__}")
-    return real
-
-
 @contextmanager
 def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     usual = getattr(owner, name)
@@ -340,7 +342,8 @@ def trace(
     tensors = inputs_of({key: (step.value, dtype) for key, (step, dtype) in inputs.items()}, leaves)
     for key, tensor in tensors.items():
         operators.memory.hold(tensor, inputs[key][0])
-    with _replaced(torch, "from_numpy", operators.from_numpy):  # whose calls no mode sees
+    # No mode sees a call of from_numpy.
+    with _replaced(torch, "from_numpy", operators.from_numpy), torch.random.fork_rng([], bool(tracing.seed)):
         results, with_results = bound(operators.run(function, tensors), torch.is_tensor)
     return with_results(
         *(Result(operators.memory.step(x), dtype_of(x), dtype_of(x) == DOUBLE) for x in results)
