@@ -39,11 +39,11 @@ def test_a_rule_that_differs_from_its_operation_gives_way_to_measuring(torch, mo
     )
     monkeypatch.setattr(numpy_formulas.Traced, "_std", numpy_formulas.Traced._var)
     for x in (torch.randn(8, 8), torch.randn(1024, 512)):
-        for reference, given, wrong, name in [
-            (lambda x: 2 * torch.nn.functional.silu(x), x, 2 * x * (1.01 * x).sigmoid(), "torch's silu"),
-            (lambda x: np.std(x, 1) + 1, x.numpy(), x.numpy().var(1) + 1, "np.std"),
+        for reference, given, wrong, saying in [
+            (lambda x: 2 * torch.nn.functional.silu(x), x, 2 * x * (1.01 * x).sigmoid(), "FAIL"),
+            (lambda x: np.std(x, 1) + 1, x.numpy(), x.numpy().var(1) + 1, "measured.* np.std"),
         ]:
-            tells_apart(reference(given), wrong, reference, given, saying=f"measured.* {name}")
+            tells_apart(reference(given), wrong, reference, given, saying=saying)
 
 
 def test_a_reference_is_what_it_gives_by_itself(random):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Protocol, TypeAlias
 
@@ -95,16 +95,17 @@ class EachElement:
 
 
 class Order:
-    """The places of the `count` least values along `axis`, each of which lies from `low` to `high`."""
+    """The places of the first few least values along `axis`. `values` are their lowest, exact and highest."""
 
-    def __init__(self, shape: tuple[int, ...], axis: int, low: Array, high: Array, is_sorted: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], axis: int, values: Sequence[Array], is_sorted: bool) -> None:
+        low, exact, high = values
         self._shape, self._axis, self._is_sorted = shape, axis, is_sorted
         self._rest, self._width = np.delete(low.shape, axis).tolist(), low.shape[axis]
-        self._low, self._high = self._matrix(low), self._matrix(high)
+        self._low, self._exact, self._high = map(self._matrix, (low, exact, high))
         self._kept = math.prod(shape) // len(self._low)
         self._each = np.arange(len(self._low))[:, None]
         self.rows = self.parts = self._shaped(np.repeat(self._each, self._kept, axis=1))
-        self._ranked = np.argsort(self._low / 2 + self._high / 2, axis=1, kind="stable")
+        self._ranked = np.argsort(self._exact, axis=1, kind="stable")
         self._pairs = np.concatenate([np.empty((0, 3), int), *self._near_pairs()])
         self.count = len(self._pairs)
 
@@ -156,9 +157,7 @@ class Order:
     def sweeping(self) -> Iterator[Change]:
         def by_place(direction: int, outcome: Array) -> Array:
             places = np.broadcast_to(direction * np.arange(self._width), self._low.shape)
-            return self._if_right(
-                np.lexsort((places, self._low / 2 + self._high / 2))[:, : self._kept], outcome
-            )
+            return self._if_right(np.lexsort((places, self._exact))[:, : self._kept], outcome)
 
         return (partial(by_place, direction) for direction in (1, -1))
 
@@ -175,7 +174,8 @@ class Order:
     def small(self) -> list[Change]:
         """From both ends inward, since a reference that sorts often keeps only one end."""
         from_an_end = np.minimum(self._pairs[:, 1], self._width - 1 - self._pairs[:, 2])
-        pairs = self._pairs[np.argsort(from_an_end, kind="stable")]
+        is_within = self._pairs[:, 2] < self._kept  # which changes only the order of those that are kept
+        pairs = self._pairs[np.lexsort((from_an_end, is_within))]
         return [partial(self._swapped, pairs[turn]) for turn in _turns(pairs[:, 0])]
 
     def at_random(self, random: np.random.Generator) -> Array:

@@ -32,6 +32,7 @@ from kernelgold.system.errors import Refusal
 
 _OUTSIDE = "what the reference computes on plain arrays"
 _MOST_KINKS = 4
+_RARE_SEED = 0x5EED_A5A5
 _VAGUE = 0.25  # of a row's results: noise that could hide a wrong choice
 
 
@@ -279,9 +280,8 @@ class Block:
     def _agreed(self, replicated: list[Estimate] | None) -> list[Estimate]:
         """Where the trace is at fault, more of the function is measured."""
         # A module that the function builds draws its first weights, and may then get others.
-        if (random := self.trace.ledger.random) and not _are_alike(
-            self._traced(seed=1 << 40).values, self.trace.values
-        ):
+        random = self.trace.ledger.random
+        if random and not _are_alike(self._traced(seed=_RARE_SEED).values, self.trace.values):
             raise random_refused(random[-1])
         estimates, tracing = self._whole(self.trace, replicated), self._tracing
         if assumed().guess or not (problem := self._disagreement(self.trace, estimates)):

@@ -117,22 +117,22 @@ def ordering(
     is_falling: bool,
     is_sorted: bool = True,
 ) -> Step:
-    """`exact` has the places of the first few values of `x` along an axis. NaN counts as the largest."""
+    """`exact` has the places of the first few of `x` along an axis. NaN is the largest, but for argmin."""
     if not (exact.size and x.value.ndim):
         return Step(exact)
 
     def alternatives(spread: Spread) -> Order:
         if x.inexact:
-            low, high = spread.low, spread.high
+            values = [spread.low, x.value, spread.high]
         else:  # float64 cannot tell all integers apart
-            low = high = np.unique(x.value, return_inverse=True)[1].reshape(x.value.shape).astype(np.float64)
-        ends = [np.where(np.isnan(x.value), np.inf, end) for end in (low, high)]
-        if name == "argmin":  # and here as the least too
-            ends = [np.where(np.isnan(x.value), -np.inf, end) for end in ends]
-        low, high = (-ends[1], -ends[0]) if is_falling else ends
+            values = [
+                np.unique(x.value, return_inverse=True)[1].reshape(x.value.shape).astype(np.float64)
+            ] * 3
+        values = [np.where(np.isnan(x.value), -np.inf if name == "argmin" else np.inf, own) for own in values]
+        values = [-own for own in values[::-1]] if is_falling else values
         if axis is None:
-            return Order(exact.shape, 0, low.ravel(), high.ravel(), is_sorted)
-        return Order(exact.shape, axis % low.ndim, low, high, is_sorted)
+            return Order(exact.shape, 0, [own.ravel() for own in values], is_sorted)
+        return Order(exact.shape, axis % x.value.ndim, values, is_sorted)
 
     return ledger.decide(Choice(name, exact, [x], alternatives))
 

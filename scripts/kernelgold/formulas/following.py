@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelgold.formulas.alternatives import Alternatives, Change, EachElement
+from kernelgold.formulas.alternatives import Alternatives, Change, EachElement, Order
 from kernelgold.formulas.ledger import Choice, Imposed
 from kernelgold.formulas.replicas import spreads_of
 from kernelgold.formulas.steps import are_same
 from kernelgold.numerics.formats import Array
 
-_TRACES, _PASSES = 400, 4
+_TRACES, _PASSES, _DRAWS = 400, 4, 16
 _PROGRESS = 0.9  # of the wrong elements: if more are left after a pass, no other follows
 _WRONG = 5.0  # in σ
 _CROWD = 5  # near-ties that reach one element. Of fewer in a row, all combinations are tried
@@ -194,6 +194,10 @@ class Search:
         together = [
             partial(_in_turn, some) for count in range(2, _CROWD) for some in combinations(few, count)
         ]
+        if isinstance(own, Order) and len(small) >= _CROWD:  # several swaps may help only together
+            together += [
+                lambda _, seed=seed: own.at_random(np.random.default_rng(seed)) for seed in range(_DRAWS)
+            ]
         sweeping = own.sweeping() if is_thorough else ()
         for kind, some in (("sweeping", [*changes, *sweeping]), ("small", small), ("together", together)):
             for change in some:
