@@ -191,7 +191,7 @@ class Search:
             self._unfinished.add(key)
             small = []
         few = small[: _CROWD - 1]
-        together = [
+        together: list[Callable[..., Array]] = [
             partial(_in_turn, some) for count in range(2, _CROWD) for some in combinations(few, count)
         ]
         if isinstance(own, Order) and len(small) >= _CROWD:  # several swaps may help only together

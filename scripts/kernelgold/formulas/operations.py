@@ -16,7 +16,7 @@ from kernelgold.numerics import estimate, sums
 from kernelgold.numerics.arithmetic import accuracy_of, assumed, is_left_out
 from kernelgold.numerics.estimate import Estimate
 from kernelgold.numerics.formats import DOUBLE, FORMATS, SINGLE, Array, accumulator, format_of, round_to
-from kernelgold.numerics.uncertainty import Amount, Shift
+from kernelgold.numerics.uncertainty import Amount, Shift, Variance
 
 
 class Function(NamedTuple):
@@ -43,7 +43,7 @@ FUNCTIONS = {
     "sin": Function("sin", 1, 2),
     "cos": Function("cos", 1, 2),
 }
-_STATE = 3
+_STATE, _FLUSHED_TERMS = 3, 4
 _LOOKED_AT, _FEW = 256, 8  # so many of a step's values show whether each is there so many times
 
 
@@ -247,6 +247,8 @@ class Operations:
             if assumed().truncates and self.working == SINGLE:
                 more, shift = sums.truncation(step.value, squares, terms, of(np.sign))
                 variance += more
+            if assumed().flushes:  # any product or partial sum may be lost by itself
+                variance += Variance(np.where(squares > 0, _FLUSHED_TERMS * FORMATS[SINGLE].tiny ** 2, 0))
             return Error.of(sums.in_range(Estimate(step.value, variance, shift=shift), squares, terms, to))
 
         step = derived(compute, arguments, kind="product", error=error)
