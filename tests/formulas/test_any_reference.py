@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -176,3 +177,44 @@ def test_a_module_with_a_fused_operator(torch):
     for reference in (lambda x: attention(x, x, x, need_weights=False)[0], lambda x: lstm(x)[0]):
         y = reference(x).detach()
         assert [judge(own, reference, x).status for own in (y, y * 1.001)] == ["PASS", "FAIL"]
+
+
+def test_a_choice_on_plain_arrays_passes_only_as_the_reference_makes_it(torch):
+    def statuses(outputs, reference, *arguments):
+        return [judge(output, reference, *arguments).status for output in outputs]
+
+    def first(scores):
+        return np.argsort(-np.asarray(scores), kind="stable")[:, :2]
+
+    scores = np.float32([[0.3, 0.1, 0.3, 0.7, 0.1]] * 4)
+    found = statuses([np.array([[3, last]] * 4) for last in (0, 1, 4)], first, scores)
+    assert found == ["PASS", "INCONCLUSIVE", "FAIL"]
+
+    def gate(x, grad):
+        return np.where(np.asarray(x) < 6, grad, 0)
+
+    x, grad = np.float32([[0.3, 6, 6, 7]] * 4), np.full((4, 4), 0.7, np.float32)
+    found = statuses([gate(x, grad), grad * (x <= 6), gate(x, grad) - (x == 6)], gate, x, grad)
+    assert found == ["PASS", "INCONCLUSIVE", "FAIL"]
+
+    def branch(x):
+        return x * 2 if x.softmax(-1).max().item() > 0.25 else -x
+
+    x = torch.tensor([1, 1, 1, 0.999]).half()
+    assert "PASS" not in statuses([x * 0, x / 2], branch, x)
+
+
+def test_a_cast_to_a_power_of_two_is_the_library_s():
+    def scales(x):
+        return (x * np.float32(1.1)).astype(ml_dtypes.float8_e8m0fnu).astype(np.float32)
+
+    x = np.float32([3.1, 1, 6.4])
+    assert [judge(np.float32(y), scales, x).status for y in ([4, 1, 8], [2, 1, 4])] == ["PASS", "FAIL"]
+
+
+def test_the_gradient_of_a_module_s_parameter(torch):
+    def reference(layer, x, grad):
+        return torch.autograd.grad(layer(x), layer.weight, grad)[0]
+
+    layer, x, grad = torch.nn.Linear(16, 8), torch.randn(32, 16), torch.randn(32, 8)
+    assert [judge(grad.T @ x * by, reference, layer, x, grad).status for by in (1, 1.001)] == ["PASS", "FAIL"]

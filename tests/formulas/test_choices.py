@@ -152,6 +152,7 @@ def test_equal_values_may_come_in_any_order_unless_the_sort_is_stable(torch):
     stable, backward = ids.argsort(stable=True), 199 - ids.flip(1).argsort(stable=True)
     right_and_wrong([stable, backward], [stable.roll(1, 1)], lambda ids: ids.argsort(), ids)
     right_and_wrong([stable], [backward], lambda ids: ids.argsort(stable=True), ids)
+    right_and_wrong([], [torch.cat([stable[:, :1], stable[:, :-1]], 1)], lambda ids: ids.argsort(), ids)
     last = 199 - ids.flip(1).argmax(1)
     right_and_wrong([last, ids.argmax(1)], [ids.argmin(1)], lambda x: x.argmax(1), ids.float())
     large = 2**60 + torch.arange(6).view(1, 6)

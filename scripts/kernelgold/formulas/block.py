@@ -33,6 +33,7 @@ from kernelgold.system.errors import Refusal
 _OUTSIDE = "what the reference computes on plain arrays"
 _MOST_KINKS = 4
 _RARE_SEED = 0x5EED_A5A5
+_BEYOND, _MOST_EXITS = 8, 64
 _VAGUE = 0.25  # of a row's results: noise that could hide a wrong choice
 
 
@@ -83,16 +84,25 @@ class Block:
         self._function, self._inputs, self._tracing = function, inputs, tracing
         with suppress(Exception):
             self.trace = self._traced()
-            return
+            if not self._is_a_plain_loop():
+                return
         self._tracing = replace(tracing, follows_numpy=False)
         try:
             self.trace = self._traced()
         except Exception as error:
-            if isinstance(error, Refusal) or isinstance(next(self._plain_runs()), Exception):
+            if isinstance(error, Refusal) or all(isinstance(run, Exception) for run in self._plain_runs()):
                 raise  # the function's own
             raise Refusal(
                 f"the reference runs, but cannot be traced: {type(error).__name__}: {error}"
             ) from None
+
+    def _is_a_plain_loop(self) -> bool:
+        """One that fills a plain array runs far faster untraced, and is measured anyway."""
+        exits = self.trace.ledger.exits
+        is_so = (
+            self._function.arrays == "numpy" and len(exits) > _MOST_EXITS and not self._tracing.intermediates
+        )
+        return is_so and {step.format for step in in_order(exits)} <= {None, SINGLE, DOUBLE}
 
     def _traced(self, imposed: Imposed | None = None, nudge: Nudge | None = None, **changes: Any) -> Trace:
         """float64 work is the kernel's own if it takes float64, or gives that result in float64."""
@@ -165,7 +175,10 @@ class Block:
             return estimates
         if not _are_alike(retrace(None) or [], trace.values):
             raise Refusal("the reference cannot be judged: it gives another result on each call")
-        return with_exits(estimates, trace.ledger.exits, retrace, self._tracing.intermediates)
+        estimates, trace.ledger.jumps = with_exits(
+            estimates, trace.ledger.exits, retrace, self._tracing.intermediates
+        )
+        return estimates
 
     def _following(
         self, first: Trace, estimates: list[Estimate], outputs: Sequence[Array | None], remarks: Remarks
@@ -209,6 +222,10 @@ class Block:
             remarks.followed += int(
                 np.count_nonzero(~are_same(trace.ledger.imposed[key], trace.choices[key].exact))
             )
+        for key in list(crowded):  # an output that is the choice itself has been tried whole
+            outcome = trace.ledger.imposed.get(key, trace.choices[key].exact)
+            if any(np.array_equal(trace.values[at], outcome) for at in known):
+                del crowded[key]
         if not search.is_settled():
             estimates = self._past_kinks(trace, estimates, search.alternatives)
         if not crowded:
@@ -257,7 +274,14 @@ class Block:
         """Unless one of the plain runs agrees, with its own choices."""
 
         def of(plain: list[Array], trace: Trace, estimates: list[Estimate]) -> str | None:
-            parts = zip(plain, trace.given, trace.results, estimates, self._function.wanted, strict=True)
+            parts = zip(
+                plain,
+                trace.given,
+                trace.results,
+                _with_jumps(trace, estimates),
+                self._function.wanted,
+                strict=True,
+            )
             found = (difference(x, a.step, b.step, own, wanted.formats) for x, a, b, own, wanted in parts)
             return next(filter(None, found), None)
 
@@ -340,10 +364,15 @@ class Block:
             trace = self._with_sizes([math.prod(own.shape) for own in wanted]) if is_sized else self.trace
             estimates = estimates if trace is self.trace else self._whole(trace)
             trace, estimates = self._following(trace, estimates, outputs, remarks)
+            if any(trace.ledger.jumps) and any(map(_is_beyond, estimates, outputs, wanted)):
+                estimates = _with_jumps(trace, estimates)
+                remarks.doubt = (
+                    "near-ties cannot be followed outside the reference's arrays: keep them inside"
+                )
         ledger = trace.ledger
         outside = [_OUTSIDE] if any(step.value.size > 1 for step in ledger.exits) else []
         remarks.measured = [*dict.fromkeys([*remarks.measured, *ledger.measured, *outside])]
-        remarks.has_choices |= bool(trace.choices) or ledger.rounds_within
+        remarks.has_choices |= bool(trace.choices) or ledger.rounds_within or any(ledger.jumps)
         if ledger.unsteady:
             remarks.doubt = (
                 f"rounding alone changes {', '.join(ledger.unsteady)} so much: use better conditioned inputs"
@@ -380,6 +409,20 @@ def _allowance(estimate: Estimate, actual: Any, wanted: Wanted) -> tuple[Array, 
     step = half_step(size, format_of(_grid(wanted)))
     slack = np.where(estimate.overflow, np.inf, step + np.maximum(shift.high, -shift.low))
     return slack.ravel(), np.ravel(np.nan_to_num(sigma, posinf=0) + step / 20)
+
+
+def _is_beyond(estimate: Estimate, actual: Array | None, wanted: Wanted) -> bool:
+    if actual is None or actual.size != estimate.value.size:
+        return False
+    target = Target(_held(actual, wanted).ravel(), *_allowance(estimate, actual, wanted))
+    return bool((target.z(_held(estimate.value, wanted).ravel()) > _BEYOND).any())
+
+
+def _with_jumps(trace: Trace, estimates: list[Estimate]) -> list[Estimate]:
+    pairs = zip(estimates, trace.ledger.jumps, strict=False)
+    return [
+        replace(own, shift=own.shift + jump, rest=None) if jump else own for own, jump in pairs
+    ] or estimates
 
 
 def _is_vague(before: Estimate, after: Estimate) -> bool:

@@ -14,7 +14,16 @@ from kernelgold.formulas.operations import Operations, as_float, rounding
 from kernelgold.formulas.replicas import Spread
 from kernelgold.formulas.steps import Quantiser, Step, are_same, derived, widened
 from kernelgold.numerics.arithmetic import assumed
-from kernelgold.numerics.formats import DOUBLE, FORMATS, QUANTISED, Array, half_step, quantise, round_to
+from kernelgold.numerics.formats import (
+    DOUBLE,
+    FORMATS,
+    QUANTISED,
+    Array,
+    half_step,
+    numpy_dtype,
+    quantise,
+    round_to,
+)
 
 COMPARISON = "a comparison"
 _SHARES = (1, -1, 0.5, -0.5, 0.25, -0.25)  # of the way to an end of a spread
@@ -142,13 +151,15 @@ def cast(ledger: Ledger, x: Step, format: str) -> Step:
     x, to = as_float(x), QUANTISED.get(format)
     if format == DOUBLE or x.format == format:
         return x
-    if not to or to.floors:
+    if format in FORMATS:
         return rounding(x, format)
+    name = f"the cast to {format}"
+    if not to or to.floors:  # as the library casts, which does not round down
+        return stepwise(ledger, name, lambda values: values.astype(numpy_dtype(format)), [x])
     others = [quantise(x.value, to, ties_away=True)] if assumed().ties_away else []
     if (beyond := np.abs(x.value) >= to.largest + half_step(np.array(to.largest), to)).any():  # or clamped
         lost = np.nan if format == "float8_e4m3fn" else np.copysign(np.inf, x.value)
         others.append(np.where(beyond, lost, quantise(x.value, to)))
-    name = f"the cast to {format}"
     return stepwise(ledger, name, lambda values: quantise(values, to), [x], Quantiser(format), others)
 
 

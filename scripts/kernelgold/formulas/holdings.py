@@ -63,7 +63,9 @@ class _Copies(dict[int, Any]):
 
     def get(self, key: int, default: Any = None) -> Any:
         if key in self.arrays and key not in self:
-            self[key] = copy_of(self.arrays[key])
+            self[key] = copy_of(array := self.arrays[key])
+            if is_torch(array) and array.requires_grad and array.is_leaf:  # a module's parameter
+                self[key].requires_grad_()
         return super().get(key, default)
 
 

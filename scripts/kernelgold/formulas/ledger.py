@@ -13,7 +13,7 @@ from kernelgold.formulas.alternatives import Alternatives
 from kernelgold.formulas.replicas import Spread
 from kernelgold.formulas.steps import Quantiser, Step, same
 from kernelgold.numerics.formats import Array
-from kernelgold.numerics.uncertainty import Amount
+from kernelgold.numerics.uncertainty import Amount, Shift
 
 Imposed: TypeAlias = Mapping[bytes, Array]  # outcomes, by their choice's key
 
@@ -51,6 +51,7 @@ class Ledger:
     measured: dict[str, None] = field(default_factory=dict)
     unsteady: dict[str, None] = field(default_factory=dict)  # those of them that rounding alone changes much
     random: list[str] = field(default_factory=list)  # operations that drew numbers
+    jumps: list[Shift] = field(default_factory=list)  # of each result, at near-ties outside the tracer
     rounds_within: bool = False  # one of the library's 16-bit operators does
 
     def decide(self, choice: Choice) -> Step:

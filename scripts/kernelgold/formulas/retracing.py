@@ -10,13 +10,15 @@ import numpy as np
 
 from kernelgold.formulas.replicas import REACH, REPLICAS, Spread, spreads_of
 from kernelgold.formulas.sharing import Sample
-from kernelgold.formulas.steps import Step
+from kernelgold.formulas.steps import Step, finite
 from kernelgold.numerics.estimate import Estimate, rounding_variance
 from kernelgold.numerics.formats import DOUBLE, FORMATS, Array, format_of, round_to
 from kernelgold.numerics.uncertainty import Amount, Shift, Variance
 
 # What is computed outside the tracer may add in any order, of which the library's shows only one.
 _ROUNDINGS_OF_AN_EXIT, _ROUNDINGS_OF_A_RESULT = 16, 8
+
+_JUMP = 0.02  # of a result
 
 Nudge = Callable[[int, Array], Amount]
 Runs = Iterable[Sequence[Array] | None]  # each with all results, or None if their shapes changed
@@ -50,6 +52,7 @@ def with_noise(estimates: Sequence[Estimate], runs: Runs, is_shared: bool = Fals
         variance = np.maximum(squares / count - np.square(mean), 0) * (1 + 3 / count)
         by_row, by_column, widely = sample.centred().shares()
         reach = REACH * np.sqrt(variance) * max(is_shared, widely)
+        variance = variance * (not is_shared)
         return replace(
             own,
             value=own.value + mean,
@@ -66,6 +69,15 @@ def with_larger_error(own: Estimate, other: Estimate) -> Estimate:
     is_so = (other.value != own.value) | np.equal(own.variance.total, 0)
     is_so &= (more > 0) & (np.square(other.value - own.value) < np.square(2 * REACH) * other.variance.total)
     return replace(own, variance=own.variance + Variance(np.where(is_so, more, 0))) if is_so.any() else own
+
+
+def _least_jump(own: Estimate) -> Amount:
+    size = np.abs(finite(own.value))
+    return (
+        0.0
+        if own.rest is not None or not size.size
+        else _JUMP * np.maximum(size, np.sqrt(np.square(size).mean()))
+    )
 
 
 def _outside(before: Estimate, after: Estimate) -> Estimate:
@@ -89,8 +101,11 @@ def with_exits(
     exits: Sequence[Step],
     retrace: Callable[[Nudge], Sequence[Array] | None],
     least: str,
-) -> list[Estimate]:
-    """The values that left the tracer are moved by their errors, and arrays by a rounding to `least` too."""
+) -> tuple[list[Estimate], list[Shift]]:
+    """The values that left the tracer are moved by their errors, and arrays by a rounding to `least` too.
+
+    A result that then jumps has met a choice that cannot be followed. That is no error, and comes apart.
+    """
     spreads, random = spreads_of(exits), np.random.default_rng(0)
     is_double = all(own.format == DOUBLE for own in estimates)
     unit = _ROUNDINGS_OF_AN_EXIT * format_of(DOUBLE if is_double else "float32").unit
@@ -108,11 +123,20 @@ def with_exits(
     def end(is_outer: bool, spread: Spread) -> Amount:
         return np.where((spread.value > 0) == is_outer, spread.shift.high, spread.shift.low)
 
-    runs = (retrace(partial(nudge, noise)) for _ in range(REPLICAS))
+    def without_jumps(by: Callable[[Spread], Amount]) -> list[Array]:
+        steady = []
+        for at, values in enumerate(retrace(partial(nudge, by)) or ()):
+            is_jump = np.abs(deviation := _deviation(values, estimates[at])) > limits[at]
+            jumps[at] = Shift.up_to(jumps[at].low, jumps[at].high, np.where(is_jump, deviation, 0))
+            steady.append(np.where(is_jump, estimates[at].value, values))
+        return steady
+
+    limits, jumps = list(map(_least_jump, estimates)), [Shift() for _ in estimates]
+    runs = (without_jumps(noise) for _ in range(REPLICAS))
     has_arrays = any(step.value.size > 1 for step in exits)
     widened = with_noise(estimates, runs, is_shared=len(exits) < 16 and not has_arrays)
     for is_outer in (True, False) if any(spread.shift for spread in spreads.values()) else ():
-        for at, values in enumerate(retrace(partial(nudge, partial(end, is_outer))) or ()):
+        for at, values in enumerate(without_jumps(partial(end, is_outer))):
             shift = widened[at].shift + Shift.up_to(_deviation(values, estimates[at]))
             widened[at] = replace(widened[at], shift=shift, rest=None if shift else widened[at].rest)
-    return list(map(_outside, estimates, widened)) if has_arrays else widened
+    return list(map(_outside, estimates, widened)) if has_arrays else widened, jumps

@@ -165,7 +165,8 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_flash_attention_for_cpu": _fused_attention,
 }
 # These are in torch's core set, so only its wider table takes them apart.
-_ALSO = """_softmax gelu elu leaky_relu var_mean dist _native_batch_norm_legit_no_training"""
+_ALSO = """_softmax gelu elu leaky_relu var_mean dist mish_backward silu_backward
+    _native_batch_norm_legit_no_training"""
 _core = getattr(_decomp, "_core_aten_decompositions_post_autograd", _decomp.core_aten_decompositions)
 _also = [getattr(torch.ops.aten, name) for name in _ALSO.split() if hasattr(torch.ops.aten, name)]
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {**_core(), **_decomp.get_decompositions(_also)}
