@@ -2,6 +2,7 @@
 
 import copy
 import random
+import re
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -73,7 +74,7 @@ def operators() -> dict[str, Any]:
     }
 
 
-def _spoiled(outputs: list[torch.Tensor]) -> Iterator[tuple[str, list[torch.Tensor]]]:
+def _spoiled(outputs: list[torch.Tensor], gives_places: bool) -> Iterator[tuple[str, list[torch.Tensor]]]:
     """Each output with one element wrong, and with all of them."""
     for at, output in enumerate(outputs):
         if not output.numel() or output.layout != torch.strided:
@@ -85,10 +86,13 @@ def _spoiled(outputs: list[torch.Tensor]) -> Iterator[tuple[str, list[torch.Tens
                 faults["15% too small"] = flat * 0.85
                 flat[sizes.argmax()] *= 0.75
             else:
-                flat[sizes.argmax()] = 1
+                flat[sizes.argmax()] = 100
         else:
-            largest = max(flat.tolist())
-            flat[0] = not flat[0] if flat.dtype == torch.bool else largest + 3 if largest < 100 else 0
+            whole = flat.view(torch.int64) if flat.dtype == torch.uint64 else flat
+            if gives_places and flat.dtype == torch.int64:  # any other place might hold an equal value
+                whole[0] = _MOST_ELEMENTS
+            else:
+                whole[0] ^= True
         for name, wrong in (faults | {"with one wrong element": flat}).items():
             yield f"output {at} {name}", [*outputs[:at], wrong.reshape(output.shape), *outputs[at + 1 :]]
 
@@ -123,7 +127,7 @@ def _judged(operator: Any, sample: Any) -> Outcome:
         right = verdict(outputs)
         if right.status == "FAIL":
             return Outcome("rejected", str(right))
-        for fault, wrong in _spoiled(outputs):
+        for fault, wrong in _spoiled(outputs, bool(re.search("arg|sort$|topk|^m(ax|in)$", operator.name))):
             if verdict(wrong).passed:
                 return Outcome("accepted", fault)
     except Exception as error:

@@ -79,7 +79,8 @@ def test_integers_wrap_and_widen_as_numpy_s_do(random):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "least"), [("int32", 2**29), ("int64", 2**61), ("int64", -(2**62)), ("uint64", 2**63)]
+    ("dtype", "least"),
+    [("int32", 2**29), ("int64", 2**52), ("int64", 2**61), ("int64", -(2**62)), ("uint64", 2**63)],
 )
 def test_a_large_integer_is_compared_whole(random, dtype, least):
     x = random.integers(least, least + abs(least) // 2, (64, 16), dtype)
@@ -88,6 +89,7 @@ def test_a_large_integer_is_compared_whole(random, dtype, least):
     tells_apart(
         x + 2, wrong, lambda x: x + 2, x, saying=f"actual {wrong[10, 3]}, expected {int(x[10, 3]) + 2},"
     )
+    tells_apart(2 * (x // 2), 2 * (x // 2) + 1, lambda x: 2 * (x // 2), x)
     tells_apart(x.copy(), x.astype("f4").astype(dtype), lambda x: x * 1, x)
 
 

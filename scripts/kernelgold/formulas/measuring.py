@@ -21,7 +21,7 @@ _ULPS = 4  # of an elementwise function
 _MARGIN = 2.0  # for other algorithms than the library's
 _NEIGHBOURS = 4.0  # an element takes its row's error, up to so many times its own
 _LINEAR, _BEYOND = 0.25, 16.0  # above this share of a value, errors no longer add up, and can be far larger
-_OF_FLOAT32 = 2.0**-20  # of the usual result: what an operator may lose that computes in float32
+_OF_FLOAT32 = 2.0**-23  # of the usual result: what an operator may lose that computes in float32
 _UNSTEADY = 0.01  # of its row's size: an error that leaves an element all but unchecked
 
 
@@ -114,14 +114,14 @@ class Measured:
         error = self._elementwise if is_elementwise else self._measured
         return rounding(Step(self._exact, compute, self._steps, error=error), self._own.working)
 
-    def within(self, result: Step, narrow: str, is_allowed: bool) -> Step:
-        """With what the library's 16-bit code loses before its last rounding, if that is allowed."""
+    def within(self, result: Step, narrow: str, dtype: str, is_allowed: bool) -> Step:
+        """With what the library's 16-bit code loses before its last rounding to `dtype`, if that is allowed."""
         format, self._exact = format_of(narrow), result.value
 
         def lost(by: float, noise: Amount = 0.0) -> Array:
             exact = self._run(values := self._moved(by, narrow, keeps_whole=True))
             error = finite(self._run(values, narrow) - exact)
-            return np.where(np.abs(error) > 1.01 * half_step(exact, format) + noise, error, 0)
+            return np.where(np.abs(error) > 1.01 * half_step(exact, format_of(dtype)) + noise, error, 0)
 
         def error() -> Error:
             size = np.abs(finite(self._exact))

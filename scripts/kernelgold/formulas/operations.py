@@ -150,6 +150,13 @@ class Operations:
     def arithmetic(self, compute: Callable[..., Array], a: Step, b: Step) -> Step:
         """np.add, np.subtract or np.multiply."""
         is_sum = compute is not np.multiply
+        if (
+            not is_sum
+            and a.is_float
+            and b.is_float
+            and any(not x.inexact and (x.value == 1).all() for x in (a, b))
+        ):
+            return moved(compute, [a, b])
         others = [x for x in (a, b) if not x.quantisers]
         is_offset = is_sum and len(others) == 1 and not others[0].inexact and not (others[0].value % 1).any()
         a = recomputed(a) if compute is np.subtract and b.inexact and b.kind != "move" else a

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from kernelgold.formulas.memory import Store, View
 from kernelgold.formulas.numpy_formulas import Traced, left
 from kernelgold.formulas.operations import Operations, rounding
-from kernelgold.formulas.steps import Result, Step, bound, derived
+from kernelgold.formulas.steps import Result, Step, are_same, bound, derived
 from kernelgold.formulas.torch_composites import COMPOSITES, DECOMPOSITIONS, attention, rounded_once
 from kernelgold.formulas.torch_operators import KNOWN, ORDERINGS, CoreCall, base_name, cast
 from kernelgold.formulas.torch_tensors import (
@@ -297,9 +297,11 @@ class _Operators(DispatchMode):
         if (returned := self._in_parts(operator, args, options, tensors)) is NotImplemented:
             returned = self._whole(operator, args, options, tensors, call)
         for at, one in enumerate(bound(returned, torch.is_tensor)[0]):
-            if not self._apart and call.may_round_within(one) and (step := self.memory.step(one)).inexact:
+            if self._apart or not call.narrow_within(one):
+                continue
+            if (step := self.memory.step(one)).inexact or not are_same(step.value, values_of(one)).all():
                 own, is_allowed = self._operations([one]), self._tracing.rounds_within
-                self.memory.hold(one, call.with_own_roundings(own, at, dtype_of(one), step, is_allowed))
+                self.memory.hold(one, call.with_own_roundings(own, at, one, step, is_allowed))
         return returned
 
 

@@ -51,6 +51,7 @@ class CoreCall:
     ) -> None:
         self._operator, self._name, self.steps = operator, base_name(operator), steps
         tensors, self._with_tensors = bound((args, options), torch.is_tensor)
+        self._dtypes = list(map(dtype_of, tensors))
         self._strides = [tensor.stride() for tensor in tensors]
         self._are_complex = [tensor.is_complex() for tensor in tensors]
         own, own_options = self._with_tensors(*steps)
@@ -110,17 +111,22 @@ class CoreCall:
             return f"{mode}_divide"
         return "sub" if name == "rsub" else name
 
-    def may_round_within(self, result: torch.Tensor) -> bool:
-        """Whether that result has 16 bits, and torch may round to them more than once."""
+    def narrow_within(self, result: torch.Tensor) -> str:
+        """The 16-bit dtype to which torch may round on the way to that result, beside its last rounding."""
         is_plain = (
             self._name in ("add", "sub", "mul") and self._given.get("alpha", 1) == 1 and len(self.steps) == 2
         )
-        return result.dtype in (torch.float16, torch.bfloat16) and not (is_plain or self._name in _ROUND_ONCE)
+        if is_plain or self._name in _ROUND_ONCE or not result.is_floating_point():
+            return ""
+        dtypes = [dtype_of(result), *(() if self._name in KNOWN else self._dtypes)]
+        return next((dtype for dtype in dtypes if dtype in ("float16", "bfloat16")), "")
 
-    def with_own_roundings(self, own: Operations, at: int, narrow: str, step: Step, is_allowed: bool) -> Step:
+    def with_own_roundings(
+        self, own: Operations, at: int, result: torch.Tensor, step: Step, is_allowed: bool
+    ) -> Step:
         compute = partial(self._native, at=at, is_strided=not any(self._are_complex))  # its code goes by them
         measured = Measured(own, f"torch's {self._name}", compute, self.steps)
-        return measured.within(step, narrow, is_allowed)
+        return measured.within(step, self.narrow_within(result), dtype_of(result), is_allowed)
 
     def step(self, own: Operations, at: int, result: torch.Tensor, is_trusted: bool) -> Step:
         """Of that result, before its last rounding."""

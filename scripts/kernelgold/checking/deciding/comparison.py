@@ -83,6 +83,8 @@ class Comparison:
             )
             if actual.dtype.kind in "iu" and not self.tolerance and (rest := rest_in(expected)) is not None:
                 is_off = (got == expected["value"]) & (rest_of(actual) != rest)
+                # From 2⁵² on, float64 has no halves with which to tell an integer from its neighbour.
+                is_off |= (got != errors.expected) & (np.abs(errors.expected) >= 2.0**51)
                 errors.ratio[is_off & ~np.asarray(skipped)] = np.inf
             return errors
         expected = expected.astype(actual.dtype, copy=False)
