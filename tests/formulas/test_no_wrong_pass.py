@@ -31,7 +31,7 @@ def test_each_order_of_a_norm(torch, order):
     tells_apart(norm(x), torch.ones(64), norm, x)
 
 
-def test_a_rule_that_differs_from_its_operation_gives_way_to_measuring(torch, monkeypatch):
+def test_a_rule_that_differs_from_its_operation_gives_way_to_measuring(torch, monkeypatch, undiagnosed):
     from kernelgold.formulas import numpy_formulas, torch_composites
 
     monkeypatch.setitem(

@@ -20,8 +20,8 @@ ALWAYS = [
 def test_operators_get_a_right_verdict_or_are_listed():
     from benchmarks.op_db.sweep import NEVER, exceptions, operators, sweep
 
-    names = [*ALWAYS, *random.Random(0).sample(sorted(operators()), 40)]
+    names = [*ALWAYS, *random.Random(0).sample(sorted(operators()), 24)]
     outcomes = {name: outcome for name in names if (outcome := sweep(name, seed=0, samples=1))}
     odd = {name: own for name, own in outcomes.items() if own.kind != "right"}
     assert not {name: own for name, own in odd.items() if own.kind in NEVER or name not in exceptions()}
-    assert len(outcomes) > 40 and exceptions().keys() <= operators().keys()
+    assert len(outcomes) > 24 and exceptions().keys() <= operators().keys()

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from kernelgold.formulas.block import Block, Function, untraced
+from kernelgold.formulas.estimates import estimates_of
 from kernelgold.formulas.guesses import guessing, with_guess
 from kernelgold.formulas.last_steps import Wanted
 from kernelgold.formulas.operations import stored
@@ -128,7 +129,7 @@ class Evaluation:
         blocks = (in_parallel if len(spans) > 1 else map)(lambda block: (block, block.replicated()), traced)
         for rows, (block, replicated) in zip(spans, blocks, strict=True):
             outputs = [written[own.name][rows] if own.name in written else None for own in self._wanted]
-            estimates = block.estimates(replicated, outputs, remarks, is_whole=not cut)
+            estimates = estimates_of(block, replicated, outputs, remarks, is_whole=not cut)
             yield [
                 (estimate, result.dtype)
                 for estimate, result in zip(estimates, block.trace.given, strict=True)

@@ -1,245 +1,108 @@
-"""Find the choices that a kernel made at near-ties, from its outputs.
-
-The search only tries outcomes that are right, and the check then judges against the best that it found. So a
-poor search can fail a kernel, but cannot pass one.
-"""
+"""A block's estimates with the kernel's own choices at near-ties."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial, reduce
-from itertools import combinations
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from kernelgold.formulas.alternatives import Alternatives, Change, EachElement, Order
-from kernelgold.formulas.ledger import Choice, Imposed
-from kernelgold.formulas.replicas import spreads_of
+from kernelgold.formulas.alternatives import Alternatives
+from kernelgold.formulas.block import Block, Trace
+from kernelgold.formulas.discrete import COMPARISON
+from kernelgold.formulas.ledger import Imposed
+from kernelgold.formulas.replicas import REPLICAS
+from kernelgold.formulas.retracing import with_larger_error, with_noise
+from kernelgold.formulas.search import Attempt, Search
 from kernelgold.formulas.steps import are_same
+from kernelgold.formulas.targets import Target, allowance, held
+from kernelgold.numerics.estimate import Estimate
 from kernelgold.numerics.formats import Array
+from kernelgold.numerics.remarks import Remarks
+from kernelgold.numerics.tensors import matrix_shape
 
-_TRACES, _PASSES, _DRAWS = 400, 4, 16
-_PROGRESS = 0.9  # of the wrong elements: if more are left after a pass, no other follows
-_WRONG = 5.0  # in σ
-_CROWD = 5  # near-ties that reach one element. Of fewer in a row, all combinations are tried
+_MOST_KINKS = 4
+_VAGUE = 0.25  # of a row's results: noise that could hide a wrong choice
 
 
-@dataclass(frozen=True)
-class Target:
-    """The elements of all outputs in one row."""
-
-    actual: Array
-    slack: Array  # what rounding and shifts excuse
-    sigma: Array
-
-    def z(self, values: Array) -> Array:
-        beyond = np.maximum(np.abs(self.actual - values) - self.slack, 0) / self.sigma
-        return np.where(are_same(self.actual, values), 0, np.fmin(beyond, 1e30))
-
-    def apart_from_a_factor(self, values: Array) -> Target:
-        """A kernel whose scale is wrong has made choices too, and with those the report can name that."""
-        ratios = self.actual / values
-        if not (ratios := ratios[np.isfinite(ratios) & (ratios != 0)]).size:
-            return self
-        scaled = replace(self, actual=self.actual / np.median(ratios), slack=self.slack * 2)
-        before, after = (
-            np.mean(own.z(values) > _WRONG) for own in (replace(self, slack=scaled.slack), scaled)
+def _is_vague(before: Estimate, after: Estimate) -> bool:
+    if before.rest is not None:
+        return after is not before
+    noise, size = (
+        np.broadcast_to(np.nan_to_num(part, posinf=0), before.value.shape).reshape(
+            matrix_shape(before.value.shape)
         )
-        return scaled if before > 0.25 and after < before / 2 else self
+        for part in (after.variance.total - before.variance.total, np.square(after.value))
+    )
+    size = np.maximum(size.mean(axis=1), size.mean())
+    return bool((noise.mean(axis=1) > _VAGUE**2 * size).any())
 
 
-class _Regrouped(Exception):
-    """A choice has other rows now."""
+def _past_kinks(
+    block: Block, trace: Trace, estimates: list[Estimate], alternatives: Mapping[bytes, Alternatives]
+) -> list[Estimate]:
+    """A comparison may change a result's error and hardly its value, as in x · (x > 0)."""
+    near = [key for key, own in trace.choices.items() if own.name == COMPARISON and key in alternatives]
+    for key in [key for key in near if alternatives[key].count][:_MOST_KINKS]:
+        outcome = next(alternatives[key].sweeping())(trace.ledger.imposed.get(key, trace.choices[key].exact))
+        if other := block.again(trace, {**trace.ledger.imposed, key: outcome}):
+            estimates = list(map(with_larger_error, estimates, block.replicated(other)))
+    return estimates
 
 
-class _Fit(NamedTuple):
-    target: Target
-    loss: Array
-    wrong: Array
+def followed(
+    block: Block, first: Trace, estimates: list[Estimate], outputs: Sequence[Array | None], remarks: Remarks
+) -> tuple[Trace, list[Estimate]]:
+    """With the choices that suit these outputs best."""
+    known = [at for at, own in enumerate(outputs) if own is not None and own.size == estimates[at].value.size]
+    latest: list[Any] = [first, estimates]
 
+    def joined(parts: Sequence[Any]) -> Array:
+        return np.concatenate([held(parts[at], block.function.wanted[at]) for at in known], axis=None)
 
-@dataclass
-class Attempt:
-    imposed: Imposed
-    values: Array  # as in a target
-    choices: Mapping[bytes, Choice]
-    fit: _Fit | None = None
+    def attempt(imposed: Imposed) -> Attempt | None:
+        trace = block.again(first, imposed)
+        return trace and Attempt(imposed, joined(trace.values), trace.choices)
 
+    def target_of(best: Attempt) -> Target:
+        if best.imposed is not latest[0].ledger.imposed and (trace := block.again(first, best.imposed)):
+            latest[:] = trace, block.whole(trace)
+        parts = (allowance(latest[1][at], outputs[at], block.function.wanted[at]) for at in known)
+        return Target(joined(outputs), *map(np.concatenate, zip(*parts, strict=True)))
 
-def _in_turn(changes: Sequence[Change], outcome: Array) -> Array:
-    return reduce(lambda so_far, change: change(so_far), changes, outcome)
+    def at_random() -> list[Array] | None:
+        imposed = dict(trace.ledger.imposed)
+        for key, rows in crowded.items():
+            outcome = imposed.get(key, trace.choices[key].exact)
+            imposed[key] = np.where(rows, search.alternatives[key].at_random(random), outcome)
+        return again.values if (again := block.again(first, imposed)) else None
 
-
-class Search:
-    """`attempt` traces with these outcomes. It gives None if the results then have other shapes."""
-
-    def __init__(
-        self, attempt: Callable[[Imposed], Attempt | None], best: Attempt, hints: Sequence[Array]
-    ) -> None:
-        self._attempt, self.best, self._hints, self._left = attempt, best, hints, _TRACES
-        self.alternatives: dict[bytes, Alternatives] = {}
-        self._owners: Array | None = None  # for each element, the row of the choice that last reached it
-        self._reached: list[
-            tuple[bytes, Array, Array]
-        ] = []  # in this pass: wrong elements, and by which rows
-        self._unfinished: set[bytes] = set()
-
-    def _alternatives_of(self, key: bytes, attempt: Attempt) -> Alternatives:
-        if key not in self.alternatives:
-            new = {key: own for key, own in attempt.choices.items() if key not in self.alternatives}
-            spreads = spreads_of([step for own in new.values() for step in own.arguments])
-            self.alternatives |= {key: own.among(spreads) for key, own in new.items()}
-        return self.alternatives[key]
-
-    def _open(self) -> Iterator[bytes]:
-        """In the order of the trace, which changes as they are settled."""
-        done: set[bytes] = set()
-        while key := next((key for key in self.best.choices if key not in done), None):
-            done.add(key)
-            if self._alternatives_of(key, self.best).count:
-                yield key
-
-    def is_settled(self) -> bool:
-        return not self._fit(self.best).wrong.any()
-
-    def _outcome(self, key: bytes) -> Array:
-        return self.best.imposed.get(key, self.best.choices[key].exact)
-
-    def _with(self, key: bytes, outcome: Array) -> Attempt | None:
-        """Later choices that hang on this one stay as they were, as far as that is still right."""
-        self._left -= 1
-        attempt, best = self._attempt({**self.best.imposed, key: outcome}), self.best
-        for at, old in enumerate(best.choices):
-            if not attempt or old in attempt.choices or old not in best.imposed or at >= len(attempt.choices):
-                continue
-            new, self._left = list(attempt.choices)[at], self._left - 2
-            kept, own = attempt.choices[new].exact, self._alternatives_of(new, attempt)
-            for hint in (best.imposed[old], *self._hints) if own.count else ():
-                kept = own.like(hint, kept)
-            attempt = self._attempt({**attempt.imposed, new: kept})
-        return attempt
-
-    def _fit(self, attempt: Attempt) -> _Fit:
-        if attempt.fit is None or attempt.fit.target is not self._target:
-            z = self._target.z(attempt.values)
-            # It grows slowly, since the errors' size is unknown while other choices are wrong.
-            attempt.fit = _Fit(self._target, np.log1p(np.square(z)), z > _WRONG)
-        return attempt.fit
-
-    def _differs(self, a: Array, b: Array) -> Array:
-        return np.asarray(~are_same(a, b) & ~(np.abs(a - b) < self._target.sigma / 64))
-
-    def _keep(self, attempt: Attempt | None) -> None:
-        if attempt and self._fit(attempt).loss.sum() < self._fit(self.best).loss.sum() - 1e-3:
-            self.best = attempt
-
-    def _owners_of(
-        self, key: bytes, proposal: Array, parts: Array, ids: Array, values: Array
-    ) -> Array | None:
-        """Which part changed each element, one bit of its number in each trace. None if some share one."""
-        moved, numbers = self._differs(values, self.best.values), np.zeros(values.shape, np.int64)
-        for bit in range((len(ids) - 1).bit_length()):
-            is_taken = np.isin(parts, ids[np.arange(len(ids)) >> bit & 1 == 1])
-            if not (half := self._with(key, np.where(is_taken, proposal, self._outcome(key)))):
-                return None
-            is_new, is_old = (~self._differs(half.values, own) for own in (values, self.best.values))
-            if (moved & ~is_new & ~is_old).any():
-                return None
-            numbers |= (moved & is_new).astype(np.int64) << bit
-        return np.where(moved, ids[np.minimum(numbers, len(ids) - 1)], -1)
-
-    def _try(self, key: bytes, proposal: Array, kind: str) -> None:
-        """Keep those parts of the proposal that bring the results nearer to the outputs."""
-        own, outcome = self.alternatives[key], self._outcome(key)
-        parts = own.rows if (is_small := kind != "sweeping") else own.parts
-        ids = np.unique(parts[~are_same(proposal, outcome)])
-        if not ids.size or self._left <= 0 or not (attempt := self._with(key, proposal)):
-            return
-        moved = self._differs(attempt.values, self.best.values)
-        if not (reached := np.flatnonzero(moved & self._fit(self.best).wrong)).size:
-            return
-        if not (moved & self._fit(attempt).wrong).any():
-            return self._keep(attempt)
-        owners = self._owners if is_small else None
-        if owners is None or not np.isin(owners[moved], ids).all():
-            owners = self._owners_of(key, proposal, parts, ids, attempt.values)
-        if owners is None:
-            if is_small and own.join_rows():
-                raise _Regrouped
-            for half in np.array_split(ids, 2) if is_small else ():
-                self._try(key, np.where(np.isin(parts, half), proposal, self._outcome(key)), kind)
-            return None if is_small else self._keep(attempt)
-        if is_small:
-            self._owners = owners if self._owners is None else np.where(moved, owners, self._owners)
-        if kind == "small":
-            self._reached.append((key, reached, owners[reached]))
-        gains = np.bincount(owners[moved], (self._fit(self.best).loss - self._fit(attempt).loss)[moved])
-        if (better := np.flatnonzero(gains > 0)).size:
-            is_all = len(better) == len(ids)
-            self._keep(
-                attempt if is_all else self._with(key, np.where(np.isin(parts, better), proposal, outcome))
-            )
-
-    def _settle(self, key: bytes, is_first: bool, is_thorough: bool) -> None:
-        own, self._owners = self.alternatives[key], None
-        hints = [*self.best.choices[key].hints, *self._hints]
-        changes = [lambda outcome, hint=hint: own.like(hint, outcome) for hint in hints] if is_first else []
-        small = own.small() if is_thorough else []
-        if len(small) > self._left and isinstance(own, EachElement):  # of an order, few may matter
-            self._unfinished.add(key)
-            small = []
-        few = small[: _CROWD - 1]
-        together: list[Callable[..., Array]] = [
-            partial(_in_turn, some) for count in range(2, _CROWD) for some in combinations(few, count)
+    if not (known and first.choices):
+        return first, estimates
+    hints = [own for own in outputs if own is not None]
+    # An order may be given as its inverse.
+    hints += [np.argsort(own) for own in hints if own.dtype.kind in "iu" and own.ndim]
+    search = Search(attempt, Attempt(first.ledger.imposed, joined(first.values), first.choices), hints)
+    crowded, random = search.improve(target_of), np.random.default_rng(0)
+    trace, estimates = latest
+    for key in trace.ledger.imposed.keys() & trace.choices.keys():
+        remarks.followed += int(
+            np.count_nonzero(~are_same(trace.ledger.imposed[key], trace.choices[key].exact))
+        )
+    for key in list(crowded):  # an output that is the choice itself has been tried whole
+        outcome = trace.ledger.imposed.get(key, trace.choices[key].exact)
+        if any(np.array_equal(trace.values[at], outcome) for at in known):
+            del crowded[key]
+    if not search.is_settled():
+        estimates = _past_kinks(block, trace, estimates, search.alternatives)
+    if not crowded:
+        return trace, estimates
+    wider = with_noise(estimates, (at_random() for _ in range(REPLICAS)))
+    if any(a is not b for a, b in zip(estimates, wider, strict=True)):
+        remarks.unfollowed = [
+            *dict.fromkeys([*remarks.unfollowed, *(trace.choices[key].name for key in crowded)])
         ]
-        if isinstance(own, Order) and len(small) >= _CROWD:  # several swaps may help only together
-            together += [
-                lambda _, seed=seed: own.at_random(np.random.default_rng(seed)) for seed in range(_DRAWS)
-            ]
-        sweeping = own.sweeping() if is_thorough else ()
-        for kind, some in (("sweeping", [*changes, *sweeping]), ("small", small), ("together", together)):
-            for change in some:
-                if self.is_settled():
-                    return
-                if self._left <= 0:
-                    return self._unfinished.add(key)
-                try:
-                    self._try(key, change(self._outcome(key)), kind)
-                except _Regrouped:
-                    self._reached = [one for one in self._reached if one[0] != key]
-                    return self._settle(key, is_first=False, is_thorough=True)
-
-    def improve(self, target_of: Callable[[Attempt], Target]) -> dict[bytes, Array]:
-        """Returns the choices that may still hide a better fit, each with those of its rows."""
-        self._target = target_of(self.best)
-        for turn in range(1 + _PASSES):  # the first tries only the hints
-            if not (wrong := self._fit(self.best).wrong).any():
-                return {}
-            if turn and sum(own.count for own in self.alternatives.values()) > 2 * _CROWD:
-                self._target = self._target.apart_from_a_factor(self.best.values)
-            before, self._reached = self.best, []
-            for key in self._open():
-                self._settle(key, is_first=turn < 2, is_thorough=turn > 0)
-                if self.is_settled():
-                    break
-            if self.best is not before:
-                self._target = target_of(self.best)
-            is_stuck = self._fit(self.best).wrong.sum() > _PROGRESS * wrong.sum()
-            if turn and (is_stuck or self._left <= 0):
-                break
-        if not (wrong := self._fit(self.best).wrong).any():
-            return {}
-        crowd = np.zeros(wrong.shape, np.int64)
-        for _, reached, _ in self._reached:
-            crowd[reached] += wrong[reached]
-        rows: dict[bytes, Array] = {}
-        for key, reached, owners in self._reached:
-            rows[key] = np.union1d(rows.get(key, []), owners[crowd[reached] >= _CROWD])
-        rows |= {key: self.alternatives[key].rows for key in self._unfinished}
-        return {
-            key: np.isin(self.alternatives[key].rows, own)
-            for key, own in rows.items()
-            if own.size and key in self.best.choices
-        }
+        if any(map(_is_vague, estimates, wider)):
+            names = ", ".join(remarks.unfollowed)
+            remarks.doubt = f"near-ties of {names} are too many to follow: return those choices too"
+    return trace, wider

@@ -115,7 +115,7 @@ class Measured:
         return rounding(Step(self._exact, compute, self._steps, error=error), self._own.working)
 
     def within(self, result: Step, narrow: str, dtype: str, is_allowed: bool) -> Step:
-        """With what the library's 16-bit code loses before its last rounding to `dtype`, if that is allowed."""
+        """With what the library's 16-bit code loses before its last rounding to `dtype`, if allowed."""
         format, self._exact = format_of(narrow), result.value
 
         def lost(by: float, noise: Amount = 0.0) -> Array:

@@ -58,24 +58,39 @@ class CoreCall:
         defaults = {one.name: one.default_value for one in operator._schema.arguments}
         self._args, self._given = own, defaults | dict(zip(defaults, own, strict=False)) | own_options
 
-    def _native(self, *values: Array, at: int, format: str = DOUBLE, is_strided: bool = False) -> Array:
-        """The operator itself, with all floats in that format."""
-        shares = format == DOUBLE and self._name in RULES and not self._operator._schema.is_mutable
-        tensors = [tensor_of(x) if shares else plain(x, format) for x in values]
-        tensors = list(map(with_strides, tensors, self._strides)) if is_strided else tensors
-        tensors = [
-            torch.view_as_complex(x) if is_so else x
-            for x, is_so in zip(tensors, self._are_complex, strict=True)
-        ]
-        dtypes, with_dtypes = bound(self._with_tensors(*tensors), lambda arg: isinstance(arg, torch.dtype))
-        to = torch_dtype(format)
-        own, options = with_dtypes(
-            *(to if x.is_floating_point else to.to_complex() if x.is_complex else x for x in dtypes)
-        )
+    def _result(self, tensors: Sequence[torch.Tensor], at: int, to: torch.dtype | None = None) -> Array:
+        """`to` takes the place of each dtype of floats among its arguments."""
+
+        def changed(dtype: torch.dtype) -> torch.dtype:
+            return (
+                (to.to_complex() if dtype.is_complex else to if dtype.is_floating_point else dtype)
+                if to
+                else dtype
+            )
+
+        pairs = zip(tensors, self._are_complex, strict=True)
+        given = self._with_tensors(*(torch.view_as_complex(x) if is_so else x for x, is_so in pairs))
+        dtypes, with_dtypes = bound(given, lambda arg: isinstance(arg, torch.dtype))
+        own, options = with_dtypes(*map(changed, dtypes))
         made = bound(self._operator(*own, **options), torch.is_tensor)[0][at]
         is_wide = made.dtype == torch.float64 or not (made.is_floating_point() or made.is_complex())
         array: Array = made.detach().resolve_neg().numpy() if is_wide else values_of(made)
         return array
+
+    def _native(self, *values: Array, at: int, format: str = DOUBLE) -> Array:
+        """The operator itself, with all floats in that format."""
+        shares = format == DOUBLE and self._name in RULES and not self._operator._schema.is_mutable
+        return self._result(
+            [tensor_of(x) if shares else plain(x, format) for x in values], at, torch_dtype(format)
+        )
+
+    def _as_called(self, *values: Array, at: int, format: str) -> Array:
+        """On the call's own strides, which torch's code goes by. Unless in float64, on its own dtypes too."""
+        tensors = [
+            plain(x, DOUBLE if format == DOUBLE else own) for x, own in zip(values, self._dtypes, strict=True)
+        ]
+        tensors = tensors if any(self._are_complex) else list(map(with_strides, tensors, self._strides))
+        return self._result(tensors, at, torch.float64 if format == DOUBLE else None)
 
     def _operands(self, own: Operations) -> list[Step]:
         a, b = (one if isinstance(one, Step) else own.constant(one) for one in self._args[:2])
@@ -124,8 +139,7 @@ class CoreCall:
     def with_own_roundings(
         self, own: Operations, at: int, result: torch.Tensor, step: Step, is_allowed: bool
     ) -> Step:
-        compute = partial(self._native, at=at, is_strided=not any(self._are_complex))  # its code goes by them
-        measured = Measured(own, f"torch's {self._name}", compute, self.steps)
+        measured = Measured(own, f"torch's {self._name}", partial(self._as_called, at=at), self.steps)
         return measured.within(step, self.narrow_within(result), dtype_of(result), is_allowed)
 
     def step(self, own: Operations, at: int, result: torch.Tensor, is_trusted: bool) -> Step:
