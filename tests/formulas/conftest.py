@@ -15,4 +15,7 @@ def torch():
     import torch
 
     torch.manual_seed(0)
-    return torch
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on small tensors, more only wait for the other workers' cores
+    yield torch
+    torch.set_num_threads(threads)

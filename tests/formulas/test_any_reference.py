@@ -8,7 +8,7 @@ import pytest
 
 from kernelgold.testing import assert_right, judge
 
-pytestmark = pytest.mark.usefixtures("undiagnosed")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undiagnosed")]
 
 
 def tells_apart(reference, *arguments, right=None, by=1.001):

@@ -5,7 +5,7 @@ import pytest
 
 from kernelgold.testing import judge
 
-pytestmark = pytest.mark.usefixtures("undiagnosed")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undiagnosed")]
 
 
 def statuses(outputs, reference, *arguments, **keywords):
@@ -37,7 +37,6 @@ def linear(x, weight, **how):
 
 @pytest.mark.parametrize("weights", ["randn", "rand"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.slow
 def test_a_quantiser_may_take_its_ties_either_way(torch, dtype, weights):
     x, weight = torch.randn(96, 512).bfloat16().to(getattr(torch, dtype)), getattr(torch, weights)(512, 128)
     down = lambda real: (real - 0.5).ceil()  # noqa: E731
@@ -51,7 +50,6 @@ def test_a_quantiser_may_take_its_ties_either_way(torch, dtype, weights):
     right_and_wrong(right, wrong, linear, x, weight)
 
 
-@pytest.mark.slow
 def test_thousands_of_ties_are_followed_and_the_check_stays_sharp(torch):
     x, weight = torch.randn(1024, 256).mul(20).round().clamp(-126, 126) / 2, torch.randn(256, 128)
     x[:, 4:] = x[:, 4:].round()
@@ -76,7 +74,6 @@ def test_all_outputs_must_keep_to_one_choice(torch):
     right_and_wrong([], [half_each], linear, x, weight)
 
 
-@pytest.mark.slow
 def test_a_quantiser_in_16_bits_has_too_many_ties_to_follow_and_they_count_as_noise(torch):
     def coarse(x, weight, divide=torch.div):
         scale = x.abs().amax(-1, keepdim=True) / 127
@@ -88,7 +85,6 @@ def test_a_quantiser_in_16_bits_has_too_many_ties_to_follow_and_they_count_as_no
     assert "near-ties of round count as noise" in str(judge(other, coarse, x, weight))
 
 
-@pytest.mark.slow
 def test_two_quantisers_in_a_row(torch):
     def mlp(x, up, down, **how):
         return linear(torch.nn.functional.gelu(linear(x, up, **how)), down, **how)
@@ -99,7 +95,6 @@ def test_two_quantisers_in_a_row(torch):
 
 
 @pytest.mark.parametrize("format", ["float8_e4m3fn", "float8_e5m2"])
-@pytest.mark.slow
 def test_a_cast_of_computed_values_to_eight_bits_must_be_made(torch, format):
     def product(a, b, cast=lambda x, scale: (x / scale).to(getattr(torch, format)).float()):
         scales = [x.abs().amax(-1, keepdim=True) / 448 for x in (a, b)]
@@ -120,7 +115,6 @@ def moe(x, router, experts, pick=lambda p: p.topk(2)):
     return y
 
 
-@pytest.mark.slow
 def test_a_router_s_choice_is_found_from_the_layer_s_output(torch):
     x, router, experts = (
         torch.randn(1024, 64).bfloat16(),
@@ -244,7 +238,6 @@ KINKS = {
 
 
 @pytest.mark.parametrize("name", KINKS)
-@pytest.mark.slow
 def test_a_kernel_may_be_on_the_other_side_of_a_kink(torch, name):
     def reference(a, b):
         return KINKS[name](a * 0.3 + b * 0.7 + a * b)
@@ -256,7 +249,6 @@ def test_a_kernel_may_be_on_the_other_side_of_a_kink(torch, name):
     )
 
 
-@pytest.mark.slow
 def test_a_choice_that_later_ones_hang_on(torch):
     def grouped(logits):
         scores = logits.float().sigmoid()
