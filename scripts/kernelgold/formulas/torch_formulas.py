@@ -309,6 +309,8 @@ def _in_other_words(operator: Any, args: Any, options: dict[str, Any]) -> Any:
     """NotImplemented, unless the operator is only another way to call others."""
     if operator.namespace == "prims":
         return operator.impl_aten(*args, **options)
+    if operator is torch.ops.aten._int_mm.default:  # which saturates on processors without VNNI
+        return args[0].int() @ args[1].int()
     returned = NotImplemented if operator in DECOMPOSITIONS else operator.decompose(*args, **options)
     if returned is not NotImplemented or _is_view(operator):
         return returned
