@@ -13,6 +13,7 @@ include: "rules/golden.smk"
 include: "rules/build.smk"
 include: "rules/run.smk"
 include: "rules/check.smk"
+include: "rules/search.smk"
 include: "rules/report.smk"
 include: "rules/aliases.smk"
 

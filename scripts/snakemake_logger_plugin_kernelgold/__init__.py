@@ -60,7 +60,7 @@ class LogHandler(LogHandlerBase):  # type: ignore[misc]
             self._bar = f"[{'#' * filled:<{_BAR_WIDTH}}] {fields['done']:,} of {fields['total']:,} steps"
         elif event == LogEvent.JOB_INFO and not step:
             return f"{fields['rule_name']}: {', '.join(fields['output'])}" if fields["output"] else ""
-        elif event == LogEvent.JOB_INFO and step == "check" and not fields["local"]:
+        elif event == LogEvent.JOB_INFO and step in ("check", "search") and not fields["local"]:
             self._logs_to_echo[fields["jobid"]] = fields["log"][0]
         elif event == LogEvent.JOB_FINISHED:
             return self._echo(fields["job_id"])

@@ -9,6 +9,7 @@ rule check:
         "results/{family}/{case}/runs/{kernel}/verdict.json",
     log:
         "results/{family}/{case}/runs/{kernel}/check.log",
+    priority: pipeline.check.priority
     threads: pipeline.check.needs("threads")
     resources:
         mem_mb=pipeline.check.needs("mem_mb"),

@@ -6,6 +6,7 @@ rule golden:
         directory("results/{family}/{case}/golden"),
     log:
         "results/{family}/{case}/golden.log",
+    priority: pipeline.golden.priority
     threads: pipeline.golden.needs("threads")
     resources:
         mem_mb=pipeline.golden.needs("mem_mb"),

@@ -22,6 +22,11 @@ properties:
     type: object
     additionalProperties:
       type: array
+  search:
+    description: for each family, the fields' values or bounds as in `only`, and `trials`, `seconds` and `seed`
+    type: object
+    additionalProperties:
+      type: object
   captures:
     description: by name, files or folders with tensors that cases can take their inputs from
     type: object

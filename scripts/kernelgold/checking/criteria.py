@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -11,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic
 from kernelgold.numerics.formats import ROUNDINGS, dtype_name
 from kernelgold.operator.family import Case, Family
-from kernelgold.operator.formula import Formula
+from kernelgold.operator.formula import formula_of
 from kernelgold.operator.output import Output, Rounding
 from kernelgold.system.errors import Refusal, unknown
 
@@ -105,7 +104,7 @@ def with_intermediates(arithmetic: Arithmetic, written: object, family: Family |
     """`written` is a dtype of torch or NumPy, a spelling of one, or None."""
     if written is None:
         return arithmetic
-    if family and not (family.reference and isinstance(inspect.unwrap(family.reference), Formula)):
+    if family and not formula_of(family):
         places = f", whose places are {', '.join(family.rounding)}" if family.rounding else ""
         raise Refusal(
             f"`intermediates` needs a reference that is a plain function, and that of {family.name} is not: "

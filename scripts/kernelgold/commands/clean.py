@@ -8,12 +8,15 @@ from pathlib import Path
 
 from kernelgold.building.tree import build_for
 from kernelgold.config.load import Config
+from kernelgold.operator.layout import searched_kernel
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.reports import publish
+from kernelgold.pipeline.search_records import cases_to_build
+from kernelgold.pipeline.targets import Run
 from kernelgold.system.disk import readable_size
 from kernelgold.system.files import files_under, remove
-from kernelgold.system.paths import BUILDS, CASE_FILES, READS, RESULTS, RUN_FILES
+from kernelgold.system.paths import BUILDS, CASE_FILES, READS, RESULTS, RUN_FILES, SEARCH, SEARCH_FILES
 from kernelgold.watching.receipts import read_receipt
 from kernelgold.watching.watch import prune_reads
 
@@ -23,7 +26,7 @@ _TREE = re.compile(r"\w+-[0-9a-f]{10}")
 def _ours(folder: Path, names: re.Pattern[str]) -> list[Path]:
     """Nothing, unless a receipt or a log shows that one of our steps has been at work there."""
     entries = sorted(path for path in folder.glob("*") if names.fullmatch(path.name))
-    proof = re.compile(r"(golden|run|check)\.(receipt|log|error)")
+    proof = re.compile(r"(golden|run|check|search)\.(receipt|log|error)")
     return entries if any(proof.fullmatch(path.name) for path in entries) else []
 
 
@@ -35,6 +38,15 @@ def _unnamed(config: Config) -> Iterator[tuple[Path, list[Path]]]:
         for kernel in config.settings.kernels(case.family.name):
             named.add(folder / "runs" / kernel.name)
             trees |= {build.tree.name} if (build := build_for(case, kernel)) else set()
+    for search in config.with_searches[len(config.cases) :]:
+        named.add(RESULTS / search.family.name / search.name)
+        kernel = config.settings.kernel(search.family.name, searched_kernel(search))
+        builds = (
+            build_for(case, kernel) for case in cases_to_build(config.settings, Run(search, kernel.name))
+        )
+        trees |= {build.tree.name for build in builds if build}
+    for folder in sorted(set(RESULTS.glob(f"*/{SEARCH}/*")) - named):
+        yield folder, _ours(folder, SEARCH_FILES)
     for case_folder in sorted(path for path in RESULTS.glob("*/*") if path.parent != BUILDS):
         runs = [
             (run, _ours(run, RUN_FILES)) for run in sorted(case_folder.glob("runs/*")) if run not in named
@@ -78,12 +90,12 @@ def run_clean(config: Config, dry_run: bool) -> int:
     if invocation:
         receipts = (
             read_receipt(path)
-            for name in ("*", "runs/*/*", "reference/*/*")
+            for name in ("*", "runs/*/*", "reference/*/*", f"*/{SEARCH}")
             for path in RESULTS.glob(f"*/*/{name}.receipt")
         )
         prune_reads(READS, (receipt.get("reads", "") for receipt in receipts if receipt))
         if unnamed:
-            publish(Ledger(config.settings), [], config.cases, config.options)
+            publish(Ledger(config.settings), [], config.with_searches, config.options)
         remove(invocation.folder)
     print(
         f"{'That would free' if dry_run else 'Freed'} {readable_size(freed)}."

@@ -4,7 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from kernelgold.system.errors import Refusal, exit_status_of
 if TYPE_CHECKING:
     from kernelgold.config.load import Config
 
-_STEPS = ("golden", "build", "run", "check", "report", "summarise", "gate")
+_STEPS = ("golden", "build", "run", "check", "search", "report", "summarise", "gate")
 
 
 def _case(arguments: argparse.Namespace) -> tuple[Case, Mapping[str, str]]:
@@ -142,6 +142,12 @@ def _shrink(arguments: argparse.Namespace) -> int:
     return run_shrink(settings, case, kernel, arguments.runs, config.options)
 
 
+def _test(arguments: argparse.Namespace) -> int:
+    from kernelgold.commands.test import run_test
+
+    return run_test(arguments)
+
+
 def _doctor(arguments: argparse.Namespace) -> int:
     from kernelgold.commands.doctor import run_doctor
 
@@ -164,6 +170,36 @@ def _add_configfile(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_words_of_test(test: argparse.ArgumentParser) -> None:
+    test.epilog = (
+        'For example: kernelgold test mine.py:run --against mine.py:reference x="rows width". '
+        "It exits 0 on PASS, 1 on FAIL, 2 on a wrong call and 3 on INCONCLUSIVE."
+    )
+    add, many = test.add_argument, partial(test.add_argument, action="append", default=[])
+    add("kernel", metavar="KERNEL", help="FILE.py:NAME or module:NAME")
+    add(
+        "tensors",
+        metavar="NAME=TENSOR",
+        nargs="*",
+        default=[],
+        help='an input, as in ids="rows: int64 in [0, vocab)"',
+    )
+    add(
+        "--against",
+        metavar="REFERENCE",
+        required=True,
+        help="a function, a built-in family or an operator file",
+    )
+    many("--field", metavar="NAME=VALUES", help="one value, a list a,b or a range 1..4096")
+    many("--set", metavar="KEY=VALUE", help="a kernel key, such as device=npu or arrays=numpy")
+    add("--gradients", action="store_true", help="judge the gradient of each input of floats too")
+    add("--trials", metavar="N", type=int, help="how many to draw (200, or as many as 60 s allow)")
+    add("--seconds", metavar="S", type=float, help="draw no more after this time")
+    add("--seed", metavar="N", type=int, default=0, help="of the trials (0)")
+    add("--json", metavar="FILE", type=Path, help="write the outcome")
+    add("--keep", metavar="DIR", type=Path, help="write a workspace that runs the cases that failed")
+
+
 @cache
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="kernelgold", description="A test harness for Ascend NPU kernels.")
@@ -180,6 +216,10 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("case", metavar="CASE", help="the case's name, as its folder has it")
             _add_configfile(sub)
         return sub
+
+    _add_words_of_test(
+        command(_test, "search for a case on which a function fails; it needs no workspace", on_case=False)
+    )
 
     init = command(_init, "make a workspace; files that exist are kept", on_case=False)
     init.add_argument("dir", metavar="DIR", type=Path, nargs="?", default=Path())
@@ -256,5 +296,10 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may have no µ
     words = list(sys.argv[1:] if words is None else words)
     end = words.index("--") if words[:1] == ["run"] and "--" in words else len(words)
-    arguments = _parser().parse_args(words[:end], argparse.Namespace(flags=words[end + 1 :]))
+    arguments, rest = _parser().parse_known_args(words[:end], argparse.Namespace(flags=words[end + 1 :]))
+    # argparse takes only one run of words that are no flags.
+    if rest and not (arguments.run is _test and not any(word.startswith("-") for word in rest)):
+        _parser().error(f"unrecognized arguments: {' '.join(rest)}")
+    elif rest:
+        arguments.tensors = [*arguments.tensors, *rest]
     return exit_status_of(lambda: arguments.run(arguments), refused=2)

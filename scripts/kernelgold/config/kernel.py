@@ -95,6 +95,7 @@ class Kernel:
     tuning: Mapping[str, Value] = field(default_factory=dict)
     watch: Sequence[Path] = ()
     timeout: float = 300
+    has_timeout: bool = False  # the config gives it
     repeat: int = 1
     exclusive: bool = False
     memory_mb: int = 0
@@ -128,6 +129,7 @@ class Kernel:
             },
         )
         own["asks_for_guards"] = any(key in own for key in HOST_KEYS)
+        own["has_timeout"] = "timeout" in own
         guards = own.get("guards", True)
         own["guards"] = guards_named(guards)
         own["other_shape"] = isinstance(guards, bool) or guards.get("other_shape", True)

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from kernelgold.config.cases import captures_in, read_cases
 from kernelgold.config.document import Document, Invalid, top_level_keys
 from kernelgold.config.kernels import check_kernels
+from kernelgold.config.searches import Search, built_fields, finds_of
 from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.config.variants import variants
 from kernelgold.families import Families
 from kernelgold.machine.environment import search_paths
 from kernelgold.operator.family import Case
-from kernelgold.system.errors import Refusal
+from kernelgold.operator.layout import search_of
+from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.files import read_json, write_whole
 
 DEFAULT = Path("config/config.yaml")
@@ -30,6 +33,18 @@ class Config:
     cases: Sequence[Case]
     notices: Sequence[str]
     options: Sequence[str]  # the words that give snakemake or kernelgold these same files
+    found: Collection[Case] = ()  # by its searches; `cases` begins with them
+
+    @property
+    def with_searches(self) -> list[Case]:
+        """Its cases, and then each kernel's search."""
+        settings = self.settings
+        searches = (
+            search_of(settings.families[family], kernel.name)
+            for family in settings.searches
+            for kernel in settings.kernels(family)
+        )
+        return [*self.cases, *searches]
 
 
 @dataclass(frozen=True)
@@ -85,7 +100,48 @@ def operators_and_captures(sources: ConfigSources) -> tuple[list[str], dict[str,
 def load_config(sources: ConfigSources) -> Config:
     if not (sources.given or sources.named or sources.overrides or DEFAULT.exists()):
         raise Refusal(f"there is no {DEFAULT} here; go to your workspace, or make one with `kernelgold init`")
-    document = _document(sources)
+    options = ["--configfile", *map(os.path.relpath, sources.given)] if sources.given else []
+    return _checked(_document(sources), options)
+
+
+def settings_from(content: Mapping[str, object]) -> Settings:
+    """Of a config that is in no file."""
+    (document := Document()).add(json.dumps(content, ensure_ascii=False), "the command")
+    document.validate()
+    return _checked(document, ()).settings
+
+
+def _searches(document: Document, families: Families) -> dict[str, dict[str, Any]]:
+    searches = {name: own for name, own in document.content.get("search", {}).items() if own is not Invalid}
+    for name in searches:
+        if name not in families:
+            document.complain(("search", name), unknown("family", name, families))
+        elif not document.content.get("kernels", {}).get(name):
+            document.complain(("search", name), f"there is no kernel to search: add one under kernels.{name}")
+    return searches
+
+
+def _found(document: Document, settings: Settings, cases: Sequence[Case]) -> list[Case]:
+    """What the searches have found so far. Their bounds may name a kernel's tuning, so they are read here."""
+    found = []
+    for name, written in settings.searches.items():
+        family, kernels = settings.families[name], settings.kernels(name)
+        try:
+            for kernel in kernels:
+                Search.read(family, written, kernel)
+                found += [find.case for find in finds_of(family, kernel.name)]
+        except Refusal as refusal:
+            document.complain(("search", name), *refusal.problems)
+        if any(built_fields(family, kernel) for kernel in kernels):
+            settings.content.setdefault("listed", {})[name] = [
+                case.name for case in cases if case.family is family
+            ]
+    if document.problems:
+        raise Refusal(*document.problems)
+    return found
+
+
+def _checked(document: Document, options: Sequence[str]) -> Config:
     operators = _operators(document)
     for path in (path for paths in operators.values() for path in paths):
         if not os.path.exists(os.path.expanduser(path)):
@@ -98,9 +154,9 @@ def load_config(sources: ConfigSources) -> Config:
     notices: list[str] = []
     cases = read_cases(document, families, notices)
     check_kernels(document, families, cases)
+    searches = _searches(document, families)
     if document.problems:
         raise Refusal(*dict.fromkeys(document.problems))
-    options = ["--configfile", *map(os.path.relpath, sources.given)] if sources.given else []
     content = SettingsContent(
         operators=list(operators),
         watched={
@@ -115,5 +171,9 @@ def load_config(sources: ConfigSources) -> Config:
         },
         devices=document.content.get("devices", {}),
         captures=document.content.get("captures", {}),
+        search=searches,
     )
-    return Config(Settings(content, families), cases, list(dict.fromkeys(notices)), options)
+    found = _found(document, settings := Settings(content, families), cases)
+    return Config(
+        settings, list(dict.fromkeys([*found, *cases])), list(dict.fromkeys(notices)), options, set(found)
+    )

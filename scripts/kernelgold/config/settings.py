@@ -16,6 +16,8 @@ class SettingsContent(TypedDict, total=False):
     kernels: dict[str, dict[str, dict[str, Any]]]  # by family and name, the keys as the schema has them
     devices: dict[str, list[int]]
     captures: dict[str, str]
+    search: dict[str, dict[str, Any]]  # by family, as it is written
+    listed: dict[str, list[str]]  # the cases of each family whose search may have to keep to their builds
 
 
 class Settings:
@@ -24,6 +26,7 @@ class Settings:
         self.families = families or Families(content.get("operators", ()), content.get("defined_in"))
         self.devices: Mapping[str, Sequence[int]] = content.get("devices", {})
         self.captures: Mapping[str, str] = content.get("captures", {})
+        self.searches: Mapping[str, Mapping[str, Any]] = content.get("search", {})
         self._kernels: dict[str, list[Kernel]] = {}
 
     def kernels(self, family: str) -> list[Kernel]:
@@ -43,4 +46,8 @@ class Settings:
 
     def for_kernel(self, family: str, name: str) -> SettingsContent:
         """The content with only this kernel."""
-        return {**self.content, "kernels": {family: {name: self.content["kernels"][family][name]}}}
+        return {
+            **self.content,
+            "listed": {},
+            "kernels": {family: {name: self.content["kernels"][family][name]}},
+        }

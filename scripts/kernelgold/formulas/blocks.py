@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelgold.formulas import libraries
 from kernelgold.formulas.block import Block, Function, untraced
 from kernelgold.formulas.estimates import estimates_of
 from kernelgold.formulas.guesses import guessing, with_guess
@@ -23,7 +24,7 @@ from kernelgold.formulas.tracing import Call, Tracing
 from kernelgold.machine.torch_loading import load_torch
 from kernelgold.numerics.arithmetic import assumed
 from kernelgold.numerics.estimate import Estimate
-from kernelgold.numerics.formats import SINGLE
+from kernelgold.numerics.formats import SINGLE, Array
 from kernelgold.numerics.remarks import exchange
 from kernelgold.numerics.tensors import Rows
 from kernelgold.system.blocks import in_parallel, row_blocks
@@ -39,10 +40,10 @@ _MOST_TRIED = 6  # inputs that may have the results' rows
 _ALL = slice(None)
 
 
-def _size(results: Sequence[Result]) -> int:
+def _sizes(results: Sequence[Result]) -> list[int]:
     steps = in_order(result.step for result in results)
     held = {*steps, *(result.step for result in results), *(one for step in steps for one in step.arguments)}
-    return sum(step.value.size for step in held)
+    return [step.value.size for step in held]
 
 
 class Evaluation:
@@ -97,7 +98,7 @@ class Evaluation:
 
     def _spans_if_apart(self, cut: Collection[Any], shape: tuple[int, ...]) -> list[slice] | None:
         whole, (few, more) = self._rehearsal(cut, shape[0]), (2, 5) if shape[0] >= 32 else (1, 2)
-        smaller, larger = (_size(self._block(cut, slice(rows)).trace.given) for rows in (few, more))
+        smaller, larger = (sum(_sizes(self._block(cut, slice(rows)).trace.given)) for rows in (few, more))
         each = max(1.0, (larger - smaller) / (more - few))
         besides, fewest = max(0.0, larger - more * each), -(-_FEWEST_ROWS // math.prod(shape[1:-1]))
         count = max(1, shape[0] // max(fewest, int((_BLOCK + besides) / each)))
@@ -120,6 +121,23 @@ class Evaluation:
                     if spans := self._spans_if_apart(cut, shapes[0]):
                         return cut, spans
         return (), [_ALL]
+
+    def plain_run(self) -> list[Array]:
+        """The function's own results, in its own arithmetic."""
+        inputs = {key: (self._whole(key).value, dtype) for key, (_, dtype) in self._inputs.items()}
+        with untraced():
+            return libraries.run(self._arrays, self._call, inputs, self._function.leaves)
+
+    def exact(self) -> list[Array]:
+        """Its results in float64, with no estimate of their errors."""
+        cut, spans = self._cut()
+        parts = [[own.step.value for own in self._block(cut, rows).trace.given] for rows in spans]
+        return [np.concatenate(own) if cut else own[0] for own in zip(*parts, strict=True)]
+
+    def extent(self) -> tuple[int, int]:
+        """The number of its steps, and the elements of the largest."""
+        sizes = _sizes(self._block((), _ALL).trace.given)
+        return len(sizes), max(sizes)
 
     def blocks(self) -> Iterator[list[tuple[Estimate, str]]]:
         """Each result's next rows, with the dtype that the function gave them."""

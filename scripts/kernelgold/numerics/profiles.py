@@ -5,6 +5,7 @@ import numpy as np
 from kernelgold.numerics.formats import Array
 
 PROFILES = ("normal", "positive", "outliers")
+SPECIAL = "special"  # it needs the reference, so only a family whose inputs we draw has it
 _OUTLIER_SPACING = 61  # a prime, so that outliers fall at every place of a tile
 
 

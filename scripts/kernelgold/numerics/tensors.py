@@ -211,6 +211,8 @@ class Writer:
         return f"{self._written / max(1, self._total):.0%}"
 
     def finish(self) -> None:
+        for tensor in (own for own in self._tensors.values() if not own.shape[0]):
+            self.append(tensor.file, np.zeros(tensor.shape, numpy_dtype(tensor.dtype)))
         if problems := [
             f"the generator gave {self._rows[file]} rows of {file}, not {tensor.shape[0]}"
             for file, tensor in self._tensors.items()

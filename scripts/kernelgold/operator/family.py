@@ -34,6 +34,14 @@ VARIABLE_NAMES = (*PER_RANK_NAMES, "output", "port", "threads", "dumps", "python
 _RESERVED_FIELDS = {*VARIABLE_NAMES, "family", "values", "name", "stem", "ranks", "replace", "sheet"}
 
 
+class Declined(Refusal):
+    """The operator's own code does not take this case, though its constraints do."""
+
+
+class Unjudgeable(Refusal):
+    """The cause lies in the operator, so other cases that happen to pass would mean little."""
+
+
 def stream(make: Callable[..., Blocks[Part]], *arguments: Any) -> Iterator[Mapping[str, Part]]:
     """The blocks that an operator's function gives."""
     yield from [made] if isinstance(made := make(*arguments), Mapping) else made
@@ -189,7 +197,8 @@ class Family(_Members):
             yield "the pattern may hold letters, digits, '_' and '-', and must keep its fields apart"
         for field in self.fields:
             if field.name in _RESERVED_FIELDS or not re.fullmatch(r"[a-z][a-z0-9_]*", field.name):
-                yield f"a field cannot be named '{field.name}'"
+                hint = "" if field.name in _RESERVED_FIELDS else ": use lower-case letters, digits and '_'"
+                yield f"a field cannot be named '{field.name}'{hint}"
             if names.count(field.name) > 1:
                 yield f"the field {field.name} is listed twice"
             if isinstance(field.default, str) and field.default not in field.choices:

@@ -53,8 +53,12 @@ class Field:
         return isinstance(self.default, bool)
 
     @property
+    def is_count(self) -> bool:
+        return not (self.choices or self.is_real or self.is_flag)
+
+    @property
     def is_size(self) -> bool:
-        return self.default is None and not (self.choices or self.is_real)
+        return self.default is None and self.is_count
 
     def read(self, written: object) -> Value:
         """The value that a person means by `written`."""

@@ -10,11 +10,12 @@ import numpy as np
 import xxhash
 
 from kernelgold.numerics.formats import FORMATS, Array, numpy_dtype, round_to
-from kernelgold.numerics.profiles import PROFILES, with_profile
+from kernelgold.numerics.profiles import PROFILES, SPECIAL, with_profile
 from kernelgold.numerics.tensors import Folder, Tensor, Writer
 from kernelgold.operator.arguments import inputs_of
-from kernelgold.operator.family import Blocks, Case, generated, stream
+from kernelgold.operator.family import Blocks, Case, Declined, generated, stream
 from kernelgold.operator.field import Value
+from kernelgold.operator.formula import bind, formula_of
 from kernelgold.operator.ranges import Ranged
 from kernelgold.system.blocks import one_blas_thread, row_blocks
 from kernelgold.system.errors import Refusal
@@ -22,11 +23,18 @@ from kernelgold.system.errors import Refusal
 ALL_PROFILES = (*PROFILES, "small")
 
 
+def _with_the_profile(tensors: Sequence[Tensor]) -> Tensor | None:
+    """The first input of floats with no range. The others are taken to be weights."""
+    return next((own for own in tensors if "float" in own.dtype and not isinstance(own, Ranged)), None)
+
+
 def _drawn(case: Case, tensors: Sequence[Tensor], files: Collection[str]) -> Iterator[dict[str, Array]]:
-    """Only the first input of floats with no range has the profile: the others are taken to be weights."""
-    first = next((own for own in tensors if "float" in own.dtype and not isinstance(own, Ranged)), None)
+    first = _with_the_profile(tensors)
     for index, tensor in enumerate(tensors):
         if tensor.file not in files:
+            continue
+        if not tensor.size:
+            yield {tensor.file: np.zeros(tensor.shape, numpy_dtype(tensor.dtype))}
             continue
         random, dtype = np.random.default_rng((case.seed, index)), numpy_dtype(tensor.dtype).name
         profile = case.inputs if tensor is first else "normal"
@@ -43,6 +51,28 @@ def _drawn(case: Case, tensors: Sequence[Tensor], files: Collection[str]) -> Ite
                 yield {tensor.file: random.integers(0, 1 << bits, shape) + lowest}
 
 
+def drawn_whole(case: Case, tensors: Sequence[Tensor]) -> dict[str, Array]:
+    """By file, each in its dtype. They have no `special` rows yet."""
+    blocks = list(_drawn(case, tensors, [tensor.file for tensor in tensors]))
+    return {
+        own.file: np.concatenate([block[own.file] for block in blocks if own.file in block]).astype(
+            numpy_dtype(own.dtype)
+        )
+        for own in tensors
+    }
+
+
+def _special(case: Case, tensors: Sequence[Tensor]) -> dict[str, Array]:
+    from kernelgold.operator.special import with_special_rows
+
+    inputs, first, formula = drawn_whole(case, tensors), _with_the_profile(tensors), formula_of(case.family)
+    if first and first.size and formula:
+        before, inputs[first.file] = inputs[first.file], with_special_rows(inputs, first, bind(formula, case))
+        if before.tobytes() != inputs[first.file].tobytes():
+            return inputs
+    raise IdleProfile(f"`inputs: {SPECIAL}` has no value that the reference takes on {case.stem}: drop it")
+
+
 def completed(
     generate: Callable[[Case], Blocks[Array]] | None,
     case: Case,
@@ -51,6 +81,9 @@ def completed(
 ) -> Iterator[Mapping[str, Array]]:
     """What `generate` gives, and random data for the `optional` files that it leaves out."""
     lacking = set(optional)
+    if not generate and case.inputs == SPECIAL:
+        yield _special(case, tensors)
+        return
     for block in stream(generate, case) if generate else ():
         lacking -= block.keys()
         for tensor in tensors:
@@ -60,7 +93,7 @@ def completed(
     yield from _drawn(case, tensors, lacking)
 
 
-class IdleProfile(Refusal):
+class IdleProfile(Declined):
     """The generator does not follow the profile, so one case would have two names."""
 
 
@@ -87,7 +120,7 @@ def _with_its_name(case: Case, values: Mapping[str, Value]) -> Case:
 def profiled(generate: Callable[[Case], Blocks[Array]], case: Case) -> Iterator[Mapping[str, Array]]:
     """What `generate` gives. A profile must change its data, unless that is positive already."""
     usual = case.family.field("inputs").default
-    if usual is None or case.inputs == usual or case.inputs not in ALL_PROFILES:
+    if usual is None or case.inputs == usual or case.inputs not in (*ALL_PROFILES, SPECIAL):
         yield from stream(generate, case)
         return
     values, digests, is_as_asked = _Values(case.values), [], False
@@ -140,12 +173,16 @@ def _alter(tensors: Sequence[Tensor], data: Path, folder: Path) -> None:
             if (format := tensor.holds or tensor.dtype) in FORMATS and not isinstance(tensor, Ranged):
                 values = round_to(values.astype(np.float32) / 2, format)
             writer.append(tensor.file, values)
+    writer.finish()
 
 
 def write_other_inputs(case: Case, data: Path, folder: Path) -> None:
     """Those of another seed; else the ones in `data`, altered."""
     tensors = inputs_of(case)
     if other := with_another_seed(case):
-        write_inputs(other, folder)
+        try:
+            write_inputs(other, folder)
+        except Declined:
+            other = None
     if not other or all(filecmp.cmp(data / t.file, folder / t.file, shallow=False) for t in tensors):
         _alter(tensors, data, folder)

@@ -4,8 +4,25 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from kernelgold.operator.family import Case
-from kernelgold.system.paths import RESULTS
+from kernelgold.operator.family import Case, Family
+from kernelgold.operator.names import parse_case
+from kernelgold.system.paths import RESULTS, SEARCH
+
+
+def search_of(family: Family, kernel: str) -> Case:
+    """A kernel's search stands among the cases, with the name of its folder and no fields."""
+    vars(search := Case(family, {}))["name"] = f"{SEARCH}/{kernel}"
+    return search
+
+
+def searched_kernel(case: Case) -> str:
+    """Empty unless it stands for a search."""
+    return case.name.partition("/")[2]
+
+
+def case_or_search(family: Family, name: str) -> Case:
+    folder, _, kernel = name.partition("/")
+    return search_of(family, kernel) if folder == SEARCH and kernel else parse_case(family, name)
 
 
 @lru_cache(1 << 16)
@@ -28,4 +45,6 @@ class Layout:
         return _below(self.root, case.family.name, case.name, "report.txt")
 
     def run(self, case: Case, kernel: str) -> Path:
+        if searched_kernel(case):
+            return self.case(case)
         return _below(self.root, case.family.name, case.name, "runs", kernel)

@@ -18,7 +18,7 @@ from typing import TypeAlias, TypedDict
 from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.forking import client
 from kernelgold.machine.processes import end_strays
-from kernelgold.operator.names import parse_case
+from kernelgold.operator.layout import case_or_search
 from kernelgold.pipeline.targets import Run
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import locked, read_json, remove, write_json
@@ -137,7 +137,7 @@ class Invocation:
 
     def runs(self, purpose: str, settings: Settings) -> list[Run]:
         stored: _Runs = read_json(self.folder / f"{purpose}.json", _FORMAT)
-        return [Run(parse_case(settings.families[f], case), kernel) for f, case, kernel in stored["runs"]]
+        return [Run(case_or_search(settings.families[f], case), kernel) for f, case, kernel in stored["runs"]]
 
     def join(self) -> int:
         """Make this process one of its jobs, which ends at once if the invocation does.

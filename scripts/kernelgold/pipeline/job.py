@@ -10,7 +10,7 @@ from pathlib import Path
 from kernelgold.building.tree import build_for
 from kernelgold.config.settings import Settings
 from kernelgold.operator.family import Case
-from kernelgold.operator.names import parse_case
+from kernelgold.operator.layout import case_or_search, search_of
 from kernelgold.pipeline import steps
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import Ledger, error_file
@@ -45,7 +45,7 @@ class Job:
         self.note(text)
 
     def case(self, family: str, name: str) -> Case:
-        return parse_case(self.settings.families.named(family), name)
+        return case_or_search(self.settings.families.named(family), name)
 
     def scratch(self) -> Path:
         return self.invocation.folder / f"work-{os.getpid()}-{os.urandom(4).hex()}"
@@ -113,6 +113,33 @@ def _check(job: Job, family: str, name: str, kernel_name: str) -> bool:
     return True
 
 
+def _search(job: Job, family: str, kernel_name: str) -> bool:
+    from kernelgold.pipeline.search_records import receipt_of
+    from kernelgold.pipeline.searches import search_step
+
+    run, scratch = (
+        Run(search_of(job.settings.families.named(family), kernel_name), kernel_name),
+        job.scratch(),
+    )
+    if family not in job.settings.searches:
+        raise Refusal(f"the config has no search of {family}")
+    with _reporting_errors(receipt_of(run)):
+        try:
+            outcome = search_step(job.ledger, run, scratch, job.held)
+        finally:
+            remove(scratch)
+    with unwatched():
+        from kernelgold.pipeline.reports import refresh_report
+
+        refresh_report(job.ledger, run.case, kernel_name)
+    job.tell(
+        printable(
+            f"{outcome['status']} {run.case}, in {outcome['trials']:,} trials  {outcome['reason']}".rstrip()
+        )
+    )
+    return True
+
+
 @unwatched()
 def _report(job: Job, family: str, name: str) -> bool:
     from kernelgold.pipeline.reports import refresh_report
@@ -153,6 +180,7 @@ JOBS: dict[str, tuple[Callable[..., bool], tuple[str, ...]]] = {
     "build": (_build, ("TREE",)),
     "run": (_run, ("FAMILY", "CASE", "KERNEL")),
     "check": (_check, ("FAMILY", "CASE", "KERNEL")),
+    "search": (_search, ("FAMILY", "KERNEL")),
     "report": (_report, ("FAMILY", "CASE")),
     "summarise": (_summarise, ()),
     "gate": (_gate, ()),

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal, TypeAlias
 
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.deciding.repeats import differences
@@ -15,7 +16,7 @@ from kernelgold.checking.verdict import FAILURES, OF_OUTPUTS, PROGRAM, Device, E
 from kernelgold.config.kernel import Kernel
 from kernelgold.machine.logs import all_lines, library_errors, telling_lines
 from kernelgold.numerics.tensors import Folder
-from kernelgold.operator.family import Case
+from kernelgold.operator.family import Case, Declined
 from kernelgold.operator.golden import write_golden
 from kernelgold.operator.inputs import with_another_seed
 from kernelgold.pipeline.timing import timing_of
@@ -28,6 +29,7 @@ from kernelgold.system.paths import numbered
 from kernelgold.trial.trial import Run, named_ranks, record_of, run_trial, with_layout
 from kernelgold.trial.verdict import Verdict
 
+Detail: TypeAlias = Literal["status", "patterns", "pictures"]  # how far a failure is explained
 _MOST_LOGS = 3
 
 
@@ -62,15 +64,22 @@ def _why_no_success(pattern: str, logs: Path, ranks: int) -> str | None:
 def _other_golden(case: Case) -> Iterator[Golden | None]:
     """Of the inputs that the first call had, if they were those of another seed."""
     with TemporaryDirectory(prefix="kernelgold-") as folder:
+        golden = None
         if (other := with_another_seed(case)) and not other.family.data.golden_cards(other):
-            write_golden(other, Path(folder))
-            yield Golden.of(other, Path(folder))
-        else:
-            yield None
+            with suppress(Declined):
+                write_golden(other, Path(folder))
+                golden = Golden.of(other, Path(folder))
+        yield golden
 
 
 def judge_repeat(
-    case: Case, golden: Golden, criteria: Criteria, folder: Path, index: int, ending: Run
+    case: Case,
+    golden: Golden,
+    criteria: Criteria,
+    folder: Path,
+    index: int,
+    ending: Run,
+    detail: Detail = "pictures",
 ) -> Verdict:
     """`ending` is the run without its files."""
     output, logs = folder / numbered("output", index), folder / numbered("logs", index)
@@ -82,7 +91,8 @@ def judge_repeat(
         calls={name: own for name, own in kept.items() if own.path.is_dir()},
         other_golden=partial(_other_golden, case),
     )
-    record = (verdict := run_trial(golden, lambda _: run, criteria, folder / "heat")).record
+    pictures = folder / "heat" if detail == "pictures" else None
+    record = (verdict := run_trial(golden, lambda _: run, criteria, pictures, detail != "status")).record
     accepted = criteria.success and verdict.status in ("PASS", "INCONCLUSIVE")
     if accepted and (reason := _why_no_success(str(criteria.success), logs, golden.ranks)):
         record["status"], record["reason"] = "FAIL", reason
@@ -96,7 +106,7 @@ def judge_repeat(
 
 
 def _judge_repeats(
-    case: Case, golden: Golden, kernel: Kernel, folder: Path, facts: RunFacts
+    case: Case, golden: Golden, kernel: Kernel, folder: Path, facts: RunFacts, detail: Detail
 ) -> VerdictRecord:
     """Every repeat must pass; the first that does not gives the verdict."""
     verdict = record_of(golden, facts["not_started"] or "CRASH", facts["reason"])
@@ -105,7 +115,7 @@ def _judge_repeats(
         timeout = f"{facts['timeout']:g} s" if repeat["timed_out"] else ""
         when = "in its first call" if repeat["is_one_call"] else with_layout(repeat["layout"])
         ending = Run(statuses=repeat["statuses"], timeout=timeout, when=when)
-        own = judge_repeat(case, golden, kernel.criteria, folder, index, ending).record
+        own = judge_repeat(case, golden, kernel.criteria, folder, index, ending, detail).record
         if repeat["other_shape"] and "guards" in own:
             own["guards"]["other_shape"] = repeat["other_shape"]
         if repeat["layout"] and "guards" not in own and own["status"] == "PASS":
@@ -115,7 +125,8 @@ def _judge_repeats(
             )
         verdict = own if is_plain(repeat) or own["status"] != "PASS" else verdict
         if own["status"] != "PASS":
-            verdict["notes"] += _which_run(kernel, repeat, index, len(plain), own)
+            if detail == "pictures":  # the others' files are not kept
+                verdict["notes"] += _which_run(kernel, repeat, index, len(plain), own)
             return verdict
         if repeat["layout"] and "guards" in verdict:
             verdict["guards"].setdefault("layouts", []).append(repeat["layout"])
@@ -160,9 +171,11 @@ def _compare_repeats(
             return
 
 
-def judge_run(case: Case, golden: Golden, kernel: Kernel, folder: Path, facts: RunFacts) -> VerdictRecord:
+def judge_run(
+    case: Case, golden: Golden, kernel: Kernel, folder: Path, facts: RunFacts, detail: Detail = "pictures"
+) -> VerdictRecord:
     repeats, program = facts["repeats"], facts["program"]
-    verdict = _judge_repeats(case, golden, kernel, folder, facts)
+    verdict = _judge_repeats(case, golden, kernel, folder, facts, detail)
     hardware = facts["hardware"]
     verdict["kernel"] = kernel.name
     verdict["device"] = Device(kind=kernel.device, chip=hardware["chip"], cards=facts["cards"])

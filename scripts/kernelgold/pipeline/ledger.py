@@ -7,6 +7,7 @@ A ledger remembers what it has read: use `anew` after a step has run.
 import os
 import socket
 import sys
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from kernelgold.building.sources import Sources
 from kernelgold.building.tree import Build, Tree, build_for, toolchain
 from kernelgold.checking.verdict import FORMAT, VerdictRecord
 from kernelgold.config.kernel import Kernel
+from kernelgold.config.searches import finds_of
 from kernelgold.config.settings import Settings
 from kernelgold.machine.environment import environment_after
 from kernelgold.machine.hardware import accelerators, cann_version
@@ -85,6 +87,7 @@ class Ledger:
         self._watched = cache(lambda path: digest(self.digests.under(path, [RESULTS])))
         self._ready_program = cache(self._find_ready_program)
         self._kernel_facts = cache(self._facts_of_kernel)
+        self._earlier_calls = cache(lambda family, kernel: dict(finds_of(family, kernel)))
 
     def anew(self) -> "Ledger":
         return Ledger(self.settings, self.layout, self.digests, self.begun_ns)
@@ -207,13 +210,35 @@ class Ledger:
         ready = self._ready_program(case.family.name, kernel.name)
         return ready | {"source_digest": built["source_digest"]} if ready else built
 
+    def program_key(self, case: Case, kernel: Kernel) -> str:
+        if program := self.program(case, kernel):
+            return program["digest"]
+        return self.stamp(self.build_receipt(build)) if (build := build_for(case, kernel)) else ""
+
+    def kernel_key(self, family: str, kernel: Kernel) -> Key:
+        return self._kernel_facts(family, kernel.name).key
+
+    def hardware(self, family: str, kernel: Kernel) -> Hardware:
+        return self._kernel_facts(family, kernel.name).hardware
+
+    def earlier_call(self, case: Case, kernel: Kernel) -> Case | None:
+        """The one after which a search saw it fail."""
+        return (
+            self._earlier_calls(case.family, kernel.name).get(case)
+            if kernel.function and kernel.other_shape
+            else None
+        )
+
+    def forget_earlier_calls(self) -> None:
+        self._earlier_calls.cache_clear()
+
     def run_key(self, case: Case, kernel: Kernel) -> Key:
-        program, build, host = self.program(case, kernel), build_for(case, kernel), case.family.host
-        failed_build = self.stamp(self.build_receipt(build)) if build else ""
+        program, host, earlier = self.program(case, kernel), case.family.host, self.earlier_call(case, kernel)
         call = host.arguments(Launch(case, 0, tuple(range(case.ranks)), 0, Path("data"), Path("output")))
-        return self._kernel_facts(case.family.name, kernel.name).key | {
+        return self.kernel_key(case.family.name, kernel) | {
+            **({"the earlier call": earlier.name} if earlier else {}),
             "the golden": self.stamp(self.golden_receipt(case)),
-            "the program": program["digest"] if program else failed_build,
+            "the program": self.program_key(case, kernel),
             "`tuning`": digest(kernel.tuning_for(case)),
             "the outputs' dtypes": digest([tensor.dtype for tensor in computed_outputs(case, kernel)])
             if program and is_hosted(kernel, program)
@@ -221,17 +246,16 @@ class Ledger:
             "the host convention": digest(list(map(str, call)), host.cwd, host.data, host.output),
         }
 
-    def check_key(self, case: Case, kernel: Kernel) -> Key:
-        criteria = asdict(kernel.criteria) | {
-            "rounding": case.family.rounding_for(case, kernel.criteria.rounding)
-        }
+    def criteria_key(self, family: str, kernel: Kernel, usual_rounding: Mapping[str, str]) -> Key:
+        criteria = asdict(kernel.criteria) | {"rounding": {**usual_rounding, **kernel.criteria.rounding}}
         criteria["intermediates"] = criteria["arithmetic"].pop("intermediates")
-        return {f"`{name}`": digest(value) for name, value in criteria.items()} | {
-            "the run": self.stamp(self.run_receipt(case, kernel)),
-            **self._operator_key(case.family.name),
-        }
+        return {f"`{name}`": digest(value) for name, value in criteria.items()} | self._operator_key(family)
 
-    def _why(self, path: Path, key: Key, path_variable: str | None = None) -> str | None:
+    def check_key(self, case: Case, kernel: Kernel) -> Key:
+        key = self.criteria_key(case.family.name, kernel, case.family.rounding_for(case, {}))
+        return key | {"the run": self.stamp(self.run_receipt(case, kernel))}
+
+    def why(self, path: Path, key: Key, path_variable: str | None = None) -> str | None:
         programs = self.path_variable() if path_variable is None else path_variable
         reason = why_stale(self._receipt(path), path, key, self.detector, programs, self.begun_ns)
         if reason and error_file(path).is_file():
@@ -239,7 +263,7 @@ class Ledger:
         return reason
 
     def _why_golden(self, case: Case) -> str | None:
-        return self._why(self.golden_receipt(case), self.golden_key(case))
+        return self.why(self.golden_receipt(case), self.golden_key(case))
 
     def _why_build(self, build: Build) -> str | None:
         """Any file of the source folder may matter, so any change there leads to a build. Right after one,
@@ -248,7 +272,7 @@ class Ledger:
         receipt = self._receipt(path)
         just_built = receipt and is_from_since(path, self.begun_ns)
         source = receipt["key"].get("the source") if receipt and just_built else None
-        return self._why(path, self.build_key(build.tree, source), self.path_variable(build.tree.setup))
+        return self.why(path, self.build_key(build.tree, source), self.path_variable(build.tree.setup))
 
     def why_run(self, case: Case, kernel: Kernel) -> str | None:
         """Given that its golden and its build are up to date."""
@@ -257,7 +281,7 @@ class Ledger:
         return self._whys[key]
 
     def _why_run(self, case: Case, kernel: Kernel) -> str | None:
-        reason = self._why(
+        reason = self.why(
             self.run_receipt(case, kernel), self.run_key(case, kernel), self.run_path(case, kernel)
         )
         if reason or not (facts := self.run_facts(case, kernel)):
@@ -266,7 +290,7 @@ class Ledger:
             return "`success` changed, and a part of the log is left out"
         if facts["scheduled"] and facts["host"] != socket.gethostname():
             return None  # the node's hardware cannot be seen from here
-        if facts["hardware"] != self._kernel_facts(case.family.name, kernel.name).hardware:
+        if facts["hardware"] != self.hardware(case.family.name, kernel):
             return "CANN, the driver or the chip changed"
         if facts["lacked_cards"] and not _environment(kernel.setup):
             return "`setup` fails"
@@ -281,7 +305,7 @@ class Ledger:
     def why_check(self, case: Case, kernel: Kernel) -> str | None:
         """Given that its run is up to date."""
         if (key := ("check", case, kernel.name)) not in self._whys:
-            self._whys[key] = self._why(self.check_receipt(case, kernel), self.check_key(case, kernel))
+            self._whys[key] = self.why(self.check_receipt(case, kernel), self.check_key(case, kernel))
         return self._whys[key]
 
     def why_inputs(self, case: Case, kernel: Kernel, trusts_build: bool = False) -> str | None:

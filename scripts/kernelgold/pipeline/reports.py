@@ -5,28 +5,31 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelgold.operator.family import Case
-from kernelgold.operator.names import parse_case
+from kernelgold.operator.layout import case_or_search, searched_kernel
 from kernelgold.pipeline.ledger import Ledger
-from kernelgold.pipeline.targets import Run
+from kernelgold.pipeline.targets import Run, runs_of
 from kernelgold.reporting.rows import ACCEPTED, Row
 from kernelgold.reporting.summaries import remove_summaries, set_aside_foreign, vouched_for, write_summaries
 from kernelgold.reporting.text import case_report
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import locked, remove, write_whole
-from kernelgold.system.paths import PASSED, RESULTS, SUMMARIES
+from kernelgold.system.paths import PASSED, RESULTS, SEARCH, SEARCH_OUTCOME, SUMMARIES
+
+_SIGNS = ("runs", "golden.log", SEARCH_OUTCOME, "search.log")
 
 
 def row_of(ledger: Ledger, run: Run, trusts_build: bool = False) -> Row:
+    if searched_kernel(run.case):
+        from kernelgold.pipeline.search_records import search_row
+
+        return search_row(ledger, run, trusts_build)
     kernel = ledger.settings.kernel(run.case.family.name, run.kernel)
     verdict, stale = ledger.verdict(run.case, kernel), ledger.why_verdict(run.case, kernel, trusts_build)
     return Row(run.case, kernel.name, kernel.device, verdict, stale)
 
 
 def rows_of(ledger: Ledger, case: Case, trusted: str = "") -> list[Row]:
-    return [
-        row_of(ledger, Run(case, k.name), k.name == trusted)
-        for k in ledger.settings.kernels(case.family.name)
-    ]
+    return [row_of(ledger, run, run.kernel == trusted) for run in runs_of(ledger.settings, case)]
 
 
 def write_report(rows: Sequence[Row]) -> None:
@@ -65,8 +68,8 @@ def refresh_report(ledger: Ledger, case: Case, trusted: str = "") -> list[Row]:
 
 def reports_on_disk() -> list[Path]:
     """Ours, and not what a user's rule has written under that name."""
-    reports = RESULTS.glob("*/*/report.txt")
-    return [path for path in reports if any(path.with_name(name).exists() for name in ("runs", "golden.log"))]
+    reports = (*RESULTS.glob("*/*/report.txt"), *RESULTS.glob(f"*/{SEARCH}/*/report.txt"))
+    return [path for path in reports if any(path.with_name(name).exists() for name in _SIGNS)]
 
 
 def _reported_cases(ledger: Ledger) -> list[Case]:
@@ -74,8 +77,9 @@ def _reported_cases(ledger: Ledger) -> list[Case]:
     cases = []
     for path in reports_on_disk():
         with suppress(Refusal):
-            family = ledger.settings.families.named(path.parent.parent.name)
-            cases += [parse_case(family, path.parent.name)] if ledger.settings.kernels(family.name) else []
+            family, _, name = str(path.parent.relative_to(RESULTS)).partition("/")
+            case = case_or_search(ledger.settings.families.named(family), name)
+            cases += [case] if runs_of(ledger.settings, case) else []
     return cases
 
 
@@ -122,7 +126,7 @@ def publish(ledger: Ledger, asked: Sequence[Run], others: Iterable[Case], option
     reported = set(_reported_cases(ledger))
     for case in [*listed, *reported.difference(listed)]:
         if case in cases_asked or case in reported:
-            runs = [Run(case, kernel.name) for kernel in ledger.settings.kernels(case.family.name)]
+            runs = runs_of(ledger.settings, case)
             own = [row_of(ledger, run) for run in runs]
             if ledger.layout.case(case).is_dir():
                 write_report(own)

@@ -1,5 +1,6 @@
 """The threads, memory, disk and cards that a step takes."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,11 +10,12 @@ from kernelgold.operator.family import Case
 from kernelgold.operator.space import output_bytes
 from kernelgold.pipeline.targets import Run
 from kernelgold.system.blocks import MOST_THREADS, thread_count
+from kernelgold.system.errors import Refusal
 
 _INTERPRETER_MB, _BLOCK_MB = 100, 80
 # For each rank. A ready program may be Python with torch, which takes 220 MB; a card's runtime is a guess.
 _BUILT_RANK_MB, _READY_RANK_MB, _RUNTIME_MB = 30, 300, 500
-_COMPILER_MB = 600
+_COMPILER_MB, _SEARCH_MB = 600, 800
 _WORTH_THREADS = {"flop": 1e10, "byte": 1e8}
 
 
@@ -52,6 +54,20 @@ def build_needs(trees: int) -> Needs:
     """For one of so many trees. On a large machine, many trees share the cores."""
     compilers = max(min(thread_count(), MOST_THREADS), thread_count() // max(1, trees))
     return Needs(compilers, compilers * _COMPILER_MB, 0)
+
+
+def search_needs(settings: Settings, run: Run) -> tuple[Needs, dict[str, int]]:
+    """And by device, the cards of its trial with most ranks."""
+    from kernelgold.pipeline.search_records import space_of
+
+    family, ranks = run.case.family, 1
+    kernel = settings.kernel(family.name, run.kernel)
+    with suppress(Refusal):  # which its step reports
+        if axis := space_of(settings, family, kernel).axes.get(family.ranks or ""):
+            ranks = int(max(axis.listed)) if axis.listed else axis.high
+    declared = settings.devices.get(kernel.device)
+    cards = min(ranks, len(declared)) if declared is not None else ranks
+    return Needs(1, _SEARCH_MB + ranks * rank_memory_mb(kernel), _SEARCH_MB), {kernel.device: cards}
 
 
 def card_needs(settings: Settings, run: Run) -> int:

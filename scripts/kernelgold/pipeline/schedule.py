@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from kernelgold.checking.verdict import FAILURES
 from kernelgold.config.load import Config
+from kernelgold.config.searches import finds_of
 from kernelgold.operator.family import Case
+from kernelgold.operator.layout import searched_kernel
 from kernelgold.operator.space import SpaceBudget
 from kernelgold.pipeline.invocation import Invocation, hold_workspace
 from kernelgold.pipeline.ledger import Ledger
@@ -55,6 +57,7 @@ class Schedule:
         self._asked: dict[Run, None] = {}  # those that are to have a verdict
         self._gated: dict[Run, None] = {}  # those of them that must pass
         self._summarised: list[Run] | None = None
+        self._searches: list[Run] = []  # among those
         self._had_goldens: list[Case] = []
         self._forces_runs = request.forces_targets
 
@@ -63,7 +66,7 @@ class Schedule:
         return (
             step in asked.forced_steps
             or output in asked.forced_files
-            or (step == "run" and self._forces_runs)
+            or (step in ("run", "search") and self._forces_runs)
         )
 
     def begin(self, is_made_by_a_user_rule: Callable[[str], bool]) -> None:
@@ -86,7 +89,11 @@ class Schedule:
             self.want(target)
 
     def _count_space(self, case: Case) -> None:
-        if self.request.mode != "inspect" and not self.plan.ledger.golden_receipt(case).exists():
+        if (
+            self.request.mode != "inspect"
+            and not searched_kernel(case)
+            and not self.plan.ledger.golden_receipt(case).exists()
+        ):
             self._space.take(case, sum(kernel.repeat for kernel in self.settings.kernels(case.family.name)))
 
     def _begin_invocation(self) -> None:
@@ -111,14 +118,14 @@ class Schedule:
         self._asked |= dict.fromkeys(runs if target.stage in ("check", "report") else ())
         self._gated |= dict.fromkeys(runs if target.stage == "report" else ())
         for run in runs:
-            if name := self.plan.add(run):
+            for name in self.plan.add(run):
                 self._hand_over_tree(name)
         if self.invocation and self.request.runs_here and not self._is_warm:
             self._warm_up(self.invocation, target, runs)
 
     def _warm_up(self, invocation: Invocation, target: Target, runs: list[Run]) -> None:
         """At the first sign of work, so that it starts while Snakemake builds its graph."""
-        if any(map(self.plan.has_work, runs)) or self.plan.why(Target("golden", target.case)):
+        if any(map(self.plan.has_work, runs)) or (target.stage == "golden" and self.plan.why(target)):
             self._is_warm = True
             start_warm_process(invocation)
 
@@ -135,16 +142,23 @@ class Schedule:
         """For a tree that is asked for by itself."""
         if name not in self.plan.trees:
             self._begin_invocation()
-            for run in (run for case in self.config.cases for run in runs_of(self.settings, case)):
-                if (build := self.plan.build_of(run)) and build.tree.name == name and self.plan.add(run):
-                    self._hand_over_tree(name)
+            for run in (run for case in self.config.with_searches for run in runs_of(self.settings, case)):
+                for build, user in self.plan.builds_of(run).items():
+                    if build.tree.name == name and self.plan.add(user):
+                        self._hand_over_tree(name)
         if name not in self.plan.trees:
             raise Refusal(f"no kernel of the config is built in {programs_file(name).parent}")
 
     def want_all(self) -> list[Run]:
         """Take on the runs that the summaries and the gate stand for."""
-        if self._summarised is None:
-            runs = self._selection.runs(self.config, self.plan.ledger)
+        is_first = self._summarised is None
+        runs = self._selection.runs(self.config, self.plan.ledger) if is_first else []
+        self._searches += [run for run in runs if searched_kernel(run.case)]
+        found = (run for search in self._searches for run in self.found_by(search))
+        runs += [
+            run for run in found if self._selection.takes(run.kernel) and run not in (self._summarised or ())
+        ]
+        if self._summarised is None or runs:
             for run in runs:
                 self._count_space(run.case)
             for run in runs:
@@ -154,10 +168,16 @@ class Schedule:
             if self.invocation:
                 self.invocation.put_runs("gated", self._gated)
                 self.invocation.put_runs("asked", self._summarised)
-                self.invocation.put_runs("configured", (Run(case, "") for case in self.config.cases))
-                if not any(map(self.plan.has_work, self._summarised)):
+                self.invocation.put_runs("configured", (Run(case, "") for case in self.config.with_searches))
+                if is_first and not any(map(self.plan.has_work, self._summarised)):
                     self._publish(self.plan.ledger)
         return self._summarised
+
+    def found_by(self, search: Run) -> list[Run]:
+        """So far. Snakemake asks again when the search has ended."""
+        finds = finds_of(search.case.family, search.kernel)
+        self.plan.ledger.forget_earlier_calls()
+        return [run for find in finds for run in runs_of(self.settings, find.case)]
 
     def all_is_settled(self) -> bool:
         """Whether the gate would pass without any step."""
@@ -176,7 +196,7 @@ class Schedule:
 
     def _publish(self, ledger: Ledger) -> None:
         asked = list(self._asked) if self._summarised is None else self._summarised
-        publish(ledger, asked, self.config.cases, self.config.options)
+        publish(ledger, asked, self.config.with_searches, self.config.options)
 
     def _unmade(self, ledger: Ledger) -> Iterator[str]:
         """The goldens and outputs that were asked for by themselves, and are not up to date."""

@@ -14,6 +14,7 @@ from typing import Any
 from kernelgold.config.load import load_config
 from kernelgold.config.settings import Settings
 from kernelgold.machine.hardware import available_memory_mb
+from kernelgold.operator.layout import searched_kernel
 from kernelgold.pipeline.invocation import Invocation, hold_workspace, step_command
 from kernelgold.pipeline.reports import reports_on_disk, retire, retire_all
 from kernelgold.pipeline.request import CommandRequest
@@ -110,6 +111,8 @@ class Session:
             return self.schedule.plan.why(target)
         names = {"family": target.case.family.name, "case": target.case.name}
         names |= {"kernel": target.kernel} if target.kernel else {}
+        if searched_kernel(target.case):
+            return "as planned"
         is_ours = target.stage != "report" and names in self.internals.jobs_of_this_process(target.stage)
         return "as planned" if is_ours else None
 

@@ -64,7 +64,7 @@ class Internals:
             forced_files=frozenset(map(os.path.relpath, asked.forcerun)),
             forces_targets=asked.forcetargets,
             stops_early=bool(asked.until or asked.omit_from),
-            wants_verdicts=not (asked.until and set(asked.until) <= set(map(self._rule_name, STEPS[:-1]))),
+            wants_verdicts=not (asked.until and set(asked.until) <= set(map(self._rule_name, STEPS[:3]))),
             runs_here=self.executes and self._workflow.local_exec,
             touches=not inspects and self._workflow.touch,
         )

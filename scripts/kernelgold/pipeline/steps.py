@@ -16,6 +16,7 @@ from kernelgold.operator.family import Case
 from kernelgold.operator.golden import write_golden
 from kernelgold.pipeline.invocation import Invocation
 from kernelgold.pipeline.ledger import BuildFacts, Key, Ledger
+from kernelgold.pipeline.programs import build_in
 from kernelgold.pipeline.replay import write_replay
 from kernelgold.running.launch import Launcher, why_no_cards
 from kernelgold.running.run import RunFacts, blank_facts, run_repeats
@@ -35,9 +36,13 @@ from kernelgold.watching.watch import Watch, prune_reads
 _LOADER_CACHE = "/etc/ld.so.cache"  # where the loader finds a library last; it reads that unseen
 
 
-def _unless_edited(before: Key, after: Key) -> Key:
+def unless_edited(before: Key, after: Key) -> Key:
     """The step may have met either version of a file that was edited meanwhile."""
     return before | dict.fromkeys(changed_paths(before, after), "")
+
+
+def reads_of_a_run(watch: Watch) -> str:
+    return watch.record({_LOADER_CACHE: ["", state_at(_LOADER_CACHE, watch.digests)]})
 
 
 def golden_step(ledger: Ledger, case: Case, scratch: Path) -> None:
@@ -49,7 +54,7 @@ def golden_step(ledger: Ledger, case: Case, scratch: Path) -> None:
     shutil.move(scratch, folder)
     write_receipt(
         receipt,
-        _unless_edited(key, ledger.anew().golden_key(case)),
+        unless_edited(key, ledger.anew().golden_key(case)),
         [folder],
         None,
         ledger.watch(case).record(),
@@ -65,14 +70,7 @@ def build_step(
         remove(receipt)
     owner, folder = f"{BUILD_OF}{tree.name if tree.script else tree.source}", BUILDS / tree.name
     watch = Watch(owner, ledger.digests, ledger.path_variable(tree.setup))
-    if tree.script:
-        from kernelgold.building.script import build_with_script
-
-        built = build_with_script(tree, folder, ledger.tree_setting(tree), watch, held)
-    else:
-        from kernelgold.building.build import build_tree
-
-        built = build_tree(tree, targets, folder, ledger.tree_setting(tree), watch, held)
+    built = build_in(folder, tree, targets, ledger.tree_setting(tree), watch, held)
     if any("No space left" in line for failure in built.failures.values() for line in failure["log"]):
         raise disk_full()
     key = ledger.build_key(tree, built.source_digest)
@@ -118,7 +116,9 @@ def run_step(
         facts = blank_facts(kernel, program, env)
         if not _cannot_start(ledger, case, kernel, facts) and program:
             launcher = Launcher(case, kernel, program, ledger.settings.devices, thread_count(), held)
-            launcher = replace(launcher, other_shape=other_shape(case, kernel))
+            launcher = replace(
+                launcher, other_shape=ledger.earlier_call(case, kernel) or other_shape(case, kernel)
+            )
             if invocation and invocation.has_warm_process:
                 launcher = replace(launcher, servers=TorchServers(invocation.folder, invocation.lock, watch))
             wrote = write_replay(folder, launcher, ledger.settings)
@@ -132,9 +132,8 @@ def run_step(
         facts["not_started"], (facts["reason"], *facts["log"]) = "BUILD_ERROR", refusal.problems
     (folder / "output").mkdir(exist_ok=True)
     wrote += [path for path in folder.glob("[ol]*") if RUN_FILES.fullmatch(path.name)]
-    key = _unless_edited(key, ledger.anew().run_key(case, kernel))
-    reads = watch.record({_LOADER_CACHE: ["", state_at(_LOADER_CACHE, ledger.digests)]})
-    write_receipt(ledger.run_receipt(case, kernel), key, wrote, facts, reads)
+    key = unless_edited(key, ledger.anew().run_key(case, kernel))
+    write_receipt(ledger.run_receipt(case, kernel), key, wrote, facts, reads_of_a_run(watch))
     return facts
 
 
@@ -174,14 +173,7 @@ def check_step(ledger: Ledger, case: Case, kernel: Kernel) -> VerdictRecord:
         case, ledger.layout.golden(case), partial(keep_reference, current, watch, ledger.begun_ns)
     )
     write_json(folder / "verdict.json", verdict := judge_run(case, golden, kernel, folder, facts), indent=2)
-    key = _unless_edited(key, ledger.anew().check_key(case, kernel))
+    key = unless_edited(key, ledger.anew().check_key(case, kernel))
     wrote = [folder / "verdict.json", *folder.glob("heat")]
     write_receipt(ledger.check_receipt(case, kernel), key, wrote, None, watch.record())
     return verdict
-
-
-def case_steps(ledger: Ledger, case: Case, kernel: Kernel, scratch: Path) -> VerdictRecord:
-    """One case on one kernel that is built, in this process and without Snakemake."""
-    golden_step(ledger.anew(), case, scratch)
-    run_step(ledger.anew(), case, kernel, scratch)
-    return check_step(ledger.anew(), case, kernel)

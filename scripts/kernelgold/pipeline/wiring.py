@@ -14,13 +14,20 @@ from typing import Any, TypeAlias, TypeVar
 
 from snakemake.io import ancient
 
-from kernelgold.pipeline.resources import build_needs, card_needs, case_needs, rank_memory_mb
+from kernelgold.pipeline.resources import (
+    Needs,
+    build_needs,
+    card_needs,
+    case_needs,
+    rank_memory_mb,
+    search_needs,
+)
 from kernelgold.pipeline.session import Session
 from kernelgold.pipeline.snakemake_internals import Internals
 from kernelgold.pipeline.targets import Run, Stage, Target, from_workspace, is_ours, read_target
 from kernelgold.pipeline.triggers import quiet_edge
 from kernelgold.system.errors import Refusal
-from kernelgold.system.paths import PASSED, RESULTS, SUMMARIES, programs_file
+from kernelgold.system.paths import PASSED, RESULTS, SEARCH, SEARCH_OUTCOME, SUMMARIES, programs_file
 
 Wildcards: TypeAlias = Any
 Inputs: TypeAlias = Callable[[Wildcards], list[str]]
@@ -45,11 +52,16 @@ def _for_snakemake(method: Callable[..., Result]) -> cached_property[Callable[..
     return cached_property(lambda self: _refusing(self.session, MethodType(method, self)))
 
 
+def _gres(npus: int) -> str:
+    return f"{os.environ.get('KERNELGOLD_NPU_GRES', 'npu')}:{npus}" if npus else ""
+
+
 class CaseRule:
     """For the rules `golden`, `run`, `check` and `report`, whose output is `pattern`."""
 
     def __init__(self, session: Session, stage: Stage, pattern: str) -> None:
         self.session, self._stage, self._pattern = session, stage, pattern
+        self._runs_programs = stage == "run"
         self._targets: dict[str, Target | None] = {}
 
     def target(self, wildcards: Wildcards, pattern: str = "") -> Target | None:
@@ -108,8 +120,10 @@ class CaseRule:
         if not ((target := self.target(wildcards)) and self.session.is_main):
             return []
         plan, runs = self.session.schedule.plan, target.runs(self.session.settings)
-        tree_of = plan.tree_of if self._stage == "run" else plan.awaited_tree
-        paths = [str(programs_file(tree)) for tree in dict.fromkeys(filter(None, map(tree_of, runs)))]
+        trees_of = plan.trees_of if self._runs_programs else plan.awaited_by
+        paths = [
+            str(programs_file(tree)) for tree in dict.fromkeys(own for run in runs for own in trees_of(run))
+        ]
         if self._is_stale(target):  # no kernel of a case runs before all its kernels are built
             return list(
                 dict.fromkeys([*paths, *map(str, map(programs_file, plan.awaited_trees(target.case)))])
@@ -161,8 +175,12 @@ class CaseRule:
 
     @_for_snakemake
     def priority(self, wildcards: Wildcards) -> int:
-        """Exclusive runs go first, so that their checks gather and can run side by side."""
-        return int(self._is_exclusive(self._own(wildcards)))
+        """What a search has found goes first. So do exclusive runs, whose checks can then run side by side."""
+        target = self._own(wildcards)
+        return int(
+            self._is_exclusive(target)
+            or (self.session.is_main and target.case in self.session.schedule.config.found)
+        )
 
     @_for_snakemake
     def slots(self, wildcards: Wildcards) -> int:
@@ -179,7 +197,7 @@ class CaseRule:
         count = max(
             [*counts, case.family.data.golden_cards(case) * self.session.is_planned(Target("golden", case))]
         )
-        return f"{os.environ.get('KERNELGOLD_NPU_GRES', 'npu')}:{count}" if count else ""
+        return _gres(count)
 
     @_for_snakemake
     def gpus(self, wildcards: Wildcards) -> int:
@@ -188,6 +206,41 @@ class CaseRule:
 
     def _cards(self, run: Run) -> int:
         return card_needs(self.session.settings, run) if self.session.is_planned(Target("run", *run)) else 0
+
+
+class SearchRule(CaseRule):
+    """For the rules `search` and `search_report`."""
+
+    def __init__(self, session: Session, stage: Stage, pattern: str) -> None:
+        super().__init__(session, stage, pattern)
+        self._runs_programs = stage == "check"
+
+    @_for_snakemake
+    def found(self, wildcards: Wildcards) -> list[str]:
+        if not ((target := self.target(wildcards)) and self.session.is_main):
+            return []
+        schedule = self.session.schedule
+        checks = [Target("check", *run) for run in schedule.found_by(*target.runs(schedule.settings))]
+        for check in checks:
+            schedule.want(check)
+        busy = [own for own in checks if schedule.plan.has_work(Run(own.case, own.kernel))]
+        trees = (tree for own in busy for tree in schedule.plan.awaited_by(Run(own.case, own.kernel)))
+        return [*(str(own.path) for own in busy), *map(str, map(programs_file, dict.fromkeys(trees)))]
+
+    def _needs(self, wildcards: Wildcards) -> tuple[Needs, dict[str, int]]:
+        (run,) = self._own(wildcards).runs(self.session.settings)
+        return search_needs(self.session.settings, run)
+
+    def needs(self, what: str) -> Callable[[Wildcards], int]:
+        return _refusing(self.session, lambda wildcards: int(getattr(self._needs(wildcards)[0], what)))
+
+    @_for_snakemake
+    def npus(self, wildcards: Wildcards) -> str:
+        return _gres(self._needs(wildcards)[1].get("npu", 0))
+
+    @_for_snakemake
+    def gpus(self, wildcards: Wildcards) -> int:
+        return self._needs(wildcards)[1].get("cuda", 0)
 
 
 class BuildRule:
@@ -216,6 +269,7 @@ class Pipeline:
 
     CASE = f"{RESULTS}/{{family}}/{{case}}"
     RUN = f"{CASE}/runs/{{kernel}}"
+    SEARCH = f"{RESULTS}/{{family}}/{SEARCH}/{{kernel}}"
 
     def __init__(self, workflow: Any, config: Mapping[str, object], rules: Any, checkpoints: Any) -> None:
         self.session = Session(Internals(workflow, rules, checkpoints), config, rules)
@@ -224,6 +278,8 @@ class Pipeline:
         self.run = CaseRule(self.session, "run", f"{self.RUN}/output")
         self.check = CaseRule(self.session, "check", f"{self.RUN}/verdict.json")
         self.report = CaseRule(self.session, "report", f"{self.CASE}/report.txt")
+        self.search = SearchRule(self.session, "check", f"{self.SEARCH}/{SEARCH_OUTCOME}")
+        self.search_report = SearchRule(self.session, "report", f"{self.SEARCH}/report.txt")
 
     @_for_snakemake
     def step(self, wildcards: Wildcards, input: object) -> str:
@@ -241,7 +297,7 @@ class Pipeline:
         paths = [
             str(Target("check", *run).path) for run in (runs if schedule.request.mode == "inspect" else busy)
         ]
-        trees = dict.fromkeys(filter(None, map(plan.awaited_tree, busy)))
+        trees = dict.fromkeys(tree for run in busy for tree in plan.awaited_by(run))
         return [
             *(paths if stale else map(ancient, paths)),
             *(str(programs_file(tree)) for tree in trees),

@@ -20,6 +20,8 @@ from kernelgold.system.errors import Refusal, unknown
 FORMAT = 1  # of the facts too
 _WITH_LAYOUTS = 2  # the format of a call that an older header would lay out wrongly
 VARIABLE = "KERNELGOLD_CALL"  # has the file's path
+# A process that makes the calls of many runs has a folder in this variable, with these two pipes.
+WORKER, REQUESTS, ANSWERS = "KERNELGOLD_WORKER", "requests", "answers"
 READY = b"kernelgold is ready\n"
 GUARDS = ("unwritten", "bounds", "inputs", "second_call")
 LAYOUTS = ("padded", "transposed", "offset")

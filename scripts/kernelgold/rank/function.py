@@ -6,6 +6,7 @@ import importlib
 import inspect
 import os
 import sys
+import traceback
 import types
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -47,6 +48,17 @@ def load_function(named: str, folders: Sequence[str]) -> Callable[..., Any]:
         raise Refusal(f"{name} in {where} is a {type(found).__name__}, which cannot be called")
     function: Callable[..., Any] = found
     return function
+
+
+def error_line(error: BaseException) -> str:
+    """Its type, the last place in the user's own code, and the first line of its message."""
+    stack = traceback.extract_tb(error.__traceback__)
+    others = ("<", os.path.dirname(os.path.dirname(__file__)))
+    foreign = [own for own in stack if not own.filename.startswith(others) or "/baselines/" in own.filename]
+    own = [frame for frame in foreign if "-packages/" not in frame.filename] or foreign
+    where = f" at {os.path.basename(own[-1].filename)}:{own[-1].lineno}" if own else ""
+    text = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}{where}" + (f": {text[:300]}" if text else "")
 
 
 def parameters_of(function: Callable[..., Any], known: Collection[str]) -> tuple[list[str], list[str]]:

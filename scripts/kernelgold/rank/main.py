@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import json
 import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -15,12 +17,14 @@ from typing import Any, NoReturn
 
 from kernelgold.machine.torch_loading import load_torch
 from kernelgold.rank.arrays import NumpyArrays, Tripped
-from kernelgold.rank.call import VARIABLE, Call, stored
-from kernelgold.rank.function import NamedFunction, load_function
+from kernelgold.rank.call import ANSWERS, REQUESTS, VARIABLE, WORKER, Call, stored
+from kernelgold.rank.function import NamedFunction, error_line, load_function
 from kernelgold.rank.guards import Caller, Data, Facts
 from kernelgold.rank.meeting import Meeting
 from kernelgold.system.errors import Refusal
 from kernelgold.system.exits import flush_files, skip_earlier_destructors
+
+_loaded = cache(load_function)  # a worker keeps the function, and all that its module holds
 
 
 def device_kind() -> str:
@@ -40,6 +44,7 @@ def run_function(
     *befores, call = calls
     meeting = Meeting(call.meeting, call.rank, call.ranks)
     named = NamedFunction(function, call, arrays)
+    facts.content.pop("unloaded", None)
     for before in befores:
         facts.save(in_other_shape=True)
         other, its_facts = NamedFunction(function, before, arrays), Facts(before, None)
@@ -61,6 +66,7 @@ def run_function(
 
 def run_rank(call: Call, facts: Facts) -> None:
     arrays, kind = NumpyArrays(), device_kind()
+    facts.content["unloaded"] = True  # an error before the function is ready has nothing to do with the case
     calls = [Call.read(Path(call.other_shape))] if call.other_shape else []
     calls, report = [own.anchored() for own in (*calls, call)], os.path.abspath("report.csv")
     output = os.path.abspath(os.environ["KERNELGOLD_OUTPUT"])
@@ -80,7 +86,9 @@ def run_rank(call: Call, facts: Facts) -> None:
                 from kernelgold.rank.process_group import joined
 
                 stack.enter_context(joined(kind, call.rank, call.ranks, int(os.environ["KERNELGOLD_PORT"])))
-        durations = run_function(calls, load_function(call.function, call.folders), arrays, facts, output)
+        function = _loaded(call.function, tuple(call.folders))
+        arrays.forget_shapes()
+        durations = run_function(calls, function, arrays, facts, output)
     if call.rank == 0:
         _report(sorted(durations), report)
 
@@ -95,34 +103,21 @@ def _report(times: list[float], file: str) -> None:
         )
 
 
-def _tell(error: BaseException) -> str:
-    """Print the traceback from the user's first frame, and return one line about it."""
+def _print_traceback(error: BaseException) -> None:
+    """From the user's first frame."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
         ("kernelgold.rank", "importlib")
     ):
         frames = frames.tb_next
     traceback.print_exception(type(error), error, frames)
-    stack = traceback.extract_tb(frames)
-    others = ("<", os.path.dirname(__file__))
-    own = [
-        frame
-        for frame in stack
-        if "-packages/" not in frame.filename and not frame.filename.startswith(others)
-    ] or stack
-    where = f" at {os.path.basename(own[-1].filename)}:{own[-1].lineno}" if own else ""
-    text = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}{where}" + (f": {text[:300]}" if text else "")
 
 
-def run_and_exit(is_fork: bool) -> NoReturn:
-    call = Call.read(Path(os.environ[VARIABLE]))
-    facts, status = Facts(call, Path(os.environ["KERNELGOLD_OUTPUT"])), 1
-    if is_fork:
-        skip_earlier_destructors()
+def _status_of(call: Call) -> int:
+    facts = Facts(call, Path(os.environ["KERNELGOLD_OUTPUT"]))
     try:
         run_rank(call, facts)
-        status = 0
+        return 0
     except Tripped as trip:
         facts.add(trip.finding)
         facts.save()
@@ -130,7 +125,32 @@ def run_and_exit(is_fork: bool) -> NoReturn:
         facts.save(error=refusal.problems[0])
         print(f"error: {refusal}", file=sys.stderr)
     except (Exception, SystemExit) as error:
-        facts.save(error=_tell(error))
+        _print_traceback(error)
+        facts.save(error=error_line(error))
+    return 1
+
+
+def _serve(folder: str) -> int:
+    """One call after another, until one fails. Each request has the variables and the folder of the next."""
+    with (
+        open(os.path.join(folder, REQUESTS)) as requests,
+        open(os.path.join(folder, ANSWERS), "wb", 0) as answers,
+    ):
+        for request in map(json.loads, requests):
+            os.environ.update(request["env"])
+            os.chdir(request["cwd"])
+            if status := _status_of(Call.read(Path(os.environ[VARIABLE]))):
+                return status
+            answers.write(b"\n")
+    return 0
+
+
+def run_and_exit(is_fork: bool) -> NoReturn:
+    if is_fork:
+        skip_earlier_destructors()
+    if WORKER in os.environ:
+        sys.exit(_serve(os.environ.pop(WORKER)))
+    status = _status_of(call := Call.read(Path(os.environ[VARIABLE])))
     if not call.has_ranks:
         sys.exit(status)
     # Python's own way out frees the process group, which can hang.

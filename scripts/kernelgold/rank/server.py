@@ -46,7 +46,8 @@ def serve_ranks() -> None:
     for descriptor in (lifeline, *leases):
         os.set_inheritable(descriptor, True)
     os.environ.update(env)
-    ctypes.CDLL(None).kernelgold_use_journal(os.fsencode(os.environ[JOURNAL]))
+    if JOURNAL in os.environ:
+        ctypes.CDLL(None).kernelgold_use_journal(os.fsencode(os.environ[JOURNAL]))
     os.chdir(request.content["cwd"])
     sys.argv[1:] = request.content["arguments"]
     request.accept([1, 2])

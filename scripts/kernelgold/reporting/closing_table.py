@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from kernelgold.checking.verdict import PROGRAM
-from kernelgold.reporting.overview import device_with_chip
+from kernelgold.operator.layout import searched_kernel
+from kernelgold.reporting.overview import device_with_chip, shared_rule
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
+from kernelgold.reporting.sharing import with_what_failures_share
+from kernelgold.search.kinds import kind_of
 from kernelgold.system.paths import RESULTS, SUMMARIES
 from kernelgold.system.text import aligned, printable
 
@@ -38,13 +41,27 @@ def _failure_lines(group: Sequence[Row]) -> Iterator[str]:
         yield f"  and {len(others):,} more like it: {names}{', …' * (len(others) > _MOST_NAMED)}"
 
 
+def _shared(rows: Sequence[Row]) -> list[str]:
+    counts = Counter(
+        (row.case.family.name, row.kernel, kind_of(row.current), shared_rule(row))
+        for row in with_what_failures_share(rows)
+        if row.shares and row.current
+    )
+    lines = [
+        f"{family} on {kernel}: the {count:,} failures with {kind} share: {rule}"
+        for (family, kernel, kind, rule), count in counts.items()
+    ]
+    return ["", *lines] if lines else []
+
+
 def closing_table(rows: Sequence[Row]) -> str:
     statuses = sorted({row.status for row in rows}, key=STATUSES.index)
     counts: dict[tuple[str, str, str], Counter[str]] = {}
     for row in rows:
         own = row.current is not None and row.current["judge"] == PROGRAM
         device = device_with_chip(row) + (", by the program's own verdict" if own else "")
-        counts.setdefault((row.case.family.name, row.kernel, device), Counter())[row.status] += 1
+        kernel = f"{row.kernel}, search" if searched_kernel(row.case) else row.kernel
+        counts.setdefault((row.case.family.name, kernel, device), Counter())[row.status] += 1
     table = [[*key, *(str(count[status] or "-") for status in statuses)] for key, count in counts.items()]
     lines = aligned([["family", "kernel", "device", *statuses], *table])
     failures = [row for row in rows if row.status not in ACCEPTED]
@@ -53,6 +70,7 @@ def closing_table(rows: Sequence[Row]) -> str:
         alike.setdefault(_kind_of_failure(row), []).append(row)
     for group in alike.values():
         lines += ["", *_failure_lines(group)]
+    lines += _shared(rows) if failures else []
     passed = sum(row.status == "PASS" for row in rows)
     if failures:
         outcome = f"{len(failures):,} of {len(rows):,} runs did not pass"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kernelgold.checking.verdict import PROGRAM
-from kernelgold.reporting.overview import device_with_chip, full_reason
+from kernelgold.reporting.overview import device_with_chip, full_reason, shared_rule
 from kernelgold.reporting.rows import Row
 from kernelgold.reporting.text import device_name, run_lines
 from kernelgold.system.text import printable
@@ -52,6 +52,8 @@ def _account(row: Row) -> Iterator[str]:
         yield from run_lines(row, verdict)
     else:
         yield f"{row.status} on {row.device}: {full_reason(row)}"
+    if row.shares:
+        yield f"share     {shared_rule(row)}"
     yield f"report    {row.report}"
 
 

@@ -17,6 +17,11 @@ def full_reason(row: Row) -> str:
     return row.reason
 
 
+def shared_rule(row: Row) -> str:
+    """What its failure shares with others. For a search, that of its first finding."""
+    return ", and ".join(row.search["failures_share"] if row.search and row.current else row.shares)
+
+
 def is_exact(output: OutputVerdict) -> bool:
     """A file that is right need not be: `judge: vendor` accepts some that fail our tests."""
     passed = output["state"] == "right" and all(test["passed"] for test in output["tests"])

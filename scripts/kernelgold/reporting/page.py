@@ -5,20 +5,27 @@ import json
 import re
 import shlex
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from string import Template
 
 from kernelgold.checking.deciding.statistics import NOT_FINITE
 from kernelgold.checking.verdict import FAILURES, OF_OUTPUTS, PROGRAM, OutputVerdict, VerdictRecord
 from kernelgold.operator.family import capture_of
-from kernelgold.operator.layout import Layout
+from kernelgold.operator.layout import Layout, searched_kernel
 from kernelgold.reporting.advice import advice_on
 from kernelgold.reporting.closing_table import passes
 from kernelgold.reporting.fastest import rankings
-from kernelgold.reporting.overview import device_with_chip, full_reason, is_exact, rounded, run_score
+from kernelgold.reporting.overview import (
+    device_with_chip,
+    full_reason,
+    is_exact,
+    rounded,
+    run_score,
+    shared_rule,
+)
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
-from kernelgold.reporting.text import device_name
+from kernelgold.reporting.text import device_name, run_lines
 from kernelgold.system.paths import BUILDS
 from kernelgold.system.text import printable
 from kernelgold.trial.text import (
@@ -111,7 +118,7 @@ def _unscored_failure(row: Row) -> str:
 
 def _log_folder(row: Row, verdict: VerdictRecord) -> str:
     """Only a note says which repeat failed."""
-    if row.status in _NEVER_STARTED:
+    if row.status in _NEVER_STARTED or row.search:
         return f"{BUILDS}/" if row.status == "BUILD_ERROR" else ""
     repeat = re.search(r"^this was run .* in output(\.\d+)/$", "\n".join(verdict["notes"]), re.MULTILINE)
     return f"{row.folder}/logs{repeat[1] if repeat else ''}/"
@@ -119,16 +126,30 @@ def _log_folder(row: Row, verdict: VerdictRecord) -> str:
 
 def _commands(row: Row, folder: Path, options: Sequence[str]) -> list[tuple[str, str]]:
     commands = []
-    if row.status not in _NEVER_STARTED:
+    is_search = bool(searched_kernel(row.case))
+    if row.status not in _NEVER_STARTED and not is_search:
         commands.append(("Run it by hand", [f"{folder}/replay.sh"]))
     force = (
         ["--force"] if row.status in (*OF_OUTPUTS, "KNOWN_FAILURE") else []
     )  # these stand until something changes
-    commands.append(("Run the case again", ["snakemake", *force, str(row.report), *options]))
-    if row.status in (*FAILURES, "KNOWN_FAILURE"):
+    commands.append(
+        (
+            f"Run the {'search' if is_search else 'case'} again",
+            ["snakemake", *force, str(row.report), *options],
+        )
+    )
+    if row.status in (*FAILURES, "KNOWN_FAILURE") and not is_search:
         shrink = ["kernelgold", "shrink", row.case.family.name, row.case.name, f"--kernel={row.kernel}"]
         commands.append(("Find the smallest failure", [*shrink, *options]))
     return [(purpose, shlex.join(words)) for purpose, words in commands]
+
+
+def _notes(row: Row, verdict: VerdictRecord) -> Iterator[str]:
+    if row.search:
+        yield from filter(None, (" ".join(line.split()) for line in run_lines(row, verdict)))
+    if row.shares:
+        yield f"its failures of this kind share: {shared_rule(row)}"
+    yield from (*describe_own_judges(verdict), *verdict["notes"])
 
 
 def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dict[str, object]:
@@ -157,7 +178,7 @@ def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dic
             "arithmetic": describe_arithmetic(verdict),
             "resolution": describe_resolution(verdict["outputs"]) if row.status == "PASS" else "",
             "vendor": verdict["vendor"],
-            "notes": [*describe_own_judges(verdict), *verdict["notes"]],
+            "notes": list(_notes(row, verdict)),
             "guards": describe_guards(verdict),
             "tripped": verdict["guards"]["tripped"] if "guards" in verdict else [],
             "log": verdict["log"],

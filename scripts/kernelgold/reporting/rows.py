@@ -1,12 +1,18 @@
 """One case on one kernel, as every report sees it."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelgold.checking.verdict import VerdictRecord
 from kernelgold.operator.family import Case
 from kernelgold.operator.layout import Layout
+
+if TYPE_CHECKING:
+    from kernelgold.search.outcome import Outcome
 
 # The most pressing first.
 STATUSES = (
@@ -30,6 +36,8 @@ class Row:
     device: str
     verdict: VerdictRecord | None  # the last one; never None unless it is stale
     stale: str | None  # why it does not speak for today's sources
+    search: Outcome | None = None  # if it stands for one
+    shares: Sequence[str] = ()  # with the kernel's other failures of its kind, and with none of its passes
 
     @property
     def current(self) -> VerdictRecord | None:

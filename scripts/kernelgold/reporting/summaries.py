@@ -37,7 +37,10 @@ def _sources(rows: Sequence[Row], layout: Layout, digests: Digests) -> str:
         for output in (row.current["outputs"] if row.current else ())
         if output["heat_map"]
     ]
-    facts = [(str(row.case), row.case.values, row.kernel, row.device, row.stale, row.verdict) for row in rows]
+    facts = [
+        (str(row.case), row.case.values, row.kernel, row.device, row.stale, row.verdict, row.search)
+        for row in rows
+    ]
     return digest(facts, heat_maps, sorted(digests.under(Path(__file__).parent, []).values()))
 
 
@@ -45,8 +48,10 @@ def _contents(rows: Sequence[Row], layout: Layout, options: Sequence[str], date:
     from kernelgold.reporting.fastest import fastest_csv
     from kernelgold.reporting.junit import junit_xml
     from kernelgold.reporting.page import index_html
+    from kernelgold.reporting.sharing import with_what_failures_share
     from kernelgold.reporting.table import summary_csv
 
+    rows = with_what_failures_share(rows)
     texts = summary_csv(rows), junit_xml(rows), fastest_csv(rows), index_html(rows, layout, options, date)
     return dict(zip(SUMMARIES, texts, strict=True))
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from kernelgold.reporting.overview import full_reason, rounded, run_resolution, run_score
+from kernelgold.reporting.overview import full_reason, rounded, run_resolution, run_score, shared_rule
 from kernelgold.reporting.rows import Row
 from kernelgold.system.text import printable
 
@@ -13,7 +13,7 @@ COLUMNS = (
     *("family", "case", "kernel", "device", "status"),
     *("chip", "judge", "score", "vendor", "reason", "last_status"),
     *("kernel_us", "kernel_spread_us", "runs", "wall_s", "rate", "rate_unit", "shared"),
-    *("host", "report", "resolution"),
+    *("host", "report", "resolution", "failures_share"),
 )
 # In many locales a spreadsheet starts a new cell at a semicolon, whatever the quotes say.
 _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")
@@ -37,6 +37,7 @@ def _record(row: Row) -> list[object]:
         "score": run_score(row),
         "reason": full_reason(row),
         "report": str(row.report),
+        "failures_share": shared_rule(row),
     }
     if verdict := row.current:
         values |= {"chip": verdict["device"]["chip"], "host": verdict["environment"]["host"]}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from kernelgold.checking.verdict import VerdictRecord
 from kernelgold.reporting.advice import advice_on
 from kernelgold.reporting.rows import Row, worst_status
+from kernelgold.system.paths import RESULTS
 from kernelgold.system.text import printable
 from kernelgold.trial.text import labelled, verdict_lines
 
@@ -22,7 +23,27 @@ def _next_step(row: Row) -> Iterator[str]:
             yield f"replay    {row.folder}/replay.sh"
 
 
+def _search_lines(row: Row) -> Iterator[str]:
+    from kernelgold.search.outcome import outcome_lines
+
+    assert row.search
+    family = row.case.family.name
+    steps = [
+        [
+            f"report    {RESULTS / family / name}/report.txt",
+            f"keep      to keep it for good, add under cases.{family}:  - {name}",
+        ]
+        for name in (found["smallest"]["case"] for found in row.search["findings"])
+    ]
+    return (
+        line.removeprefix("  ") if not row.search["findings"] else line
+        for line in outcome_lines(row.search, steps)
+    )
+
+
 def run_lines(row: Row, verdict: VerdictRecord) -> Iterator[str]:
+    if row.search:
+        return _search_lines(row)
     return verdict_lines(verdict, str(row.folder), _next_step(row))
 
 
@@ -32,7 +53,7 @@ def case_report(rows: Sequence[Row]) -> str:
     for row in rows:
         if verdict := row.current:
             lines += ["", f"{row.kernel}: {row.status} on {device_name(verdict)}"]
-            lines += [f"  {line}" for line in run_lines(row, verdict)]
+            lines += [f"  {line}".rstrip() for line in run_lines(row, verdict)]
         else:
             lines += [
                 "",

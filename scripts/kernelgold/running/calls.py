@@ -70,8 +70,9 @@ def _as_held(tensor: Tensor, folder: Path, scratch: Path) -> Path:
         return folder / tensor.file
     wide = Folder(folder, [tensor])[tensor.file]
     writer = Writer(scratch, [replace(tensor, dtype=tensor.holds)])
-    for rows in row_blocks(tensor.shape[0], tensor.size // tensor.shape[0]):
+    for rows in row_blocks(tensor.shape[0], tensor.size // max(1, tensor.shape[0])):
         writer.append(tensor.file, np.asarray(wide[rows], numpy_dtype(tensor.holds)))
+    writer.finish()
     return scratch / tensor.file
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 import psutil
 
 from kernelgold.building.program import Program
-from kernelgold.config.kernel import Kernel, as_environment, fill, placeholders
+from kernelgold.config.kernel import LEASED_DEVICES, Kernel, as_environment, fill, placeholders
 from kernelgold.machine.cards import Card, Lease, card_pool, lease_cards, why_too_few
 from kernelgold.machine.environment import environment_after, named_file, with_libraries
 from kernelgold.machine.health import cards_set_aside
@@ -25,6 +25,7 @@ from kernelgold.rank.call import VARIABLE
 from kernelgold.running.calls import Calls, is_hosted
 from kernelgold.running.stage import Stage
 from kernelgold.running.torch_servers import TorchServers
+from kernelgold.system.errors import Refusal
 from kernelgold.system.links import plain_path
 from kernelgold.system.paths import PACKAGE
 
@@ -44,6 +45,12 @@ def _pool(kernel: Kernel, devices: Mapping[str, Sequence[int]]) -> list[Card]:
     """A variable that depends on the card, such as a visible-devices list of `{card}`, cannot choose it."""
     fixed = {name: text for name, text in kernel.env.items() if not placeholders(text)}
     return card_pool(kernel.device, devices.get(kernel.device), environment_after(kernel.setup) | fixed)
+
+
+def card_count(kernel: Kernel, devices: Mapping[str, Sequence[int]]) -> int:
+    with suppress(Refusal):
+        return len(_pool(kernel, devices)) if kernel.device in LEASED_DEVICES else 0
+    return 0
 
 
 def why_no_cards(case: Case, kernel: Kernel, devices: Mapping[str, Sequence[int]]) -> str | None:
@@ -87,6 +94,18 @@ class Launcher:
     @contextmanager
     def prepared(self, stage: Stage, lease: Lease, logs: Path) -> Iterator[tuple[Group, list[Command]]]:
         """A group to start the ranks in, and their commands, with ports that are theirs alone."""
+        size, keep = self.case.ranks, self.kernel.criteria.success
+        with (
+            lease_ports(2) as ports,
+            Group([*self.held, *ports.values()], lease.locks, size, keep, self.by_hand) as group,
+        ):
+            commands = self.commands(stage, lease, logs, *ports)
+            yield group, self.servers.served(self.kernel, commands) if self.servers else commands
+
+    def commands(
+        self, stage: Stage, lease: Lease, logs: Path, port: int = 0, session: int = 0
+    ) -> list[Command]:
+        """By rank. It writes the descriptions of their calls."""
         cards = tuple(card.index for card in lease.cards) or tuple(range(self.case.ranks))
         logs.mkdir(parents=True, exist_ok=True)
         calls: list[dict[str, str]] = [{} for _ in cards]
@@ -95,29 +114,20 @@ class Launcher:
                 self.other_shape, self.varies
             )
             calls = [{VARIABLE: str(file)} for file in files]
-        size, keep = self.case.ranks, self.kernel.criteria.success
-        with (
-            lease_ports(2) as ports,
-            Group([*self.held, *ports.values()], lease.locks, size, keep, self.by_hand) as group,
-        ):
-            port, session = ports
-            log_folder = plain_path(logs, longest=_LONGEST_LOG_FOLDER)
-            # HCCL would otherwise take the same host ports in every run.
-            shared = (
-                {"HCCL_HOST_SOCKET_PORT_RANGE": "auto"}
-                | environment_after(self.kernel.setup)
-                | {
-                    "SHMEM_UID_SESSION_ID": f"127.0.0.1:{session}",
-                    "ASCEND_PROCESS_LOG_PATH": log_folder,
-                    "SHMEM_LOG_PATH": f"{log_folder}/{SHMEM_LOGS}",
-                    "PWD": str(stage.cwd),
-                }
-            )
-            launches = (
-                Launch(self.case, r, cards, port, stage.data, stage.output) for r in range(len(cards))
-            )
-            commands = [self._command(launch, shared | calls[launch.rank], stage.cwd) for launch in launches]
-            yield group, self.servers.served(self.kernel, commands) if self.servers else commands
+        log_folder = plain_path(logs, longest=_LONGEST_LOG_FOLDER)
+        # HCCL would otherwise take the same host ports in every run.
+        shared = (
+            {"HCCL_HOST_SOCKET_PORT_RANGE": "auto"}
+            | environment_after(self.kernel.setup)
+            | {
+                "SHMEM_UID_SESSION_ID": f"127.0.0.1:{session}",
+                "ASCEND_PROCESS_LOG_PATH": log_folder,
+                "SHMEM_LOG_PATH": f"{log_folder}/{SHMEM_LOGS}",
+                "PWD": str(stage.cwd),
+            }
+        )
+        launches = (Launch(self.case, r, cards, port, stage.data, stage.output) for r in range(len(cards)))
+        return [self._command(launch, shared | calls[launch.rank], stage.cwd) for launch in launches]
 
     def _command(self, launch: Launch, shared: Mapping[str, str], cwd: Path) -> Command:
         case, kernel, program = self.case, self.kernel, self.program

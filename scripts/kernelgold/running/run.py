@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -18,6 +19,7 @@ from kernelgold.running.launch import Ending, Launcher, log_name, run_ranks
 from kernelgold.running.missing_library import missing_library
 from kernelgold.running.stage import Stage
 from kernelgold.running.times import reported_time
+from kernelgold.running.worker import Worker
 from kernelgold.system.disk import disk_full, free_bytes
 from kernelgold.system.files import remove
 from kernelgold.system.paths import numbered
@@ -133,6 +135,7 @@ class _Repeats:
     scratch: Path
     lease: Lease
     facts: RunFacts
+    worker: Worker | None
     is_unsteady: bool = False  # a first call gave other results than a later one
 
     def add(self, launcher: Launcher, layout: str = "", is_one_call: bool = False) -> bool:
@@ -141,9 +144,13 @@ class _Repeats:
         stage = Stage(case, self.golden, self.scratch, kernel)
         logs, output = (self.folder / numbered(name, len(facts["repeats"])) for name in ("logs", "output"))
         _stop_if_full(stage, output_bytes(case))
-        with launcher.prepared(stage, self.lease, logs) as (group, commands):
-            files = [logs / log_name(rank) for rank in range(case.ranks)]
-            ending = run_ranks(group, commands, files, kernel.timeout)
+        files, left_out = [logs / log_name(rank) for rank in range(case.ranks)], dict[Path, int]()
+        if self.worker and not is_one_call:
+            ending = self.worker.run(launcher, stage, logs)
+        else:
+            with launcher.prepared(stage, self.lease, logs) as (group, commands):
+                ending = run_ranks(group, commands, files, kernel.timeout)
+            left_out = group.left_out
         _stop_if_full(stage)
         stage.collect(output)
         if None in ending["statuses"]:  # while the cards are still ours
@@ -166,7 +173,7 @@ class _Repeats:
                 **ending,
                 kernel_us=time,
                 spread_us=spread,
-                left_out=[group.left_out.get(file, 0) for file in files],
+                left_out=[left_out.get(file, 0) for file in files],
                 layout=layout,
                 is_one_call=is_one_call,
                 other_shape=before.name if before else "",
@@ -194,9 +201,17 @@ class _Repeats:
             self.add(self.launcher.alone(), is_one_call=True)
 
 
-def run_repeats(launcher: Launcher, golden: Path, folder: Path, scratch: Path, facts: RunFacts) -> Launcher:
+def run_repeats(
+    launcher: Launcher,
+    golden: Path,
+    folder: Path,
+    scratch: Path,
+    facts: RunFacts,
+    worker: Worker | None = None,
+) -> Launcher:
     """They go into `facts`. Returns the launcher without the calls that the kernel refused."""
-    with launcher.lease() as lease, progress(f"run {launcher.case} on {launcher.kernel.name}"):
+    leasing = nullcontext(worker.lease(launcher)) if worker else launcher.lease()
+    with leasing as lease, progress(f"run {launcher.case} on {launcher.kernel.name}"):
         facts["cards"] = [card.id for card in lease.cards]
-        (repeats := _Repeats(launcher, golden, folder, scratch, lease, facts)).add_all()
+        (repeats := _Repeats(launcher, golden, folder, scratch, lease, facts, worker)).add_all()
     return repeats.launcher

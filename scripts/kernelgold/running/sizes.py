@@ -18,7 +18,7 @@ def _taken(case: Case, kernel: Kernel, changes: Mapping[str, Value]) -> Case | N
     return None
 
 
-def smaller_cases(case: Case, field: Field, kernel: Kernel) -> list[Case]:
+def _smaller_cases(case: Case, field: Field, kernel: Kernel) -> list[Case]:
     """The kernel's cases with a smaller, round value of this field, smallest first."""
     value, least = case.values[field.name], max(int(field.minimum), 1)
     assert isinstance(value, int)
@@ -39,7 +39,7 @@ def smaller_cases(case: Case, field: Field, kernel: Kernel) -> list[Case]:
 def _with_another(case: Case, field: Field, kernel: Kernel) -> Case:
     """About half, so that a block size differs too; else any smaller one; else a larger one."""
     value = int(case.values[field.name])
-    if not field.choices and (smaller := smaller_cases(case, field, kernel)):
+    if not field.choices and (smaller := _smaller_cases(case, field, kernel)):
         return ([own for own in smaller if int(own.values[field.name]) <= value // 2] or smaller)[-1]
     special = kernel.only.sizes_for(field.name, kernel.values_for(case))
     sizes = sorted({*map(int, field.choices)} or {2 * value, value + field.multiple_of, *special})

@@ -19,6 +19,8 @@ from kernelgold.watching.journal import Journal
 from kernelgold.watching.start import JOURNAL
 from kernelgold.watching.watch import Watch
 
+_PATIENCE_S = 120  # for the import
+_UNWATCHED = "-"  # in place of the file with what a server has read
 _FOR_EACH_RUN = ("KERNELGOLD_", "SHMEM_UID_SESSION_ID", "SHMEM_LOG_PATH", "ASCEND_PROCESS_LOG_PATH", "PWD")
 
 
@@ -47,22 +49,26 @@ def _gets_ready(server: subprocess.Popen[bytes], timeout: float) -> bool:
 class TorchServers:
     folder: Path  # the invocation's
     invocation_lock: Path
-    watch: Watch  # the run's, which also depends on all that its server has read
+    watch: Watch | None  # the run's, which also depends on all that its server has read
 
-    def _start(self, command: Command, address: Path, own: Journal, timeout: float) -> str:
+    def _start(self, command: Command, address: Path, timeout: float) -> str:
         """Returns the file with what it read; nothing if it cannot serve. The run will then say why."""
-        journal = own.sibling()
-        env = {**command.env, JOURNAL: str(journal.path), MARKER: new_group_id()}
+        journal = own.sibling() if self.watch and (own := Journal.of_this_process()) else None
+        env = {**command.env, **({JOURNAL: str(journal.path)} if journal else {}), MARKER: new_group_id()}
         options = {"cwd": self.folder, "stdout": subprocess.PIPE, "start_new_session": True}
         server = start_server(command.words, env, address, self.invocation_lock, **options)
-        watch = Watch(self.watch.owner, self.watch.digests, self.watch.path_variable, journal=journal)
-        if not (reads := _gets_ready(server, timeout) and watch.record()):
+        reads = _UNWATCHED if _gets_ready(server, timeout) else ""
+        if reads and self.watch and journal:
+            reads = Watch(
+                self.watch.owner, self.watch.digests, self.watch.path_variable, journal=journal
+            ).record()
+        if not reads:
             server.kill()
-        return reads or ""
+        return reads
 
     def served(self, kernel: Kernel, commands: list[Command]) -> list[Command]:
         """The same commands, with a server that is ready if there can be one."""
-        if not ((own := Journal.of_this_process()) and _can_be_forked(kernel, first := commands[0])):
+        if not _can_be_forked(kernel, first := commands[0]):
             return commands
         env = {name: text for name, text in first.env.items() if not name.startswith(_FOR_EACH_RUN)}
         command = replace(first, words=first.words[:2], env=env | dict(kernel.env))
@@ -70,8 +76,9 @@ class TorchServers:
         record = address.with_suffix(".reads")
         with suppress(OSError), locked(address.with_suffix(".lock")):
             if not record.exists() or (record.read_text() and not address.exists()):
-                write_whole(record, self._start(command, address, own, kernel.timeout))
+                write_whole(record, self._start(command, address, max(kernel.timeout, _PATIENCE_S)))
             if reads := record.read_text():
-                self.watch.adopt(reads)
+                if self.watch and reads != _UNWATCHED:
+                    self.watch.adopt(reads)
                 return [replace(command, server=address) for command in commands]
         return commands

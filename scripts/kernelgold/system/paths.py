@@ -16,9 +16,12 @@ READS = RESULTS / ".reads"  # what the steps were seen to read
 FASTEST = RESULTS / "fastest.csv"  # unless a rule of the user's makes that file
 SUMMARIES = ("summary.csv", "junit.xml", FASTEST.name, "index.html")
 PASSED = RESULTS / "passed.txt"  # the gate's output
+SEARCH = "search"  # the folder of a family's searches, beside those of its cases
+SEARCH_OUTCOME = "search.json"
 TIMESTAMP = ".snakemake_timestamp"  # Snakemake puts one into each folder that is an output
 # What our steps write in a case's folder and in a run's. Anything else there is the user's.
 CASE_FILES = re.compile(r"golden(\.receipt|\.log|\.error)?|reference|report\.(txt|log)|\.report\..*")
+SEARCH_FILES = re.compile(r"search\.(json|receipt|log|error)|report\.(txt|log)|\.report\..*")
 RUN_FILES = re.compile(
     r"(output|logs)(\.\d+)?|heat|replay(\.sh|\.json)?|(run|check)\.(receipt|log|error)|verdict\.json|\..*\.partial"
 )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 JOURNAL = "KERNELGOLD_JOURNAL"
 WARM = "--warm"
-_WATCHED = ("golden", "build", "run", "check", WARM)
+_WATCHED = ("golden", "build", "run", "check", "search", WARM)
 _SOURCE = os.path.join(os.path.dirname(__file__), "watcher.c")
 _FLAGS = ("-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-builtin", "-xc", _SOURCE, "-ldl")
 _COMPILERS = ("cc", "gcc", "clang", "c++", "g++", "clang++")  # not $CC, which may be for another machine

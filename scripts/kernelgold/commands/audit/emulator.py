@@ -16,6 +16,7 @@ from kernelgold.checking.expecting.golden import Golden
 from kernelgold.commands.audit.generic import generic_catalogue, generic_faults
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic, assuming
 from kernelgold.numerics.formats import Array, numpy_dtype
+from kernelgold.numerics.profiles import SPECIAL
 from kernelgold.numerics.tensors import Folder, stored_bytes
 from kernelgold.operator.arguments import outputs_of
 from kernelgold.operator.family import Case, capture_of, generated
@@ -144,7 +145,7 @@ def probes_of(case: Case) -> Iterator[tuple[str, Case]]:
     """The case with each of its other input profiles, and the config line that asks for it."""
     for name in case.family.audit.probes:
         for choice in case.family.field(name).choices:
-            if choice != case.values[name] or capture_of(case):
+            if choice != SPECIAL and (choice != case.values[name] or capture_of(case)):
                 try:
                     yield f"{name}: {spell(choice)}", generated(case).replace(**{name: choice})
                 except Refusal:

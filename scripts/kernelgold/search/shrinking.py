@@ -1,0 +1,61 @@
+"""Make a failing case as small as it can be."""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations
+
+from kernelgold.operator.family import Case
+from kernelgold.search.space import Axis, Space
+
+_ALL_BELOW = 4
+
+
+def _with_less(case: Case, axis: Axis, space: Space, fails: Callable[[Case], bool]) -> Iterator[Case]:
+    """Taking off powers of two, the largest first, bisects a threshold and keeps the remainders that matter."""
+
+    def tried(number: int) -> Case | None:
+        smaller = number >= axis.low and space.moved(
+            case, axis.name, number, below=int(case.values[axis.name])
+        )
+        return smaller if smaller and fails(smaller) else None
+
+    for number in range(axis.low, axis.low + _ALL_BELOW * axis.step, axis.step):
+        if smaller := tried(number):
+            yield smaller
+            return
+    for shift in reversed(range((int(case.values[axis.name]) // axis.step).bit_length())):
+        if smaller := tried(int(case.values[axis.name]) - (axis.step << shift)):
+            yield (case := smaller)
+    if smaller := tried(int(case.values[axis.name]) // 3):
+        yield smaller
+
+
+def _simpler(case: Case, space: Space) -> Iterator[Case | None]:
+    for axis in (axis for axis in space.free if case.values[axis.name] in axis.listed):
+        for value in axis.listed[: axis.listed.index(case.values[axis.name])]:
+            yield space.case({**case.values, axis.name: value})
+
+
+def _together(case: Case, space: Space) -> Iterator[Case | None]:
+    """Sizes that must be equal, or in a ratio, can only shrink at once."""
+    large = [axis for axis in space.sizes if int(case.values[axis.name]) > axis.low]
+    for some in (*[large] * (len(large) > 2), *combinations(large, 2)):
+        sizes = {axis.name: int(case.values[axis.name]) for axis in some}
+        yield space.case({**case.values, **{axis.name: axis.clamped(sizes[axis.name] // 2) for axis in some}})
+        yield space.case({**case.values, **{axis.name: sizes[axis.name] - axis.step for axis in some}})
+
+
+def smaller_cases(case: Case, space: Space, fails: Callable[[Case], bool]) -> Iterator[Case]:
+    """Ever smaller ones that fail. `fails` is asked about a case more than once."""
+    before = None
+    while case != before:
+        before = case
+        for axis in sorted(space.sizes, key=lambda axis: -int(case.values[axis.name])):
+            for smaller in _with_less(case, axis, space, fails):
+                yield (case := smaller)
+        for moves in (_simpler, _together):
+            while other := next(
+                (own for own in moves(case, space) if own and own != case and fails(own)), None
+            ):
+                yield (case := other)
+            if case != before:
+                break

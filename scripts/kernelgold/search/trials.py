@@ -1,0 +1,95 @@
+"""The trials of one search, and what it asks of whoever runs them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from kernelgold.checking.verdict import VerdictRecord
+from kernelgold.operator.family import Case
+from kernelgold.search.kinds import kind_of
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    verdict: VerdictRecord | None  # None if the operator does not take the case
+    declined: str = ""  # then why
+    seconds: float = 0  # of the kernel's longest run
+    earlier: Sequence[Case] = ()  # on which its process was called before
+    is_idle: bool = False  # it was declined as one that would only repeat another
+
+    @cached_property
+    def kind(self) -> str:
+        return kind_of(self.verdict) if self.verdict else ""
+
+    @property
+    def status(self) -> str:
+        return self.verdict["status"] if self.verdict else "DECLINED"
+
+
+class CannotRun(Exception):
+    """The kernel does not build or load, whatever the case."""
+
+    def __init__(self, verdict: VerdictRecord) -> None:
+        super().__init__(verdict["reason"])
+        self.verdict = verdict
+
+
+class Bench(Protocol):
+    """`seconds` limits each of the kernel's runs."""
+
+    def warm(self, case: Case, seconds: float) -> Trial:
+        """In the process of the trials before it, if the kernel can share one."""
+
+    def fresh(self, case: Case, after: Case | None, seconds: float, diagnoses: bool = False) -> Trial:
+        """In a new process, which is first called on `after`."""
+
+    def usual_earlier(self, case: Case) -> Case | None:
+        """What an ordinary run of the case calls the kernel on first."""
+
+
+@dataclass
+class Trials:
+    """It limits their time. A short wait ends a trial, and only a long one calls it a hang."""
+
+    bench: Bench
+    timeout: float  # the kernel's
+    is_timeout_given: bool
+    before_each: Callable[[], None] = lambda: None  # it may raise, to end them
+    after_each: Callable[[Trial], None] = lambda trial: None
+    done: list[Trial] = field(default_factory=list)
+    _fresh: dict[tuple[Case, Case | None], Trial] = field(default_factory=dict)
+
+    def _wait(self, least: float, factor: float) -> float:
+        """A first trial may include a compiler's work, so it gets the whole timeout."""
+        ended = [trial.seconds for trial in self.done if trial.verdict and trial.status != "TIMEOUT"]
+        return min(self.timeout, round(least + factor * max(ended, default=0 if self.done else self.timeout)))
+
+    @property
+    def short_wait(self) -> float:
+        return self._wait(2, 3) if any(trial.verdict for trial in self.done) else self.timeout
+
+    @property
+    def long_wait(self) -> float:
+        return self.timeout if self.is_timeout_given else self._wait(20, 10)
+
+    def _add(self, trial: Trial) -> Trial:
+        self.done.append(trial)
+        self.after_each(trial)
+        return trial
+
+    def warm(self, case: Case) -> Trial:
+        return self._add(self.bench.warm(case, self.short_wait))
+
+    def fresh(self, case: Case, after: Case | None = None, seconds: float | None = None) -> Trial:
+        """Each once, unless `seconds` gives it another wait."""
+        if seconds or (case, after) not in self._fresh:
+            self.before_each()
+            self._fresh[case, after] = trial = self.bench.fresh(case, after, seconds or self.short_wait)
+            self._add(trial)
+        return self._fresh[case, after]
+
+    def passes(self) -> list[Case]:
+        failed = {trial.case for trial in self.done if trial.kind}
+        return list(dict.fromkeys(t.case for t in self.done if t.status == "PASS" and t.case not in failed))
