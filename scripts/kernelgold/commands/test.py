@@ -29,6 +29,7 @@ from kernelgold.reporting.text import device_name
 from kernelgold.search.outcome import Found, Outcome, outcome_lines
 from kernelgold.search.search import Searcher
 from kernelgold.search.space import Space
+from kernelgold.system.blocks import keep_to_one_thread
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import write_json, write_whole
 from kernelgold.system.scratch import scratch_in
@@ -151,6 +152,7 @@ def run_test(call: argparse.Namespace) -> int:
     _require_places(call.json, call.keep)
     sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"  # it leaves no file
     sys.path.append(os.getcwd())
+    keep_to_one_thread()
     with (
         TemporaryDirectory(prefix="kernelgold-", ignore_cleanup_errors=True) as folder,
         scratch_in(Path(folder)) as scratch,

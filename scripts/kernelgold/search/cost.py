@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 from kernelgold.operator.arguments import outputs_of
 from kernelgold.operator.family import Case, make_case
@@ -47,7 +48,7 @@ class Cost:
     """`sample` is any small case of the family."""
 
     def __init__(self, sample: Case) -> None:
-        family = sample.family
+        family, self.of = sample.family, cache(self._of)
         sizes = [field.name for field in family.fields if field.is_size and field.name != family.ranks]
         self._growth = {name: _growth(sample, name, sizes) for name in sizes} if formula_of(family) else {}
 
@@ -59,9 +60,14 @@ class Cost:
         steps = max(loops.values(), default=0) * math.prod(sizes[name] for name in loops)
         return float(max(_TERM * terms, _STEP * steps))
 
-    def of(self, case: Case) -> float:
-        tensors = [*case.family.tensors(case), *(output.tensor for output in outputs_of(case))]
+    def is_within(self, case: Case, most: float) -> bool:
+        """The cheap ways to tell come first."""
+        if self.at_least(case) > most or 2 * sum(tensor.size for tensor in case.family.tensors(case)) > most:
+            return False
+        return self.of(case) <= most
+
+    def _of(self, case: Case) -> float:
+        given, made = (sum(own.size for own in part) for part in (case.family.tensors(case), (o.tensor for o in outputs_of(case))))
         work = case.family.work(case) if case.family.work else None
         flops = work.amount if work and work.unit == "flop" else 0
-        elements = sum(tensor.size for tensor in tensors)
-        return max(self.at_least(case), _FLOP * flops, elements) + _RANK * (case.ranks - 1)
+        return max(self.at_least(case), _FLOP * flops, 2 * given, 2 * made) + _RANK * (case.ranks - 1)

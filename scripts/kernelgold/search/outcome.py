@@ -29,6 +29,7 @@ class Found(TypedDict):
     confirmed: bool  # it failed again in a fresh process
     shrunk: bool
     failures: int
+    has_rule: bool  # with no condition, every case fails
     failures_share: list[str]
     verdict: VerdictRecord
 
@@ -76,6 +77,7 @@ def _found(finding: Finding) -> Found:
         confirmed=finding.is_confirmed,
         shrunk=finding.is_smallest,
         failures=len(set(finding.failing)),
+        has_rule=bool(finding.rule or finding.after),
         failures_share=_shared(finding),
         verdict=finding.trial.verdict,
     )
@@ -214,12 +216,7 @@ def finding_lines(found: Found, outcome: Outcome) -> Iterator[str]:
     if not found["confirmed"]:
         yield "once      it did not fail again in a fresh process: it needs several earlier calls, or is a race"
     elif found["shrunk"] and not found["after"]:
-        every = (
-            "every case fails"
-            if not outcome["covered"]["values"] and not outcome["covered"]["ranges"]
-            else ""
-        )
-        words = in_words(found["failures_share"]) or every or "no simple rule"
+        words = in_words(found["failures_share"]) or ("every case fails" if found["has_rule"] else "no simple rule")
         yield f"share     {words} ({counted(found['failures'], 'failure')})"
 
 

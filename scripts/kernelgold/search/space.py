@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import TypeAlias
 
 from kernelgold.config.kernel import Kernel
@@ -99,7 +98,6 @@ class Space:
         self.axes = {axis.name: axis for axis in axes if axis}
         self.cost: Cost | None = None
         self.most = math.inf  # the cost of a trial
-        self.cost_of = cache(self._cost_of)
 
     @staticmethod
     def below(case: Case, kernel: Kernel) -> Space:
@@ -128,7 +126,7 @@ class Space:
         tuning = self.kernel.tuning_for(case).values()
         return {value for value in tuning if type(value) is int and 1 < value <= LARGEST}
 
-    def _cost_of(self, case: Case) -> float:
+    def cost_of(self, case: Case) -> float:
         return self.cost.of(case) if self.cost else 0
 
     def made(self, values: Values, most: float | None = None) -> Case:
@@ -140,7 +138,7 @@ class Space:
         effective = {**case.values, **tuning, **values}  # an option that is idle keeps to its range too
         if broken := next(filter(None, (rule.broken_by(effective) for rule in self._asked.rules)), None):
             raise Refusal(f"the search takes {broken}")
-        if self.cost and (self.cost.at_least(case) > most or self.cost_of(case) > most):
+        if self.cost and not self.cost.is_within(case, most):
             raise Refusal(f"{case.name} is too large for a trial")
         return case
 

@@ -72,7 +72,7 @@ def bounded(space: Space) -> tuple[Case, Case]:
     """Give the space its limit on a trial's cost. Returns an ordinary case, and the smallest."""
     ordinary = ordinary_case(space)
     space.cost = Cost(ordinary)
-    if space.cost.at_least(ordinary) > _MOST_ELEMENTS or space.cost_of(ordinary) > _MOST_ELEMENTS:
+    if not space.cost.is_within(ordinary, _MOST_ELEMENTS):
         raise Refusal(f"no case fits: {ordinary.name} is too large for a search; list it under `cases`")
     smallest = [ordinary, *islice(smaller_cases(ordinary, space, lambda case: True), 100)][-1]
     space.most = max(USUAL_COST, 4 * space.cost_of(smallest), space.cost_of(ordinary))

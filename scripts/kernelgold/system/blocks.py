@@ -33,6 +33,12 @@ def thread_count() -> int:
     return max(1, min(cores, int(asked))) if asked.isdecimal() else cores
 
 
+def keep_to_one_thread() -> None:
+    """From now on, in children too. On small arrays, threads that spin cost more than they save."""
+    os.environ.update(ONE_THREAD, KERNELGOLD_THREADS="1")
+    threadpool_limits(limits=1)
+
+
 def one_blas_thread() -> AbstractContextManager[object]:
     """BLAS threads spin when cores are shared, and their number changes the last bits of a product."""
     if all(os.environ.get(name) == "1" for name in ("KERNELGOLD_THREADS", *ONE_THREAD)):
