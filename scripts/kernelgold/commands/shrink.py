@@ -38,7 +38,7 @@ def _shrunk(case: Case, kernel: Kernel, bench: Bench, most_runs: int, options: S
         if len(trials.done) == most_runs:
             raise _OutOfRuns
 
-    trials = Trials(bench, kernel.timeout, kernel.has_timeout, before_each, tell)
+    trials = Trials(bench, kernel.timeout, True, before_each, tell)
     if not (first := trials.fresh(case, bench.usual_earlier(case))).verdict:
         raise Refusal(first.declined)
     if not first.kind:
@@ -56,9 +56,8 @@ def _shrunk(case: Case, kernel: Kernel, bench: Bench, most_runs: int, options: S
             finding.trial = plain
             shrink(finding, Space.below(plain.case, kernel), trials)
             ending = "nothing smaller that was tried does"
-    print(
-        f"\nAfter {len(trials.done)} of at most {most_runs} runs, this still gives {first.status}; {ending}:\n"
-    )
+    runs = f"{len(trials.done)} of at most {most_runs} runs"
+    print(f"\nAfter {runs}, this still gives {first.status}; {ending}:\n")
     print(shlex.join(map(str, ["snakemake", Layout().report(finding.trial.case), *options])))
     return 0
 

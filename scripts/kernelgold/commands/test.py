@@ -5,30 +5,35 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 from typing import Any
 
 import yaml
 
 from kernelgold.commands.init import create_workspace
 from kernelgold.commands.test_call import Reference, kernel_keys, pairs_in, values_in
+from kernelgold.config.kernel import Kernel
 from kernelgold.config.load import DEFAULT, settings_from
-from kernelgold.config.searches import TRIALS, Search, add_finds
+from kernelgold.config.searches import TRIALS, Search, add_finds, finds_file
 from kernelgold.config.settings import Settings
 from kernelgold.families import Families
 from kernelgold.machine.torch_loading import load_torch
+from kernelgold.operator.family import Family
 from kernelgold.pipeline.bench import Bench
 from kernelgold.pipeline.programs import Programs
 from kernelgold.pipeline.searches import finds_in, search_with, untimed
 from kernelgold.reporting.text import device_name
-from kernelgold.search.outcome import Found, Outcome, outcome_lines
+from kernelgold.search.outcome import Found, Outcome
 from kernelgold.search.search import Searcher
 from kernelgold.search.space import Space
+from kernelgold.search.text import outcome_lines
 from kernelgold.system.blocks import keep_to_one_thread
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import write_json, write_whole
@@ -54,12 +59,12 @@ def _family_in(operators: list[str], word: str) -> str:
     return names[0] if names else word
 
 
-def _asked(settings: Settings, family: str, fields: Mapping[str, Any], call: argparse.Namespace) -> Search:
+def _asked(family: Family, kernel: Kernel, fields: Mapping[str, Any], call: argparse.Namespace) -> Search:
     for flag in ("trials", "seconds"):
         if (limit := getattr(call, flag)) is not None and not limit > 0:
             raise Refusal(f"--{flag} must be more than 0, not {limit}")
     try:
-        search = Search.read(settings.families[family], fields, settings.kernels(family)[0])
+        search = Search.read(family, fields, kernel)
     except Refusal as refusal:
         raise Refusal(*(f"--field: {problem}" for problem in refusal.problems)) from None
     trials = call.trials or (math.inf if call.seconds else TRIALS)
@@ -68,19 +73,25 @@ def _asked(settings: Settings, family: str, fields: Mapping[str, Any], call: arg
     )
 
 
-def _again(found: Found, call: argparse.Namespace, settings: Settings, family: str) -> list[str]:
+def _again(call: argparse.Namespace, family: Family, found: Found) -> Iterator[str]:
     """The command for that case alone."""
-    values, usual = found["smallest"]["fields"], settings.families[family].fields
-    given = [own.name for own in usual if own.name in ("dtype", "inputs") or values[own.name] != own.default]
+    values = found["smallest"]["fields"]
+    given = [
+        own.name
+        for own in family.fields
+        if own.name in ("dtype", "inputs") or values[own.name] != own.default
+    ]
     words = ["kernelgold", "test", call.kernel, "--against", call.against, *call.tensors]
     words += [word for name in given for word in ("--field", f"{name}={values[name]}")]
-    words += [word for setting in call.set for word in ("--set", setting)] + ["--gradients"] * call.gradients
-    return [] if found["after"] or not found["confirmed"] else [f"again     {shlex.join(words)}"]
+    words += [word for setting in call.set for word in ("--set", setting)]
+    if found["confirmed"] and not found["after"]:
+        yield f"again     {shlex.join([*words, '--gradients'] if call.gradients else words)}"
 
 
 def _keep(folder: Path, config: dict[str, Any], operator: str, searcher: Searcher) -> None:
+    """Without a failure, the workspace has the first case that was tried."""
     family, finds = searcher.space.family.name, finds_in(searcher)
-    (keys,) = config["kernels"][family].values()
+    keys = config["kernels"][family][KERNEL]
     if not keys["function"].rpartition(":")[0].endswith(".py"):
         path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
         keys["env"] = {"PYTHONPATH": path.replace("{", "{{").replace("}", "}}"), **keys.get("env", {})}
@@ -89,63 +100,63 @@ def _keep(folder: Path, config: dict[str, Any], operator: str, searcher: Searche
         config["operators"] = [f"operators/{family}.py"]
     cases = [find.case for find in finds] or [trial.case for trial in searcher.drawn if trial.verdict][:1]
     config["cases"] = {family: [case.name for case in cases]}
-    write_whole(
-        folder / DEFAULT,
-        yaml.safe_dump({k: v for k, v in config.items() if v}, sort_keys=False, allow_unicode=True),
-    )
-    add_finds(family, KERNEL, [find for find in finds if find.after], folder)
+    written = {key: value for key, value in config.items() if value}
+    write_whole(folder / DEFAULT, yaml.safe_dump(written, sort_keys=False, allow_unicode=True))
+    add_finds(folder / finds_file(family, KERNEL), [find for find in finds if find.after])
     list(create_workspace(folder, is_bare=True))
 
 
-def _print(outcome: Outcome, call: argparse.Namespace, settings: Settings, family: str) -> None:
+def _print(outcome: Outcome, call: argparse.Namespace, family: Family) -> None:
     device = f" on {device_name(outcome['verdict'])}" if outcome["verdict"] else ""
-    again = [_again(found, call, settings, family) for found in outcome["findings"]]
-    lines = [
-        f"{outcome['status']} {call.kernel} against {call.against}{device}",
-        *outcome_lines(outcome, again),
-    ]
-    print(printable("\n".join(lines)))
+    heading = f"{outcome['status']} {call.kernel} against {call.against}{device}"
+    print(printable("\n  ".join([heading, *outcome_lines(outcome, partial(_again, call, family))])))
+
+
+def _settings(operators: list[str], word: str, keys: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
+    """And their config. A refusal speaks of the command's words, and not of that."""
+    try:
+        config = {"operators": operators, "kernels": {_family_in(operators, word): {KERNEL: keys}}}
+        return settings_from(config), config
+    except Refusal as refusal:
+        place = rf"^.*{re.escape(_OPERATOR)}(:\d+)?: (family \w+: )?|(?P<key>^.*?kernels\.\w+\.{KERNEL}\.)"
+        own = (
+            re.sub(place, lambda found: "--set " if found["key"] else "", text) for text in refusal.problems
+        )
+        raise Refusal(*(text.replace("--set function: ", "the kernel: ") for text in own)) from None
 
 
 def _test(call: argparse.Namespace, scratch: Path) -> int:
     keys, operator = kernel_keys(call.kernel, call.set), ""
-    fields = {
-        name: values_in(name, text)
-        for name, text in pairs_in(call.field, "field", "--field rows=1..64").items()
-    }
+    written = pairs_in(call.field, "field", "--field rows=1..64")
+    fields = {name: values_in(name, text) for name, text in written.items()}
     reference = Reference(call.against, pairs_in(call.tensors, "tensor", 'x="rows width"'), call.gradients)
     if reference.is_function:
         if (arrays := str(keys.get("arrays", "torch")).lower()) == "torch":
             load_torch("cpu", "a torch reference (for one in NumPy, add --set arrays=numpy)")
         write_whole(scratch / _OPERATOR, operator := reference.operator_file(fields, arrays))
     operators = [str(scratch / _OPERATOR)] if operator else reference.operators()
-    try:
-        family = _family_in(operators, call.against)
-        settings = settings_from(config := {"operators": operators, "kernels": {family: {KERNEL: keys}}})
-    except Refusal as refusal:
-        own = (text.removeprefix(f"{scratch / _OPERATOR}: ") for text in refusal.problems)
-        raise Refusal(
-            *(f"--set {t.partition(f'.{KERNEL}.')[2]}" if f".{KERNEL}." in t else t for t in own)
-        ) from None
-    kernel, *others = map(untimed, settings.kernels(family))
+    settings, config = _settings(operators, call.against, keys)
+    family = settings.families[next(iter(config["kernels"]))]
+    kernel, *others = map(untimed, settings.kernels(family.name))
     if others:
         raise Refusal("--set tuning: a list makes several kernels, and this command tests one")
-    asked = _asked(settings, family, fields, call)
+    asked = _asked(family, kernel, fields, call)
     with Bench(settings, kernel, Programs(kernel, scratch / "build"), scratch / "bench") as bench:
-        searcher = Searcher(Space(settings.families[family], kernel, asked.limits), asked, bench)
-        outcome, is_whole = search_with(searcher)
-    if (
-        not (outcome["findings"] or outcome["statuses"].keys() & {"PASS", "INCONCLUSIVE", "KNOWN_FAILURE"})
-        and is_whole
-    ):
-        raise Refusal(outcome["reason"], *outcome["notes"] * (outcome["status"] == "BUILD_ERROR"))
-    _print(outcome, call, settings, family)
+        outcome, is_whole = search_with(
+            searcher := Searcher(Space(family, kernel, asked.limits), asked, bench)
+        )
+    was_judged = outcome["findings"] or outcome["statuses"].keys() & {"PASS", "INCONCLUSIVE", "KNOWN_FAILURE"}
+    if is_whole and not was_judged:
+        raise Refusal(
+            f"no trial could be made: {outcome['reason']}", *([] if searcher.drawn else outcome["notes"])
+        )
+    _print(outcome, call, family)
     if call.json:
         write_json(call.json, outcome, indent=2)
     if call.keep:
         _keep(call.keep, config, operator, searcher)
         print(f"\nWrote a workspace. In {call.keep}, run: snakemake -j8 all")
-    return 1 if outcome["findings"] else 130 if not is_whole else 0 if outcome["status"] == "PASS" else 3
+    return {"PASS": 0, "FAIL": 1}.get(outcome["status"], 3 if is_whole else 130)
 
 
 def run_test(call: argparse.Namespace) -> int:
@@ -153,8 +164,5 @@ def run_test(call: argparse.Namespace) -> int:
     sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"  # it leaves no file
     sys.path.append(os.getcwd())
     keep_to_one_thread()
-    with (
-        TemporaryDirectory(prefix="kernelgold-", ignore_cleanup_errors=True) as folder,
-        scratch_in(Path(folder)) as scratch,
-    ):
+    with scratch_in(Path(gettempdir())) as scratch:
         return _test(call, scratch)

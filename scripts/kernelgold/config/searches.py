@@ -44,7 +44,7 @@ class Search:
         settings: dict[str, Any] = {key: _SETTINGS[key].read(own) for key, own in given.items()}
         fields = {key: own for key, own in written.items() if key not in given}
         tuning = {**default_tuning(family), **(kernel.tuning if kernel else {})}
-        endless = {"trials": math.inf} if "seconds" in settings else {}
+        endless: dict[str, Any] = {"trials": math.inf} if "seconds" in settings else {}
         return Search(read_limits(family, fields, tuning), **endless | settings)
 
 
@@ -92,28 +92,22 @@ def finds_file(family: str, kernel: str) -> Path:
 
 
 @unwatched()
-def _stored(family: str, kernel: str) -> list[dict[str, str]]:
-    return list((read_json(finds_file(family, kernel), _FORMAT) or {}).get("finds", ()))
+def _stored(file: Path) -> list[dict[str, str]]:
+    return list((read_json(file, _FORMAT) or {}).get("finds", ()))
 
 
 def finds_of(family: Family, kernel: str) -> list[Find]:
     """The latest first. Those that the family no longer has stay in the file."""
     finds = []
-    for entry in _stored(family.name, kernel):
+    for entry in _stored(finds_file(family.name, kernel)):
         with suppress(Refusal):
             after = parse_case(family, entry["after"]) if entry.get("after") else None
             finds.append(Find(parse_case(family, entry["case"]), after))
     return finds
 
 
-def add_finds(family: str, kernel: str, finds: Iterable[Find], root: Path = Path()) -> None:
-    """`root` is the workspace."""
-    new = {
-        own.case.name: {"case": own.case.name} | ({"after": own.after.name} if own.after else {})
-        for own in finds
-    }
+def add_finds(file: Path, finds: Iterable[Find]) -> None:
+    new = [{"case": case.name} | ({"after": after.name} if after else {}) for case, after in finds]
     if new:
-        kept = [entry for entry in _stored(family, kernel) if entry["case"] not in new and root == Path()]
-        write_json(
-            root / finds_file(family, kernel), {"format": _FORMAT, "finds": [*new.values(), *kept]}, indent=2
-        )
+        kept = [entry for entry in _stored(file) if all(entry["case"] != own["case"] for own in new)]
+        write_json(file, {"format": _FORMAT, "finds": new + kept}, indent=2)

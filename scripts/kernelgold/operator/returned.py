@@ -86,7 +86,9 @@ def returned_by(
         load_torch("cpu", "a torch reference")
     own = other = _of_one_run(function, arrays, given, case)
     if sum(declared.tensor(case).size for declared in given) <= _SMALL:  # which is enough to show it
-        other = _of_one_run(function, arrays, given, Case(case.family, {**case.values, "seed": case.seed ^ 1}))
+        other = _of_one_run(
+            function, arrays, given, Case(case.family, {**case.values, "seed": case.seed ^ 1})
+        )
     inputs = [declared.name for declared in given]
     for one, another in zip(
         *([d for d in run if d.name not in inputs] for run in (own, other)), strict=False

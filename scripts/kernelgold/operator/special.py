@@ -63,7 +63,7 @@ def _agree(own: Array, exact: Array, dtype: str) -> bool:
 
 
 def with_special_rows(inputs: Mapping[str, Array], tensor: Tensor, reference: Bound) -> Array:
-    """That input, with each kind of row on which the reference's own run is finite and agrees with float64."""
+    """That input, with the kinds on which the reference's own run is finite and agrees with float64."""
 
     def holds(kinds: Sequence[Kind], compares: bool) -> bool:
         changed = {**inputs, tensor.file: _with_kinds(inputs[tensor.file], tensor, kinds)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,20 +16,21 @@ from kernelgold.config.kernel import Kernel
 from kernelgold.config.settings import Settings
 from kernelgold.machine.cards import TooFewCards
 from kernelgold.machine.environment import environment_after
-from kernelgold.operator.family import Case, Declined, Unjudgeable
+from kernelgold.operator.family import Case, Declined
 from kernelgold.operator.formula import bind, formula_of
 from kernelgold.operator.golden import write_golden
+from kernelgold.operator.inputs import IdleProfile
 from kernelgold.pipeline.judge import Detail, judge_run
-from kernelgold.rank.function import error_line
 from kernelgold.running.calls import facts_in
 from kernelgold.running.launch import Launcher, why_no_cards
 from kernelgold.running.run import RunFacts, blank_facts, run_repeats
 from kernelgold.running.sizes import other_shape
 from kernelgold.running.torch_servers import TorchServers
 from kernelgold.running.worker import Worker, can_stay
+from kernelgold.search.space import declining
 from kernelgold.search.trials import CannotRun, Trial
 from kernelgold.system.blocks import thread_count
-from kernelgold.system.errors import ERRORS, Refusal
+from kernelgold.system.errors import Refusal
 from kernelgold.system.files import remove
 from kernelgold.system.progress import without_progress
 from kernelgold.watching.watch import Watch
@@ -52,7 +54,10 @@ class Bench(ExitStack):
         folder.mkdir(parents=True, exist_ok=True)
         self.callback(remove, folder)
         fcntl.flock(self.enter_context((lock := folder / "alive.lock").open("w")), fcntl.LOCK_EX)
-        self._servers = TorchServers(folder, lock, watch)
+        self.callback(os.close, opened := os.open(folder, os.O_RDONLY))
+        self._servers = TorchServers(
+            Path(f"/proc/{os.getpid()}/fd/{opened}"), lock, watch
+        )  # short, for sockets
         self.callback(self._worker.stop)
         self.enter_context(without_progress())
 
@@ -92,8 +97,8 @@ class Bench(ExitStack):
     def _judged(self, case: Case, kernel: Kernel, facts: RunFacts, detail: Detail) -> VerdictRecord:
         golden = Golden.of(case, self._folder / "golden")
         verdict = judge_run(case, golden, kernel, self._folder, facts, detail)
-        if verdict["status"] in FAILURES and (formula := formula_of(case.family)):
-            bind(formula, case).plain_run(golden.tensors)  # a kernel may fail where its reference does
+        if verdict["status"] == "CRASH" and (formula := formula_of(case.family)):
+            bind(formula, case).plain_run(golden.tensors)  # a kernel may crash where its reference does
         return verdict
 
     def _trial(
@@ -101,20 +106,15 @@ class Bench(ExitStack):
     ) -> Trial:
         kernel = replace(self._kernel, timeout=seconds)
         remove(self._folder)
+        settings, golden = self._settings, self._folder / "golden"
         try:
-            write_golden(
-                case, self._folder / "golden", self._settings.devices.get("npu"), self._settings.captures
-            )
+            with declining(case):
+                write_golden(case, golden, settings.devices.get("npu"), settings.captures)
+            facts = self._run(case, kernel, after, worker)
+            with declining(case):
+                verdict = self._judged(case, kernel, facts, detail)
         except Declined as declined:
-            return Trial(case, None, str(declined), is_idle=True)
-        facts = self._run(case, kernel, after, worker)
-        try:
-            verdict = self._judged(case, kernel, facts, detail)
-        except (Unjudgeable, OSError, MemoryError):
-            raise
-        except ERRORS as error:
-            cause = "; ".join(error.problems) if isinstance(error, Refusal) else error_line(error)
-            return Trial(case, None, f"the reference fails on {case.name}: {cause}")
+            return Trial(case, None, str(declined), is_idle=isinstance(declined, IdleProfile))
         is_unloaded = any("unloaded" in own for own in facts_in(self._folder / "output", case.ranks).values())
         if not self._has_started and (is_unloaded or verdict["status"] == "BUILD_ERROR"):
             raise CannotRun(verdict)

@@ -69,4 +69,4 @@ class Programs:
             self._outcomes[build] = self._outcome(build)
         if "reason" in (outcome := self._outcomes[build]):
             raise Refusal(outcome["reason"], *outcome["log"])  # type: ignore[typeddict-item]
-        return outcome  # type: ignore[return-value]
+        return outcome

@@ -1,4 +1,4 @@
-"""What a search depends on, whether it is stale, and its row in the reports. As the ledger has it for cases."""
+"""What a search depends on, whether it is stale, and its row in the reports."""
 
 from __future__ import annotations
 

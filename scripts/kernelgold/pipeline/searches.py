@@ -9,7 +9,7 @@ from pathlib import Path
 from kernelgold.building.tree import build_for
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.limits import Limits
-from kernelgold.config.searches import Find, add_finds, finds_of
+from kernelgold.config.searches import Find, add_finds, finds_file, finds_of
 from kernelgold.pipeline.bench import Bench
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.pipeline.programs import Programs
@@ -91,7 +91,7 @@ def _searched(ledger: Ledger, run: Run, scratch: Path, held: Sequence[int], watc
         outcome, is_whole = search_with(
             searcher := Searcher(space, asked, bench), finds_of(family, kernel.name)
         )
-    add_finds(family.name, kernel.name, finds_in(searcher))
+    add_finds(finds_file(family.name, kernel.name), finds_in(searcher))
     if not is_whole:
         raise Refusal(f"the search was interrupted, after {outcome['trials']:,} trials: {outcome['reason']}")
     return outcome

@@ -32,7 +32,7 @@ class Selection:
     def runs(self, config: Config, ledger: Ledger) -> list[Run]:
         if not (config.with_searches or self.patterns):
             raise Refusal(
-                "the config has nothing to run: list a family's cases under `cases`, or name it under `search`"
+                "the config has nothing to run: list a family's cases under `cases`, or add a `search`"
             )
         problems: list[str] = []
         cases = dict.fromkeys(() if self.patterns else config.with_searches)

@@ -34,7 +34,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """What one rule makes for a case. A search has only a `check`, which is the search itself, and a report."""
+    """What one rule makes for a case. For a search, `check` is the search itself."""
 
     stage: Stage
     case: Case

@@ -175,7 +175,7 @@ class CaseRule:
 
     @_for_snakemake
     def priority(self, wildcards: Wildcards) -> int:
-        """What a search has found goes first. So do exclusive runs, whose checks can then run side by side."""
+        """A search's finds go first. So do exclusive runs, whose checks can then run side by side."""
         target = self._own(wildcards)
         return int(
             self._is_exclusive(target)

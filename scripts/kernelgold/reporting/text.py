@@ -1,6 +1,9 @@
 """report.txt."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from kernelgold.checking.verdict import VerdictRecord
 from kernelgold.reporting.advice import advice_on
@@ -8,6 +11,9 @@ from kernelgold.reporting.rows import Row, worst_status
 from kernelgold.system.paths import RESULTS
 from kernelgold.system.text import printable
 from kernelgold.trial.text import labelled, verdict_lines
+
+if TYPE_CHECKING:
+    from kernelgold.search.outcome import Found
 
 
 def device_name(verdict: VerdictRecord) -> str:
@@ -24,21 +30,16 @@ def _next_step(row: Row) -> Iterator[str]:
 
 
 def _search_lines(row: Row) -> Iterator[str]:
-    from kernelgold.search.outcome import outcome_lines
+    from kernelgold.search.text import outcome_lines
+
+    def next_steps(found: Found) -> Iterator[str]:
+        family, name = row.case.family.name, found["smallest"]["case"]
+        yield f"report    {RESULTS / family / name}/report.txt"
+        yield f"keep      to keep this case for good, add this line to the config, under cases.{family}:"
+        yield f"          - {name}"
 
     assert row.search
-    family = row.case.family.name
-    steps = [
-        [
-            f"report    {RESULTS / family / name}/report.txt",
-            f"keep      to keep it for good, add under cases.{family}:  - {name}",
-        ]
-        for name in (found["smallest"]["case"] for found in row.search["findings"])
-    ]
-    return (
-        line.removeprefix("  ") if not row.search["findings"] else line
-        for line in outcome_lines(row.search, steps)
-    )
+    return outcome_lines(row.search, next_steps)
 
 
 def run_lines(row: Row, verdict: VerdictRecord) -> Iterator[str]:
@@ -53,7 +54,7 @@ def case_report(rows: Sequence[Row]) -> str:
     for row in rows:
         if verdict := row.current:
             lines += ["", f"{row.kernel}: {row.status} on {device_name(verdict)}"]
-            lines += [f"  {line}".rstrip() for line in run_lines(row, verdict)]
+            lines += [f"  {line}" for line in run_lines(row, verdict)]
         else:
             lines += [
                 "",

@@ -1,1 +1,1 @@
-"""Find the cases on which a kernel fails, shrink them, and say what they share. It starts no process itself."""
+"""Find the cases on which a kernel fails, shrink them, and say what they share."""

@@ -67,7 +67,10 @@ class Cost:
         return self.of(case) <= most
 
     def _of(self, case: Case) -> float:
-        given, made = (sum(own.size for own in part) for part in (case.family.tensors(case), (o.tensor for o in outputs_of(case))))
+        given, made = (
+            sum(own.size for own in part)
+            for part in (case.family.tensors(case), (o.tensor for o in outputs_of(case)))
+        )
         work = case.family.work(case) if case.family.work else None
         flops = work.amount if work and work.unit == "flop" else 0
         return max(self.at_least(case), _FLOP * flops, 2 * given, 2 * made) + _RANK * (case.ranks - 1)

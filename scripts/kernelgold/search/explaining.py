@@ -100,7 +100,7 @@ class _Explanation:
         return list(dict.fromkeys(cases))
 
     def attempt(self, case: Case, rule: Rule | None) -> bool:
-        """Returns whether the rule stands. A failure that would leave no rule at all may have another cause."""
+        """Returns whether the rule stands. A failure that would leave no rule may have another cause."""
         trial, finding = self._trials.fresh(case), self._finding
         if trial.kind == finding.trial.kind and case not in finding.failing:
             finding.failing.append(case)

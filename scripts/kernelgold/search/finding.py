@@ -40,12 +40,12 @@ def _suspects(trial: Trial) -> list[Case]:
     return list(dict.fromkeys([*suspects, *by_likeness]))[:_MOST_PAIRS]
 
 
-def confirm(finding: Finding, trials: Trials, seconds: float | None = None) -> None:
+def confirm(finding: Finding, trials: Trials) -> None:
     """Alone, or else after one earlier call."""
     case, kind = finding.trial.case, finding.trial.kind
     usual = trials.bench.usual_earlier(case) if finding.trial.earlier else None
     for after in dict.fromkeys([None, usual, *_suspects(finding.trial)]):
-        again = trials.fresh(case, after, seconds)
+        again = trials.fresh(case, after)
         if again.kind and (again.kind == kind or not after) and (again.earlier or not after):
             finding.trial, finding.is_confirmed = again, True
             finding.follows_usual = bool(after) and after == usual

@@ -3,9 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 from kernelgold.config.searches import Find, Search
 from kernelgold.operator.family import Case
@@ -16,35 +14,35 @@ from kernelgold.search.space import Space
 from kernelgold.search.start import bounded
 from kernelgold.search.trials import Bench, Trial, Trials
 
+MOST_DECLINE = "the operator declines most cases"
 _MOST_FOLLOWED = 5  # failures that are shrunk
 _MOST_REPEATED = 12  # failures of a known kind that no rule foresaw
-_MOST_DECLINED = 5  # for each trial that was asked for
-_SLOW = 8  # a run that takes so many times as long as one of half its size hangs
+_MOST_DECLINED = 5  # for each trial that the operator takes
+_SLOW_S = 3  # for one run, beyond twice the first one's
+_SUDDEN = 8  # a run that takes so many times as long as one of half its size hangs
 
 
-@dataclass
 class Searcher:
-    """All that it knows is in its fields at any moment."""
+    """All that it knows is in its attributes at any moment."""
 
-    space: Space
-    asked: Search
-    bench: Bench
-    drawn: list[Trial] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    too_slow: list[Case] = field(default_factory=list)
-    ending: str = ""  # why it made fewer trials than were asked for
-
-    def __post_init__(self) -> None:
-        kernel = self.space.kernel
-        self.trials = Trials(self.bench, kernel.timeout, kernel.has_timeout)
-        self._followed = self._repeated = self._idle = 0
+    def __init__(self, space: Space, asked: Search, bench: Bench) -> None:
+        self.space, self.asked = space, asked
+        self.trials = Trials(bench, space.kernel.timeout, space.kernel.has_timeout)
+        self.drawn: list[Trial] = []
+        self.findings: list[Finding] = []
+        self.slow: list[Case] = []  # larger ones are left out
+        self.ending = ""  # why it drew fewer trials than were asked for
         self._pool: list[Case] = []
+        self._followed = self._repeated = 0
 
     def _is_foreseen(self, case: Case) -> bool:
         return any(finding.rule and finding.rule.holds(case) for finding in self.findings)
 
-    def _is_larger(self, case: Case, other: Case) -> bool:
-        return all(int(case.values[own.name]) >= int(other.values[own.name]) for own in self.space.sizes)
+    def _is_too_slow(self, case: Case) -> bool:
+        sizes = [axis.name for axis in self.space.sizes]
+        return any(
+            all(int(case.values[name]) >= int(own.values[name]) for name in sizes) for own in self.slow
+        )
 
     def _halves(self, case: Case) -> Iterator[Case]:
         """Ever smaller, in the largest size that can be halved."""
@@ -55,84 +53,77 @@ class Searcher:
                 return
             yield (case := half)
 
-    def _is_only_slow(self, case: Case) -> bool:
-        """An interpreter needs its time for a large case, and half of it for half. A hang comes all at once."""
+    def _slow_case(self, trial: Trial) -> Case | None:
+        """An interpreter takes long on a large case, and half as long on half. A hang comes all at once."""
+        passes = [own for own in self.trials.done if own.status == "PASS"]
+        if not passes or self.space.cost_of(trial.case) < _SUDDEN * self.space.cost_of(passes[0].case):
+            return None
+        if trial.status != "TIMEOUT" or self.space.kernel.has_timeout:
+            return trial.case if not trial.kind and trial.seconds > _SLOW_S + 2 * passes[0].seconds else None
         wait = self.trials.short_wait
-        ended = next(
-            (own for own in map(self.trials.fresh, self._halves(case)) if own.status != "TIMEOUT"), None
-        )
-        quickest = min((own.seconds for own in self.trials.done if own.status == "PASS"), default=0)
-        if ended and ended.verdict and _SLOW * (ended.seconds - quickest) > wait:
-            self.too_slow.append(ended.case)
-            return True
-        return False
+        halves = (self.trials.bench.fresh(half, None, wait) for half in self._halves(trial.case))
+        ended = next((half for half in halves if half.status != "TIMEOUT"), None)
+        return ended.case if ended and _SUDDEN * (ended.seconds - passes[0].seconds) > wait else None
+
+    def _merged(self, finding: Finding) -> Finding:
+        """With an earlier one that has shrunk to the same."""
+        for other in self.findings[:-1]:
+            if (other.trial.case, other.trial.kind) == (finding.trial.case, finding.trial.kind):
+                other.failing += [case for case in self.findings.pop().failing if case not in other.failing]
+                return other
+        return finding
 
     def _follow(self, trial: Trial) -> None:
-        known = [finding for finding in self.findings if finding.trial.kind == trial.kind]
-        if vague := [own for own in known if not own.rule or self._followed >= _MOST_FOLLOWED]:
-            vague[0].failing.append(trial.case)
-            vague[0].rule, self._repeated = None, self._repeated + 1
-            return
+        self.trials.has_hung |= trial.status == "TIMEOUT"
+        is_enough = self._followed >= _MOST_FOLLOWED
+        for known in (own for own in self.findings if own.trial.kind == trial.kind):
+            if is_enough or not known.rule:
+                known.failing.append(trial.case)
+                known.rule, self._repeated = None, self._repeated + 1
+                return
         self.findings.append(finding := Finding(trial, failing=[trial.case]))
-        confirm(finding, self.trials, self.trials.long_wait if trial.status == "TIMEOUT" else None)
-        if trial.status == "TIMEOUT" and not finding.is_confirmed:  # it only took long, as a compiler does
-            self.findings.pop()
-            self.drawn = [self.trials.fresh(own.case) if own is trial else own for own in self.drawn]
-        if not finding.is_confirmed or self._followed >= _MOST_FOLLOWED:
-            return
-        self._followed += 1
-        shrink(finding, self.space, self.trials)
-        for same in (own for own in self.findings[:-1] if own.trial.case == finding.trial.case):
-            if same.trial.kind == finding.trial.kind:
-                same.failing += [case for case in self.findings.pop().failing if case not in same.failing]
-                finding = same
-                break
-        self._diagnose(finding)
-        for case in [] if finding.after else explain(finding, self.space, self.trials, self._pool):
-            if not self._is_foreseen(case):
-                self._follow(self.trials.fresh(case))
-
-    def _diagnose(self, finding: Finding) -> None:
-        if finding.trial.status == "FAIL":
-            again = self.bench.fresh(finding.trial.case, finding.after, self.trials.long_wait, diagnoses=True)
-            finding.trial = again if again.kind == finding.trial.kind else finding.trial
+        confirm(finding, self.trials)
+        if finding.is_confirmed and not is_enough:
+            self._followed += 1
+            shrink(finding, self.space, self.trials)
+            finding = self._merged(finding)
+            finding.trial = self.trials.diagnosed(finding.trial)
+            for case in [] if finding.after else explain(finding, self.space, self.trials, self._pool):
+                if not self._is_foreseen(case):
+                    self._follow(self.trials.fresh(case))
 
     def _try(self, case: Case, after: Case | None) -> None:
         trial = self.trials.fresh(case, after) if after else self.trials.warm(case)
-        was_hurried = trial.status == "TIMEOUT" and self.trials.short_wait < self.trials.timeout
-        if trial.is_idle or (was_hurried and self._is_only_slow(case)):
-            self._idle += trial.is_idle
-            return
-        self.drawn.append(trial)
-        if trial.kind:
-            self._follow(trial)
+        if slow := self._slow_case(trial):
+            self.slow.append(slow)
+        if not (slow and trial.kind):
+            self.drawn.append(trial)
+            if trial.kind:
+                self._follow(trial)
 
-    def _why_stop(self, seconds: float, turns: int) -> str:
-        declined = sum(not trial.verdict for trial in self.drawn)
-        if seconds > self.asked.seconds:
+    def _why_stop(self, seconds: float, declined: int) -> str:
+        if self.drawn and seconds > self.asked.seconds:
             return f"its {self.asked.seconds:g} s were over"
         if self._repeated >= _MOST_REPEATED or len(self.findings) > _MOST_FOLLOWED:
             return "it had failures enough"
-        if declined > _MOST_DECLINED * max(4, turns - declined) and not self.findings:
-            return "the operator declines most cases"
-        return ""
+        if self.drawn and self.drawn[0].status == "UNSUPPORTED" and not self.space.family.ranks:
+            return "the kernel cannot run here"
+        return MOST_DECLINE if declined > _MOST_DECLINED * max(20, len(self.drawn) - declined) else ""
 
     def run(self, finds: Sequence[Find] = ()) -> None:
         """`finds` are those of earlier searches, which go first."""
-        space, asked, start, turns = self.space, self.asked, time.monotonic(), 0
+        space, asked, start = self.space, self.asked, time.monotonic()
         ordinary, smallest = bounded(space)
         afters = {find.case: find.after for find in finds if space.case(find.case.values, math.inf)}
         cases = Drawing(space, ordinary, smallest, asked.seed).cases(list(afters), asked.trials)
         self._pool = list(islice(cases, int(min(ROUND, asked.trials))))
-        with suppress(StopIteration):
-            pending = iter(self._pool)
-            while turns - self._idle - sum(not trial.verdict for trial in self.drawn) < asked.trials:
-                self.ending = "there are no more cases"
-                case = next(pending, None) or next(cases)
-                if ending := self._why_stop(time.monotonic() - start if turns else 0, turns):
-                    self.ending = ending
-                    return
-                self.ending, turns = "", turns + 1
-                is_slow = any(self._is_larger(case, slow) for slow in self.too_slow)
-                if case in afters or not (is_slow or self._is_foreseen(case)):
-                    self._try(case, afters.get(case))
+        for turn, case in enumerate(chain(self._pool, cases), 1):
+            if case in afters or not (self._is_too_slow(case) or self._is_foreseen(case)):
+                self._try(case, afters.get(case))
+            declined = sum(not trial.verdict for trial in self.drawn)
+            if turn - declined >= asked.trials:
+                return
+            if ending := self._why_stop(time.monotonic() - start, declined):
+                self.ending = ending
+                return
+        self.ending = "there are no more cases"

@@ -10,7 +10,7 @@ _ALL_BELOW = 4
 
 
 def _with_less(case: Case, axis: Axis, space: Space, fails: Callable[[Case], bool]) -> Iterator[Case]:
-    """Taking off powers of two, the largest first, bisects a threshold and keeps the remainders that matter."""
+    """Taking off powers of two, the largest first, bisects a threshold and keeps remainders."""
 
     def tried(number: int) -> Case | None:
         smaller = number >= axis.low and space.moved(

@@ -1,18 +1,20 @@
-"""The cases that a search may try: within what was asked, the family's constraints and the kernel's `only`."""
+"""The cases that a search may try: within its bounds, the family's constraints and the kernel's `only`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.limits import Among, Bound, Limits
-from kernelgold.operator.family import Case, Family, Unjudgeable, make_case, without_idle_options
+from kernelgold.operator.family import Case, Declined, Family, Unjudgeable, make_case, without_idle_options
 from kernelgold.operator.field import Field, Value
+from kernelgold.rank.function import error_line
 from kernelgold.search.cost import Cost
-from kernelgold.system.errors import Refusal
+from kernelgold.system.errors import ERRORS, Refusal
 
 Values: TypeAlias = Mapping[str, Value]
 
@@ -82,6 +84,18 @@ def _axis(family: Family, field: Field, asked: Limits, only: Limits) -> Axis | N
     return _range(field, bounds, asked, MOST_RANKS if field.name == family.ranks else LARGEST)
 
 
+@contextmanager
+def declining(case: Case) -> Iterator[None]:
+    """An operator's code was written for usual cases, and may raise anything on the others."""
+    try:
+        yield
+    except (Declined, Unjudgeable, OSError, MemoryError):
+        raise
+    except ERRORS as error:
+        cause = "; ".join(error.problems) if isinstance(error, Refusal) else error_line(error)
+        raise Declined(f"{case.name}: {cause}") from None
+
+
 class Space:
     """The fields in `held` have the values of one of `starts`, which are cases that somebody has listed."""
 
@@ -92,26 +106,27 @@ class Space:
         asked: Limits,
         starts: Sequence[Case] = (),
         held: Collection[str] = (),
+        axes: Sequence[Axis] = (),
     ) -> None:
         self.family, self.kernel, self._asked, self.starts, self.held = family, kernel, asked, starts, held
-        axes = (_axis(family, field, asked, kernel.only) for field in family.fields)
-        self.axes = {axis.name: axis for axis in axes if axis}
+        own = axes or (_axis(family, field, asked, kernel.only) for field in family.fields)
+        self.axes = {axis.name: axis for axis in own if axis}
         self.cost: Cost | None = None
         self.most = math.inf  # the cost of a trial
 
     @staticmethod
     def below(case: Case, kernel: Kernel) -> Space:
         """In which each size may shrink, and each option return to its default."""
-        space = Space(case.family, kernel, Limits())
+        axes = []
         for field in case.family.fields:
             value = case.values[field.name]
             if field.is_size:
                 low = min(int(value), max(field.multiple_of, int(field.minimum)))
-                space.axes[field.name] = Axis(field.name, (), low, int(value), field.multiple_of)
+                axes.append(Axis(field.name, (), low, int(value), field.multiple_of))
             else:
                 usual = value if field.default is None else field.default
-                space.axes[field.name] = Axis(field.name, list(dict.fromkeys([usual, value])))
-        return space
+                axes.append(Axis(field.name, list(dict.fromkeys([usual, value]))))
+        return Space(case.family, kernel, Limits(), axes=axes)
 
     @property
     def free(self) -> list[Axis]:
@@ -138,8 +153,9 @@ class Space:
         effective = {**case.values, **tuning, **values}  # an option that is idle keeps to its range too
         if broken := next(filter(None, (rule.broken_by(effective) for rule in self._asked.rules)), None):
             raise Refusal(f"the search takes {broken}")
-        if self.cost and not self.cost.is_within(case, most):
-            raise Refusal(f"{case.name} is too large for a trial")
+        with declining(case):
+            if self.cost and not self.cost.is_within(case, most):
+                raise Refusal(f"{case.name} is too large for a trial")
         return case
 
     def case(self, values: Values, most: float | None = None) -> Case | None:

@@ -9,7 +9,7 @@ from kernelgold.operator.family import Case, Declined, Unjudgeable
 from kernelgold.operator.field import Value
 from kernelgold.search.cost import Cost
 from kernelgold.search.shrinking import smaller_cases
-from kernelgold.search.space import Space, Values
+from kernelgold.search.space import Space, Values, declining
 from kernelgold.system.errors import Refusal
 
 USUAL_COST = 1 << 19  # of the largest trial
@@ -20,7 +20,7 @@ _ATTEMPTS, _MOST_DECLINED = 5000, 200
 
 
 def _attempts(space: Space) -> Iterator[Values]:
-    """Round sizes, which most constraints allow. At last the options change too, as `only: vendor` may need."""
+    """Round sizes, which most constraints allow. At last options change too, as `only: vendor` may need."""
     random, axes, family = Random(0), list(space.axes.values()), space.family
     listed = {axis.name: axis.listed[0] for axis in axes if axis.listed}
     ranges = [axis for axis in axes if not axis.listed]
@@ -57,7 +57,8 @@ def ordinary_case(space: Space) -> Case:
                 math.prod(int(case.values[own.name]) for own in space.family.fields if own.is_size)
                 < _MOST_ELEMENTS
             ):
-                list(case.family.outputs(case))
+                with declining(case):
+                    list(case.family.outputs(case))
             return case
         except Unjudgeable:
             raise

@@ -9,6 +9,9 @@ from kernelgold.checking.verdict import VerdictRecord
 from kernelgold.operator.family import Case
 from kernelgold.search.kinds import kind_of
 
+DECLINED = "DECLINED"  # in place of a status
+_UNKNOWN_S = 6  # for the slowest run, while none has ended
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -25,7 +28,7 @@ class Trial:
 
     @property
     def status(self) -> str:
-        return self.verdict["status"] if self.verdict else "DECLINED"
+        return self.verdict["status"] if self.verdict else DECLINED
 
 
 class CannotRun(Exception):
@@ -51,28 +54,32 @@ class Bench(Protocol):
 
 @dataclass
 class Trials:
-    """It limits their time. A short wait ends a trial, and only a long one calls it a hang."""
+    """With the time that each gets. Once the kernel is known to hang, a short wait tells a hang."""
 
     bench: Bench
     timeout: float  # the kernel's
     is_timeout_given: bool
     before_each: Callable[[], None] = lambda: None  # it may raise, to end them
     after_each: Callable[[Trial], None] = lambda trial: None
+    has_hung: bool = False
     done: list[Trial] = field(default_factory=list)
     _fresh: dict[tuple[Case, Case | None], Trial] = field(default_factory=dict)
 
     def _wait(self, least: float, factor: float) -> float:
-        """A first trial may include a compiler's work, so it gets the whole timeout."""
-        ended = [trial.seconds for trial in self.done if trial.verdict and trial.status != "TIMEOUT"]
-        return min(self.timeout, round(least + factor * max(ended, default=0 if self.done else self.timeout)))
+        ended = [trial.seconds for trial in self.done if trial.seconds and trial.status != "TIMEOUT"]
+        return min(self.timeout, round(least + factor * max(ended, default=_UNKNOWN_S)))
 
     @property
     def short_wait(self) -> float:
-        return self._wait(2, 3) if any(trial.verdict for trial in self.done) else self.timeout
+        return self._wait(1.5, 3)
 
     @property
-    def long_wait(self) -> float:
-        return self.timeout if self.is_timeout_given else self._wait(20, 10)
+    def wait(self) -> float:
+        """The first trial may include a compiler's work, so it gets the whole timeout."""
+        if self.has_hung:
+            return self.short_wait
+        is_first = not any(trial.seconds for trial in self.done)
+        return self.timeout if self.is_timeout_given or is_first else self._wait(20, 10)
 
     def _add(self, trial: Trial) -> Trial:
         self.done.append(trial)
@@ -80,15 +87,24 @@ class Trials:
         return trial
 
     def warm(self, case: Case) -> Trial:
-        return self._add(self.bench.warm(case, self.short_wait))
+        return self._add(self.bench.warm(case, self.wait))
 
-    def fresh(self, case: Case, after: Case | None = None, seconds: float | None = None) -> Trial:
-        """Each once, unless `seconds` gives it another wait."""
-        if seconds or (case, after) not in self._fresh:
+    def fresh(self, case: Case, after: Case | None = None) -> Trial:
+        """Each only once."""
+        if (case, after) not in self._fresh:
             self.before_each()
-            self._fresh[case, after] = trial = self.bench.fresh(case, after, seconds or self.short_wait)
-            self._add(trial)
+            self._fresh[case, after] = self._add(self.bench.fresh(case, after, self.wait))
         return self._fresh[case, after]
+
+    def diagnosed(self, trial: Trial) -> Trial:
+        """A diagnosis takes long, so it needs one more run. That may not fail again."""
+        after = trial.earlier[-1] if trial.earlier else None
+        again = (
+            self.bench.fresh(trial.case, after, self.wait, diagnoses=True)
+            if trial.status == "FAIL"
+            else trial
+        )
+        return again if again.kind == trial.kind else trial
 
     def passes(self) -> list[Case]:
         failed = {trial.case for trial in self.done if trial.kind}
