@@ -6,9 +6,10 @@ import pytest
 import yaml
 
 from helpers import ROOT, case_of
-from kernelgold.commands.shrink import _smaller
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.load import ConfigSources, load_config
+from kernelgold.search.shrinking import smaller_cases
+from kernelgold.search.space import Space
 from kernelgold.system.errors import Refusal
 
 LIMITS = {"s1": {"multiple_of": 384, "min": 1000, "max": 8192}, "s0": {"max": "s1", "multiple_of": "cube_s0"}}
@@ -37,7 +38,9 @@ def test_multiples_and_bounds(s0, s1, reason):
 def test_shrink_tries_only_what_the_kernel_takes():
     case = case_of("tfa/case_float_H_8_S0_2400_S1_7680")
     kernel, tried = kernel_for(case, LIMITS), []
-    *_, smallest = _smaller(case, kernel, lambda candidate: tried.append(candidate) or True)
+    *_, smallest = smaller_cases(
+        case, Space.below(case, kernel), lambda candidate: tried.append(candidate) or True
+    )
     assert smallest.name == "case_float_H_1_S0_48_S1_1152"
     assert [candidate for candidate in tried if kernel.why_unsupported(candidate)] == []
 

@@ -1,5 +1,6 @@
 # A checkpoint, since what it finds becomes a case of the same invocation.
-checkpoint search:
+# The name `search` is left to users' own rules.
+checkpoint kernel_search:
     input:
         programs=pipeline.search.build,
         stale=pipeline.search.when_stale,
@@ -22,7 +23,7 @@ checkpoint search:
         "KERNELGOLD_THREADS={threads} {params.step} search {wildcards.family} {wildcards.kernel} --log {log}"
 
 
-rule search_report:
+rule kernel_search_report:
     input:
         outcome=pipeline.search_report.after("check"),
         found=pipeline.search_report.found,

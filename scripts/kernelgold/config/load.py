@@ -22,9 +22,11 @@ from kernelgold.operator.family import Case
 from kernelgold.operator.layout import search_of
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.files import read_json, write_whole
+from kernelgold.system.paths import SEARCH
 
 DEFAULT = Path("config/config.yaml")
 _FORMAT = 1
+_OVERRIDES = "--config or the Snakefile"
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,16 @@ class ConfigSources:
         return ConfigSources(given, stored["overrides"], named, stored["withheld"])
 
 
+def _names_a_family(content: Mapping[str, Any]) -> bool:
+    """Earlier releases left the key `search` to the user's own rules."""
+    search, kernels = content.get(SEARCH), content.get("kernels")
+    return isinstance(search, dict) and isinstance(kernels, dict) and bool(search.keys() & kernels.keys())
+
+
 def _document(sources: ConfigSources) -> Document:
     def is_meant_for_us(key: str) -> bool:
-        return key not in sources.withheld and bool(get_close_matches(key, top_level_keys(), cutoff=0.85))
+        keys = [own for own in top_level_keys() if own != SEARCH or key == SEARCH]
+        return key not in sources.withheld and bool(get_close_matches(key, keys, cutoff=0.85))
 
     document = Document()
     named, given = ([Path(os.path.relpath(f)) for f in files] for files in (sources.named, sources.given))
@@ -79,7 +88,12 @@ def _document(sources: ConfigSources) -> Document:
         else:
             document.read(file)
     if sources.overrides:
-        document.add(json.dumps(dict(sources.overrides), default=str), "--config or the Snakefile")
+        document.add(json.dumps(dict(sources.overrides), default=str), _OVERRIDES)
+    is_shared = document.place(SEARCH).startswith(
+        (_OVERRIDES, *(f"{own}:" for own in named if own not in given))
+    )
+    if is_shared and not _names_a_family(document.content):
+        del document.content[SEARCH]
     document.validate()
     document.content = {key: value for key, value in document.content.items() if value is not Invalid}
     return document

@@ -52,7 +52,7 @@ class Internals:
 
     def _rule_name(self, name: str) -> str:
         """A module's rules may have been renamed."""
-        return str(getattr(self._rules, name).rule.name)
+        return str(getattr(self._rules, "kernel_search" if name == "search" else name).rule.name)
 
     def request(self) -> Request:
         asked, inspects = self._workflow.dag_settings, self._workflow.execution_settings is None

@@ -209,7 +209,7 @@ class CaseRule:
 
 
 class SearchRule(CaseRule):
-    """For the rules `search` and `search_report`."""
+    """For the rules `kernel_search` and `kernel_search_report`."""
 
     def __init__(self, session: Session, stage: Stage, pattern: str) -> None:
         super().__init__(session, stage, pattern)
