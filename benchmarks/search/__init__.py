@@ -1,0 +1,1 @@
+"""How many faulty kernels `kernelgold test` finds, how fast, and how far it shrinks their cases."""
