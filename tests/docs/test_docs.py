@@ -89,7 +89,7 @@ def test_commands_work(workspace, page):
             if line.startswith("make "):
                 workspace.call("make", "-n", "-C", ROOT, line.split()[1], status=0)
             elif not re.match(r"pip |\S*python -m benchmarks", line):
-                workspace.call("bash", "-c", line, status=0)
+                workspace.call("bash", "-c", line, status=int(line.endswith("# exits 1")))
 
 
 @pytest.mark.parametrize("page", TUTORIALS)
