@@ -71,7 +71,7 @@ def test_an_operator_that_exits_is_named_and_leaves_no_pass(workspace, place, li
     ("line", "words"),
     [
         ("1 / 0", "twice.py:7: ZeroDivisionError"),
-        ("x = np.arctan(x)", "the reference uses np.arctan"),
+        ("x = x + np.random.rand()", "the reference cannot be judged"),
         (
             "raise type('Skipped', (BaseException,), {})('no card')",
             "twice.py:7: RuntimeError: Skipped: no card",

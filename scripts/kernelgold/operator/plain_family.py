@@ -1,8 +1,10 @@
 """A whole family from a plain function and the declarations of its tensors."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from kernelgold.numerics.formats import FORMATS, Array
@@ -54,9 +56,17 @@ def _with_gradients(
     return [*given, *incoming], [*made, *outgoing]
 
 
+@cache
+def _once(function: str, source: bytes) -> Callable[..., Any]:
+    return load_function(function, ())
+
+
 def loaded(function: str) -> Callable[..., Any]:
     """From FILE.py:NAME or module:NAME."""
+    where, _, name = function.rpartition(":")
     try:
+        if where.endswith(".py"):
+            return _once(f"{os.path.abspath(where)}:{name}", Path(where).read_bytes())
         return load_function(function, ())
     except Refusal:
         raise

@@ -67,7 +67,9 @@ class Bench(ExitStack):
     def warm(self, case: Case, seconds: float) -> Trial:
         if not can_stay(self._kernel, case.family):
             return self.fresh(case, self.usual_earlier(case), seconds)
-        earlier = list(self._worker.called)
+        if not self._worker.stays:
+            self._worker.stop()
+        earlier, self._worker.stays = list(self._worker.called), True
         trial = self._trial(case, None, seconds, "status", self._worker)
         if trial.status in (*FAILURES, "KNOWN_FAILURE"):  # it may have damaged its process
             self._worker.stop()
@@ -75,7 +77,9 @@ class Bench(ExitStack):
 
     def fresh(self, case: Case, after: Case | None, seconds: float, diagnoses: bool = False) -> Trial:
         self._worker.stop()  # which frees its card
-        return self._trial(case, after, seconds, "patterns" if diagnoses else "status", None)
+        self._worker.stays = False
+        worker = self._worker if can_stay(self._kernel, case.family) and not diagnoses else None
+        return self._trial(case, after, seconds, "patterns" if diagnoses else "status", worker)
 
     def _run(self, case: Case, kernel: Kernel, after: Case | None, worker: Worker | None) -> RunFacts:
         facts, devices = blank_facts(kernel, None, {}), self._settings.devices

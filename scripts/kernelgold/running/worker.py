@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from kernelgold.config.kernel import Kernel, placeholders
 from kernelgold.machine.cards import Lease
@@ -23,6 +24,13 @@ from kernelgold.watching.start import JOURNAL
 _TICK_S = 0.01
 
 
+class _Process(NamedTuple):
+    group: Group
+    pid: int
+    requests: int
+    answers: int
+
+
 def can_stay(kernel: Kernel, family: Family) -> bool:
     """Not if it is started with a case's values, or may keep something from one shape for the next."""
     takes_other_shapes = kernel.other_shape and "second_call" in kernel.guards
@@ -35,60 +43,61 @@ class Worker:
     """It starts when it is needed, and again after a run that did not end well. `folder` is its own."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._held = folder.absolute(), ExitStack()
+        self._folder, self._leasing, self._running = folder.absolute(), ExitStack(), ExitStack()
         self._lease: Lease | None = None
-        self._process: tuple[Group, int] | None = None
-        self._pipes: list[int] = []
-        self.called: list[Case] = []  # the cases that today's process has run
+        self._process: _Process | None = None
+        self.stays = True  # or each run has a new process, which is killed: ending by itself takes it longer
+        self.called: list[Case] = []  # the cases that it has run since `stop`
 
     def lease(self, launcher: Launcher) -> Lease:
         """It holds until `stop`."""
         if self._lease is None:
-            self._lease = self._held.enter_context(launcher.lease())
+            self._lease = self._leasing.enter_context(launcher.lease())
         return self._lease
 
-    def stop(self) -> None:
-        self._lease, self._process, self.called = None, None, []
-        self._held.close()
+    def _end_process(self) -> None:
+        self._process = None
+        self._running.close()
 
-    def _start(self, launcher: Launcher, stage: Stage) -> Command:
+    def stop(self) -> None:
+        self._end_process()
+        self._lease, self.called = None, []
+        self._leasing.close()
+
+    def _pipe(self, name: str) -> int:
+        os.mkfifo(self._folder / name)
+        self._running.callback(os.close, descriptor := os.open(self._folder / name, os.O_RDWR))
+        return descriptor
+
+    def _ready(self, launcher: Launcher, stage: Stage, logs: Path) -> tuple[_Process, Command]:
+        if self._process:
+            return self._process, launcher.commands(stage, self.lease(launcher), logs)[0]
         remove(self._folder)
-        self._running = self._held.enter_context(ExitStack())
         prepared = launcher.prepared(stage, self.lease(launcher), self._folder)
         group, (command,) = self._running.enter_context(prepared)
-        self._pipes = []
-        for name in (REQUESTS, ANSWERS):
-            os.mkfifo(self._folder / name)
-            self._pipes.append(os.open(self._folder / name, os.O_RDWR))
-            self._running.callback(os.close, self._pipes[-1])
         own = replace(command, env={**command.env, WORKER: str(self._folder)}, cwd=self._folder)
-        self._process = group, group.start(own, self._folder / log_name(0))
-        return command
+        pipes = self._pipe(REQUESTS), self._pipe(ANSWERS)
+        self._process = _Process(group, group.start(own, self._folder / log_name(0)), *pipes)
+        return self._process, command
 
     def run(self, launcher: Launcher, stage: Stage, logs: Path) -> Ending:
-        """A run that does not end well gets the process's whole log."""
-        if self._process:
-            (command,) = launcher.commands(stage, self.lease(launcher), logs)
-        else:
-            command = self._start(launcher, stage)
-        assert self._process
-        (group, pid), (requests, answers), start = self._process, self._pipes, time.monotonic()
-        own = (
-            name for name in command.env if name.startswith("KERNELGOLD_") and name not in (MARKER, JOURNAL)
-        )
-        request = {"env": {name: command.env[name] for name in (*own, "PWD")}, "cwd": str(command.cwd)}
-        os.write(requests, json.dumps(request).encode() + b"\n")
-        self.called += [launcher.case] * (launcher.case not in self.called[-1:])
-        status = None
+        """The run in which the process ends gets its whole log."""
+        process, command = self._ready(launcher, stage, logs)
+        names = {name for name in command.env if name.startswith(("KERNELGOLD_", "PWD"))} - {MARKER, JOURNAL}
+        request = {"env": {name: command.env[name] for name in names}, "cwd": str(command.cwd)}
+        self.called += [] if launcher.case in self.called[-1:] else [launcher.case]
+        start, status, has_answered = time.monotonic(), None, False
+        os.write(process.requests, json.dumps(request).encode() + b"\n")
         while status is None and time.monotonic() - start < launcher.kernel.timeout:
-            if select.select([answers], [], [], _TICK_S)[0] and os.read(answers, 1):
-                return Ending(statuses=[0], timed_out=False, wall_s=time.monotonic() - start, shared=False)
-            status = group.exit_status(pid)
+            has_answered = bool(
+                select.select([process.answers], [], [], _TICK_S)[0] and os.read(process.answers, 1)
+            )
+            status = 0 if has_answered else process.group.exit_status(process.pid)
         ending = Ending(
             statuses=[status], timed_out=status is None, wall_s=time.monotonic() - start, shared=False
         )
-        self._running.close()
-        self._process = None
-        logs.mkdir(parents=True, exist_ok=True)
-        shutil.copy(self._folder / log_name(0), logs)
+        if not (has_answered and self.stays):
+            self._end_process()
+            logs.mkdir(parents=True, exist_ok=True)
+            shutil.copy(self._folder / log_name(0), logs)
         return ending

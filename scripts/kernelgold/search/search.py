@@ -118,7 +118,10 @@ class Searcher:
         cases = Drawing(space, ordinary, smallest, asked.seed).cases(list(afters), asked.trials)
         self._pool = list(islice(cases, int(min(ROUND, asked.trials))))
         for turn, case in enumerate(chain(self._pool, cases), 1):
-            if case in afters or not (self._is_too_slow(case) or self._is_foreseen(case)):
+            is_spared = (
+                bool(self.findings) and turn % 2
+            )  # the answer is FAIL already, and somebody waits for it
+            if case in afters or not (is_spared or self._is_too_slow(case) or self._is_foreseen(case)):
                 self._try(case, afters.get(case))
             declined = sum(not trial.verdict for trial in self.drawn)
             if turn - declined >= asked.trials:

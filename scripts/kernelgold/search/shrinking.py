@@ -44,18 +44,24 @@ def _together(case: Case, space: Space) -> Iterator[Case | None]:
         yield space.case({**case.values, **{axis.name: sizes[axis.name] - axis.step for axis in some}})
 
 
+def _first_failing(cases: Iterator[Case | None], case: Case, fails: Callable[[Case], bool]) -> Case | None:
+    return next((other for other in cases if other and other != case and fails(other)), None)
+
+
 def smaller_cases(case: Case, space: Space, fails: Callable[[Case], bool]) -> Iterator[Case]:
     """Ever smaller ones that fail. `fails` is asked about a case more than once."""
     before = None
+    for axis in space.sizes:  # most sizes have nothing to do with a fault
+        least = space.moved(case, axis.name, axis.low, below=int(case.values[axis.name]))
+        if least and fails(least):
+            yield (case := least)
     while case != before:
         before = case
+        while other := _first_failing(_simpler(case, space), case, fails):
+            yield (case := other)
         for axis in sorted(space.sizes, key=lambda axis: -int(case.values[axis.name])):
             for smaller in _with_less(case, axis, space, fails):
                 yield (case := smaller)
-        for moves in (_simpler, _together):
-            while other := next(
-                (own for own in moves(case, space) if own and own != case and fails(own)), None
-            ):
+        if case == before:
+            while other := _first_failing(_together(case, space), case, fails):
                 yield (case := other)
-            if case != before:
-                break

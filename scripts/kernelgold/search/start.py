@@ -20,7 +20,7 @@ _ATTEMPTS, _MOST_DECLINED = 3000, 200
 
 
 def _attempts(space: Space) -> Iterator[Values]:
-    """Round sizes, which most constraints allow. At last an option changes too, as `only: vendor` may need."""
+    """Round sizes, which most constraints allow. At last an option changes too, for `only: vendor`."""
     random, axes, family = Random(0), list(space.axes.values()), space.family
     listed = {axis.name: axis.listed[0] for axis in axes if axis.listed}
     ranges = [axis for axis in axes if not axis.listed]

@@ -20,7 +20,7 @@ def _finding_lines(found: Found) -> Iterator[str]:
     if found["after"]:
         yield f"after     a call on {_fields(found['after'])}; alone, the case passes"
     elif not found["confirmed"]:
-        yield "once      it did not fail again in a fresh process: it needs several earlier calls, or is a race"
+        yield "once      it did not fail again in a fresh process: it is a race, or needs several calls"
     elif found["shrunk"]:
         otherwise = "every case fails" if found["has_rule"] else "no simple rule"
         rule = in_words(found["failures_share"]) or otherwise
