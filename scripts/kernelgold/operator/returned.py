@@ -74,7 +74,9 @@ def _of_one_run(
         with untraced():
             libraries.run(arrays, call, inputs, ())
     except ERRORS as error:
-        raise Declined(f"the reference fails on {case.name}: {error_line(error)}") from None
+        given_arrays = "torch tensors, unless arrays=numpy" if arrays == "torch" else "NumPy arrays"
+        hint = f" (it gets {given_arrays})" if isinstance(error, AttributeError | TypeError) else ""
+        raise Declined(f"the reference fails on {case.name}: {error_line(error)}{hint}") from None
     return [_declared(name, own, case, given) for name, own in results.items()]
 
 

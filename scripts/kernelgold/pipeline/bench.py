@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -60,6 +61,7 @@ class Bench(ExitStack):
         )  # short, for sockets
         self.callback(self._worker.stop)
         self.enter_context(without_progress())
+        self.enter_context(warnings.catch_warnings(action="ignore"))  # of overflows, which it seeks
 
     def usual_earlier(self, case: Case) -> Case | None:
         return other_shape(case, self._kernel)
