@@ -100,7 +100,7 @@ GENERATORS = {
         ("has a state", []),
         ("seeds by the name", []),
         ("knows two", ["positive", "outliers"]),
-        (None, ["positive", "outliers", "small"]),
+        (None, ["positive", "outliers", "small", "special"]),
     ],
 )
 def test_a_profile_changes_the_data_or_is_refused_and_an_audit_passes_it_over(tmp_path, generator, followed):

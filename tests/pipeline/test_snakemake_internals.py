@@ -63,6 +63,8 @@ rule golden:
     output: "golden"
 rule check:
     output: "check"
+rule kernel_search:
+    output: "search"
 rule gate:
     output: "gate"
 """

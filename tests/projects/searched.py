@@ -77,7 +77,7 @@ def positives(x):
 
 
 def cancelled(x):
-    return (x + 1e7) - 1e7
+    return (x + 1e10) - 1e10
 
 
 def shifted(x, by):

@@ -90,22 +90,22 @@ class Drawing:
         return self._toward({**tiny, axis.name: number}, axis.name, most)
 
     def _certain(self) -> Iterator[Case]:
-        """The ends of each range, the limits of 16 bits, and each profile in each dtype."""
+        """Each listed value, the ends of each range, the limits of 16 bits, and each profile in each dtype."""
         space = self._space
         yield from (self._smallest, *self._bases)
-        for axis in space.sizes:
-            numbers = (axis.low, axis.high, max(1, axis.low), (1 << 16) - 1, 1 << 16)
-            yield from (self._alone(axis, number) for number in dict.fromkeys(numbers) if axis.has(number))
         sizes = {
             axis.name: axis.clamped(_AWKWARD[min(at, len(_AWKWARD) - 1)])
             for at, axis in enumerate(space.sizes)
         }
         listed = {axis.name: axis.listed for axis in space.free if axis.listed}
+        for name in (name for name in listed if name != "inputs"):
+            yield from (self._toward({**sizes, name: value}) for value in listed[name])
+        for axis in space.sizes:
+            numbers = (axis.low, axis.high, max(1, axis.low), (1 << 16) - 1, 1 << 16)
+            yield from (self._alone(axis, number) for number in dict.fromkeys(numbers) if axis.has(number))
         crossed = [name for name in ("inputs", "dtype") if name in listed]
         for values in product(*(listed[name] for name in crossed)):
             yield self._toward({**sizes, **dict(zip(crossed, values, strict=True))})
-        for name in (name for name in listed if name not in crossed):
-            yield from (self._toward({**sizes, name: value}) for value in listed[name])
 
     def _random_case(self, turn: int) -> Case:
         space, random = self._space, self._random
