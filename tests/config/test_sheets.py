@@ -6,8 +6,8 @@ import re
 import openpyxl
 import pytest
 
-from kernelgold.config.encoding import read_text
 from kernelgold.config.load import ConfigSources, load_config
+from kernelgold.system.encoding import read_text
 from kernelgold.system.errors import Refusal
 
 PLAIN = "matmul_allreduce_M_16_N_48_K_32_PE_2"

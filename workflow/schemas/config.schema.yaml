@@ -5,7 +5,7 @@ type: object
 additionalProperties: false
 properties:
   operators:
-    description: Python files that each define an operator family
+    description: Python files that define operator families, and tasks of test suites, with wildcards
     type: array
     items:
       type: [string, object]
@@ -14,6 +14,12 @@ properties:
       additionalProperties: false
       properties:
         file: {type: string, minLength: 1}
+        sheet: {type: string, minLength: 1}
+        cases: &patterns
+          type: [string, array]
+          items: {type: string, minLength: 1}
+        dtype: *patterns
+        at_most: {type: integer, minimum: 1, maximum: 4294967295}
         watch: &paths
           type: array
           items: {type: string, minLength: 1}
@@ -32,7 +38,7 @@ properties:
     type: object
     additionalProperties: {type: string, minLength: 1}
   kernels:
-    description: for each family, its kernels by name
+    description: for each family or pattern of families, its kernels by name
     type: object
     additionalProperties:
       type: object
@@ -68,6 +74,10 @@ properties:
             type: [string, array]
             items: {type: string}
           resolves: {type: number, exclusiveMinimum: 0, maximum: 1}
+          torch_operations:
+            description: those that may compute for the kernel; false for none
+            type: [boolean, array]
+            items: {type: string, minLength: 1}
           warm_up: {type: integer, minimum: 0, maximum: 100000}
           calls: {type: integer, minimum: 1, maximum: 100000}
           build: *program

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
@@ -66,6 +66,7 @@ class Criteria:
     arithmetic: Arithmetic = IEEE
     deterministic: bool = False
     resolves: float | None = None  # an error of scale that must show, or a pass is inconclusive
+    torch_operations: Sequence[str] | None = None  # patterns of those that may compute for it, if not all
     time_from_log: LoggedTime | None = None
     outputs: Mapping[str, ForOutput] = field(default_factory=dict)  # by what `names_output` takes
     known_failures: Mapping[str, str] = field(default_factory=dict)  # reasons, by a pattern of case names

@@ -43,6 +43,7 @@ class Guarded:
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     broke_in: int = 0  # the first call that some rank did not finish, from 1
+    torch: list[str] | None = None  # the operations that computed for it, if they were watched
 
 
 def _place(tensor: Tensor, flat: int) -> str:
@@ -119,6 +120,9 @@ def guarded_by(golden: Golden, found: Mapping[int, Mapping[str, Any]]) -> Guarde
         first.get("returned", []),
         **{kind: _merged(golden, by_text) for kind, by_text in texts.items()},
         notes=[f"if it is meant to work in place, {remedy}"] if is_spoiled else [],
+        torch=sorted({name for facts in found.values() for name in facts["torch"]})
+        if all("torch" in facts for facts in found.values())
+        else None,
         broke_in=min(
             (facts["calls"] + 1 for facts in found.values() if not facts.get("finished")), default=0
         ),

@@ -11,6 +11,7 @@ State: TypeAlias = Literal["right", "wrong", "inconclusive", "short", "missing"]
 OF_OUTPUTS: tuple[Status, ...] = ("PASS", "FAIL", "INCONCLUSIVE")  # the program ran to its end
 FAILURES: tuple[Status, ...] = ("FAIL", "CRASH", "TIMEOUT")  # of the kernel itself
 TRIED_AGAIN: tuple[Status, ...] = ("CRASH", "TIMEOUT", "BUILD_ERROR")
+BROKE_WHEN_SCALED = "the case is scaled down, and the solution may have its sizes written in"
 PROGRAM = "program"  # the judge of a `success` kernel that wrote no file to check
 
 
@@ -73,6 +74,7 @@ class Timing(TypedDict):
     runs: int
     shared: bool  # in every repeat
     counted: NotRequired[int]  # the repeats that the figures come from
+    reference_us: NotRequired[float]  # of a suite's own reference, on the same device
     rate: float | None
     rate_unit: str
 
@@ -91,6 +93,13 @@ class Guards(TypedDict):
     tripped: list[str]
     other_shape: NotRequired[str]  # the case on which it was called first
     layouts: NotRequired[list[str]]  # those that it ran on, beside the usual one
+    torch: NotRequired[list[str]]  # the operations that computed for it, if they were watched
+
+
+class OfSuite(TypedDict):
+    name: str
+    scaled: bool
+    own_inputs: bool
 
 
 class VerdictRecord(Findings):
@@ -107,6 +116,7 @@ class VerdictRecord(Findings):
     timing: NotRequired[Timing | None]
     log: NotRequired[list[str]]
     guards: NotRequired[Guards]  # if the host was ours
+    suite: NotRequired[OfSuite]  # `vendor` is then by that suite's rule
 
 
 def score_of(outputs: list[OutputVerdict]) -> float | None:

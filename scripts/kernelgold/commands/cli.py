@@ -188,7 +188,7 @@ def _add_words_of_test(test: argparse.ArgumentParser) -> None:
         "--against",
         metavar="REFERENCE",
         required=True,
-        help="a function, a built-in family or an operator file",
+        help="a function, a built-in family, an operator file, or a task of cann-bench, KernelBench or TTK",
     )
     many("--field", metavar="NAME=VALUES", help="one value, a list a,b or a range 1..4096")
     many("--set", metavar="KEY=VALUE", help="a kernel key, such as device=npu or arrays=numpy")
@@ -198,6 +198,9 @@ def _add_words_of_test(test: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=int, default=0, help="of the trials (0)")
     add("--json", metavar="FILE", type=Path, help="write the outcome")
     add("--keep", metavar="DIR", type=Path, help="write a workspace that runs the cases that failed")
+    add("--sheet", metavar="FILE", help="the cases of a TTK golden")
+    many("--cases", metavar="PATTERN", help="of a task's cases, those with this id or name")
+    add("--at-most", metavar="ELEMENTS", type=int, help="scale a task's cases down to tensors of this size")
 
 
 @cache

@@ -1,4 +1,4 @@
-"""`kernelgold test`: a search without a workspace."""
+"""`kernelgold test`: a search, or the cases of a suite's task, without a workspace."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ import yaml
 
 from kernelgold.commands.init import create_workspace
 from kernelgold.commands.test_call import Reference, kernel_keys, pairs_in, values_in
+from kernelgold.commands.test_task import TaskTest, entry_of, surveyed, task_lines
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.load import DEFAULT, settings_from
 from kernelgold.config.searches import TRIALS, Search, add_finds, finds_file
@@ -30,10 +31,11 @@ from kernelgold.pipeline.bench import Bench
 from kernelgold.pipeline.programs import Programs
 from kernelgold.pipeline.searches import finds_in, search_with, untimed
 from kernelgold.reporting.text import device_name
-from kernelgold.search.outcome import Found, Outcome
+from kernelgold.search.outcome import Found
 from kernelgold.search.search import Searcher
 from kernelgold.search.space import Space
 from kernelgold.search.text import outcome_lines
+from kernelgold.suites.entries import Entry
 from kernelgold.system.blocks import keep_to_one_thread
 from kernelgold.system.errors import Refusal
 from kernelgold.system.files import write_json, write_whole
@@ -60,9 +62,6 @@ def _family_in(operators: list[str], word: str) -> str:
 
 
 def _asked(family: Family, kernel: Kernel, fields: Mapping[str, Any], call: argparse.Namespace) -> Search:
-    for flag in ("trials", "seconds"):
-        if (limit := getattr(call, flag)) is not None and not limit > 0:
-            raise Refusal(f"--{flag} must be more than 0, not {limit}")
     try:
         search = Search.read(family, fields, kernel)
     except Refusal as refusal:
@@ -88,28 +87,38 @@ def _again(call: argparse.Namespace, family: Family, found: Found) -> Iterator[s
         yield f"again     {shlex.join([*words, '--gradients'] if call.gradients else words)}"
 
 
-def _keep(folder: Path, config: dict[str, Any], operator: str, searcher: Searcher) -> None:
-    """Without a failure, the workspace has the first case that was tried."""
-    family, finds = searcher.space.family.name, finds_in(searcher)
-    keys = config["kernels"][family][KERNEL]
+def _keep(folder: Path, config: dict[str, Any]) -> None:
+    (keys,) = (own[KERNEL] for own in config["kernels"].values())
     if not keys["function"].rpartition(":")[0].endswith(".py"):
         path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
         keys["env"] = {"PYTHONPATH": path.replace("{", "{{").replace("}", "}}"), **keys.get("env", {})}
+    written = {key: value for key, value in config.items() if value}
+    write_whole(folder / DEFAULT, yaml.safe_dump(written, sort_keys=False, allow_unicode=True))
+    list(create_workspace(folder, is_bare=True))
+    print(f"\nWrote a workspace. In {folder}, run: snakemake -j8 all")
+
+
+def _keep_search(folder: Path, config: dict[str, Any], operator: str, searcher: Searcher) -> None:
+    """Without a failure, the workspace has the first case that was tried."""
+    family, finds = searcher.space.family.name, finds_in(searcher)
     if operator:
         write_whole(folder / f"operators/{family}.py", operator)
         config["operators"] = [f"operators/{family}.py"]
     cases = [find.case for find in finds] or [trial.case for trial in searcher.drawn if trial.verdict][:1]
-    config["cases"] = {family: [case.name for case in cases]}
-    written = {key: value for key, value in config.items() if value}
-    write_whole(folder / DEFAULT, yaml.safe_dump(written, sort_keys=False, allow_unicode=True))
     add_finds(folder / finds_file(family, KERNEL), [find for find in finds if find.after])
-    list(create_workspace(folder, is_bare=True))
+    _keep(folder, config | {"cases": {family: [case.name for case in cases]}})
 
 
-def _print(outcome: Outcome, call: argparse.Namespace, family: Family) -> None:
+def _report(
+    outcome: Mapping[str, Any], lines: Iterable[str], call: argparse.Namespace, is_whole: bool
+) -> int:
+    """Returns the exit status."""
     device = f" on {device_name(outcome['verdict'])}" if outcome["verdict"] else ""
     heading = f"{outcome['status']} {call.kernel} against {call.against}{device}"
-    print(printable("\n  ".join([heading, *outcome_lines(outcome, partial(_again, call, family))])))
+    print(printable("\n  ".join([heading, *lines])))
+    if call.json:
+        write_json(call.json, outcome, indent=2)
+    return {"PASS": 0, "FAIL": 1}.get(outcome["status"], 3 if is_whole else 130)
 
 
 def _settings(operators: list[str], word: str, keys: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
@@ -125,10 +134,20 @@ def _settings(operators: list[str], word: str, keys: dict[str, Any]) -> tuple[Se
         raise Refusal(*(text.replace("--set function: ", "the kernel: ") for text in own)) from None
 
 
-def _test(call: argparse.Namespace, scratch: Path) -> int:
-    keys, operator = kernel_keys(call.kernel, call.set), ""
+def _only_kernel(settings: Settings, family: Family) -> Kernel:
+    kernel, *others = settings.kernels(family.name)
+    if others:
+        raise Refusal("--set tuning: a list makes several kernels, and this command tests one")
+    return kernel
+
+
+def _fields(call: argparse.Namespace) -> dict[str, Any]:
     written = pairs_in(call.field, "field", "--field rows=1..64")
-    fields = {name: values_in(name, text) for name, text in written.items()}
+    return {name: values_in(name, text) for name, text in written.items()}
+
+
+def _search(call: argparse.Namespace, scratch: Path) -> int:
+    keys, operator, fields = kernel_keys(call.kernel, call.set), "", _fields(call)
     reference = Reference(call.against, pairs_in(call.tensors, "tensor", 'x="rows width"'), call.gradients)
     if reference.is_function:
         if (arrays := str(keys.get("arrays", "torch")).lower()) == "torch":
@@ -137,10 +156,7 @@ def _test(call: argparse.Namespace, scratch: Path) -> int:
     operators = [str(scratch / _OPERATOR)] if operator else reference.operators()
     settings, config = _settings(operators, call.against, keys)
     family = settings.families[next(iter(config["kernels"]))]
-    kernel, *others = map(untimed, settings.kernels(family.name))
-    if others:
-        raise Refusal("--set tuning: a list makes several kernels, and this command tests one")
-    asked = _asked(family, kernel, fields, call)
+    asked = _asked(family, kernel := untimed(_only_kernel(settings, family)), fields, call)
     with Bench(settings, kernel, Programs(kernel, scratch / "build"), scratch / "bench") as bench:
         outcome, is_whole = search_with(
             searcher := Searcher(Space(family, kernel, asked.limits), asked, bench)
@@ -150,19 +166,34 @@ def _test(call: argparse.Namespace, scratch: Path) -> int:
         raise Refusal(
             f"no trial could be made: {outcome['reason']}", *([] if searcher.drawn else outcome["notes"])
         )
-    _print(outcome, call, family)
-    if call.json:
-        write_json(call.json, outcome, indent=2)
+    status = _report(outcome, outcome_lines(outcome, partial(_again, call, family)), call, is_whole)
     if call.keep:
-        _keep(call.keep, config, operator, searcher)
-        print(f"\nWrote a workspace. In {call.keep}, run: snakemake -j8 all")
-    return {"PASS": 0, "FAIL": 1}.get(outcome["status"], 3 if is_whole else 130)
+        _keep_search(call.keep, config, operator, searcher)
+    return status
+
+
+def _run_task(call: argparse.Namespace, entry: Entry, scratch: Path) -> int:
+    file, solution = surveyed(entry, scratch)
+    keys = kernel_keys(call.kernel if ":" in call.kernel else f"{call.kernel}:{solution}", call.set)
+    settings, config = _settings([str(file)], call.against, keys)
+    kernel = _only_kernel(settings, family := settings.families[next(iter(config["kernels"]))])
+    with Bench(settings, kernel, Programs(kernel, scratch / "build"), scratch / "bench") as bench:
+        (test := TaskTest(family)).run(kernel, bench, call)
+    outcome = test.outcome(call.seed)
+    status = _report(outcome, task_lines(outcome, entry.at_most), call, test.is_whole)
+    if call.keep:
+        _keep(call.keep, config | test.as_config(entry))
+    return status
 
 
 def run_test(call: argparse.Namespace) -> int:
     _require_places(call.json, call.keep)
+    for flag in ("trials", "seconds", "at_most"):
+        if (limit := getattr(call, flag)) is not None and not limit > 0:
+            raise Refusal(f"--{flag.replace('_', '-')} must be more than 0, not {limit}")
     sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"  # it leaves no file
     sys.path.append(os.getcwd())
     keep_to_one_thread()
     with scratch_in(Path(gettempdir())) as scratch:
-        return _test(call, scratch)
+        entry = entry_of(call, _fields(call))
+        return _run_task(call, entry, scratch) if entry else _search(call, scratch)

@@ -11,13 +11,13 @@ from kernelgold.config.columns import read_columns
 from kernelgold.config.completion import MODEL, TP, Completion, outside_keys
 from kernelgold.config.document import Document, Entry, Invalid
 from kernelgold.config.sheets import NAME, read_sheet
-from kernelgold.config.tables import SUFFIXES
 from kernelgold.families import Families
 from kernelgold.operator.family import Case, Family, idle_options
 from kernelgold.operator.field import Field, Value
 from kernelgold.operator.names import parse_case
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import expanded
+from kernelgold.system.tables import SUFFIXES
 
 MOST_CASES = 100_000
 _MOST_PROBLEMS = 20  # from one entry

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelgold.config.tables import Record
 from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.tables import Record
 
 
 def folded(header: str) -> str:

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import jsonschema
 import yaml
 
-from kernelgold.config.encoding import read_text
 from kernelgold.operator.field import read_flag
+from kernelgold.system.encoding import read_text
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import SHIPPED
 

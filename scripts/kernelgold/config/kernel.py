@@ -22,7 +22,7 @@ from kernelgold.system.paths import expanded
 LEASED_DEVICES = ("npu", "cuda")
 HOST_KEYS = ("guards", "padded_strides", "layouts", "warm_up", "calls")
 # One environment's Python has several names, and which of them started us is no change.
-_OWN_PYTHON = next(
+OWN_PYTHON = next(
     path
     for path in (f"{os.path.dirname(sys.executable)}/python3", sys.executable)
     if os.path.exists(path) and os.path.samefile(path, sys.executable)
@@ -41,6 +41,11 @@ def fill(text: str, values: Mapping[str, Value]) -> str:
         return spell(values[match[1]]) if match[1] else match[0] if match[0][0] == "$" else match[0][0]
 
     return _PLACEHOLDER.sub(replacement, text)
+
+
+def fill_only(text: str, values: Mapping[str, str]) -> str:
+    """All else stays as it is written."""
+    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 
 def as_environment(values: Mapping[str, Value]) -> dict[str, str]:
@@ -99,6 +104,7 @@ class Kernel:
     repeat: int = 1
     exclusive: bool = False
     memory_mb: int = 0
+    absent: str = ""  # why an entry for many families has no kernel for this one
 
     @staticmethod
     def declared(family: Family, name: str, keys: Mapping[str, Any]) -> Kernel:
@@ -106,7 +112,9 @@ class Kernel:
         own = dict(keys)
         entries = own.pop("outputs", {})
         arithmetic = DEVICE_DEFAULTS[own.get("device", "cpu")].declaring(own.pop("arithmetic", {}))
+        allowed = own.pop("torch_operations", True)
         criteria = Criteria(
+            torch_operations=None if allowed is True else allowed or [],
             rounding=formats_of(own.pop("rounding", {})),
             judge=_judge(own.pop("judge", None)) or "kernelgold",
             arithmetic=with_intermediates(arithmetic, own.pop("intermediates", None), family),
@@ -136,7 +144,7 @@ class Kernel:
         own["layout"] = "padded" if own.pop("padded_strides", False) else ""
         own["layouts"] = layouts_named(own.get("layouts", ()))
         if "function" in own:
-            own["command"] = [own.pop("python", _OWN_PYTHON)]
+            own["command"] = [own.pop("python", OWN_PYTHON)]
         own.setdefault("repeat", 2 if criteria.deterministic else 1)
         own |= {key: expanded(own[key]) for key in ("source", "setup") if key in own}
         own |= {key: list(map(expanded, own.get(key, ()))) for key in ("watch", "library_path")}
@@ -159,4 +167,5 @@ class Kernel:
         return {**case.values, **self.tuning_for(case)}
 
     def why_unsupported(self, case: Case) -> str | None:
-        return self.only.why_not(case, self.tuning_for(case))
+        skipped = case.family.suite and case.family.suite.why_skipped(case)
+        return skipped or self.absent or self.only.why_not(case, self.tuning_for(case))

@@ -9,6 +9,7 @@ from kernelgold.checking.criteria import names_output, rounding_problems, with_i
 from kernelgold.config.document import Document, Invalid
 from kernelgold.config.kernel import LEASED_DEVICES, default_tuning, formats_of, placeholders
 from kernelgold.config.limits import read_limits
+from kernelgold.config.solutions import families_for, for_family, is_pattern
 from kernelgold.config.variants import sweep_problems, variants
 from kernelgold.families import Families
 from kernelgold.machine.environment import find_program, named_file
@@ -21,33 +22,47 @@ from kernelgold.system.paths import expanded
 _Problems = Iterator[tuple[str, str]]  # a key, and what is wrong with it
 
 
-def check_kernels(document: Document, families: Families, cases: Sequence[Case]) -> None:
-    for family, kernels in document.content.get("kernels", {}).items():
-        if family not in families:
-            document.complain(("kernels", family), unknown("family", family, families))
+def read_kernels(document: Document, families: Families, cases: Sequence[Case]) -> dict[str, dict[str, Any]]:
+    """Their keys, by family and name. A family's own entry takes the place of a pattern's of that name."""
+    found: dict[str, dict[str, Any]] = {}
+    in_use = {*document.content.get("cases", ()), *document.content.get("search", ())}
+    for written, kernels in sorted(
+        document.content.get("kernels", {}).items(), key=lambda own: not is_pattern(own[0])
+    ):
+        names = families_for(written, families, in_use) if is_pattern(written) else [written]
+        if not names or names[0] not in families:
+            document.complain(("kernels", written), unknown("family", written, families))
             continue
         for name, keys in ({} if kernels is Invalid else kernels).items():
-            entry = ("kernels", family, name)
+            entry = ("kernels", written, name)
             if not re.fullmatch(r"\w[\w.-]{0,59}", name):
                 document.complain(entry, "a kernel's name is up to 60 letters, digits, '_', '.' and '-'")
-            if keys is not Invalid:
-                valid = {key: value for key, value in keys.items() if value is not Invalid}
-                if problems := list(sweep_problems(valid)):
-                    document.complain((*entry, "tuning"), *problems)
-                    continue
-                valid = next(iter(variants(name, valid).values()))
-                own_cases = (
-                    [case for case in cases if case.family.name == family] if "outputs" in valid else []
+            for family in (families[own] for own in names if keys is not Invalid):
+                valid = for_family(
+                    {key: value for key, value in keys.items() if value is not Invalid}, family
                 )
-                found = (
-                    _kind(keys),
-                    _function(valid),
-                    _files(valid),
-                    _values(families[family], valid),
-                    _output_names(own_cases, valid),
-                )
-                for key, problem in chain(*found):
+                found.setdefault(family.name, {})[name] = valid
+                for key, problem in _problems(family, name, keys, valid, cases):
                     document.complain((*entry, key) if key else entry, problem)
+    return found
+
+
+def _problems(
+    family: Family, name: str, written: Mapping[str, Any], valid: Mapping[str, Any], cases: Sequence[Case]
+) -> _Problems:
+    if problems := list(sweep_problems(valid)):
+        return (("tuning", problem) for problem in problems)
+    if "absent" in valid:
+        return _kind(written)
+    valid = next(iter(variants(name, valid).values()))
+    own_cases = [case for case in cases if case.family.name == family.name] if "outputs" in valid else []
+    return chain(
+        _kind(written),
+        _function(valid),
+        _files(valid),
+        _values(family, valid),
+        _output_names(own_cases, valid),
+    )
 
 
 def _kind(keys: Mapping[str, Any]) -> _Problems:

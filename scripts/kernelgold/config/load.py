@@ -12,13 +12,14 @@ from typing import Any
 
 from kernelgold.config.cases import captures_in, read_cases
 from kernelgold.config.document import Document, Invalid, top_level_keys
-from kernelgold.config.kernels import check_kernels
+from kernelgold.config.kernels import read_kernels
+from kernelgold.config.operators import read_operators
 from kernelgold.config.searches import Search, built_fields, finds_of
 from kernelgold.config.settings import Settings, SettingsContent
 from kernelgold.config.variants import variants
 from kernelgold.families import Families
 from kernelgold.machine.environment import search_paths
-from kernelgold.operator.family import Case
+from kernelgold.operator.family import Case, make_case
 from kernelgold.operator.layout import search_of
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.files import read_json, write_whole
@@ -99,16 +100,10 @@ def _document(sources: ConfigSources) -> Document:
     return document
 
 
-def _operators(document: Document) -> dict[str, list[str]]:
-    """Each file, with what is watched for it."""
-    entries = (e if isinstance(e, dict) else {"file": e} for e in document.content.get("operators", ()))
-    return {os.path.expanduser(entry["file"]): entry.get("watch", []) for entry in entries}
-
-
 def operators_and_captures(sources: ConfigSources) -> tuple[list[str], dict[str, str]]:
     """Of the config here, if there is one, whatever else is wrong with it."""
-    document = _document(sources)
-    return list(_operators(document)), captures_in(document)
+    (document := _document(sources)).problems.clear()
+    return list(read_operators(document)), captures_in(document)
 
 
 def load_config(sources: ConfigSources) -> Config:
@@ -125,12 +120,20 @@ def settings_from(content: Mapping[str, object]) -> Settings:
     return _checked(document, ()).settings
 
 
-def _searches(document: Document, families: Families) -> dict[str, dict[str, Any]]:
+def _cases_of_tasks(document: Document, families: Families) -> list[Case]:
+    suites = [(families[name], suite) for name in families.files if (suite := families[name].suite)]
+    cases = [make_case(family, values) for family, suite in suites for values in suite.cases]
+    if suites and not cases:
+        document.complain(("operators",), "no case of these tasks matches `cases`")
+    return cases
+
+
+def _searches(document: Document, families: Families, kernels: Collection[str]) -> dict[str, dict[str, Any]]:
     searches = {name: own for name, own in document.content.get("search", {}).items() if own is not Invalid}
     for name in searches:
         if name not in families:
             document.complain(("search", name), unknown("family", name, families))
-        elif not document.content.get("kernels", {}).get(name):
+        elif name not in kernels:
             document.complain(("search", name), f"there is no kernel to search: add one under kernels.{name}")
     return searches
 
@@ -156,7 +159,7 @@ def _found(document: Document, settings: Settings, cases: Sequence[Case]) -> lis
 
 
 def _checked(document: Document, options: Sequence[str]) -> Config:
-    operators = _operators(document)
+    operators = read_operators(document)
     for path in (path for paths in operators.values() for path in paths):
         if not os.path.exists(os.path.expanduser(path)):
             document.complain(("operators",), f"the watched {path} does not exist")
@@ -166,9 +169,11 @@ def _checked(document: Document, options: Sequence[str]) -> Config:
         document.complain(("operators",), *refusal.problems)
         raise Refusal(*document.problems) from None
     notices: list[str] = []
-    cases = read_cases(document, families, notices)
-    check_kernels(document, families, cases)
-    searches = _searches(document, families)
+    cases = [*_cases_of_tasks(document, families), *read_cases(document, families, notices)]
+    kernels = read_kernels(document, families, cases)
+    searches = _searches(document, families, kernels)
+    if lacking := [name for name in families.files if families[name].suite and name not in kernels]:
+        notices.append(f"no entry of `kernels` gives a solution for {', '.join(lacking)}")
     if document.problems:
         raise Refusal(*dict.fromkeys(document.problems))
     content = SettingsContent(
@@ -181,7 +186,7 @@ def _checked(document: Document, options: Sequence[str]) -> Config:
         defined_in={name: str(file) for name, file in families.files.items()},
         kernels={
             family: {name: keys for entry in entries.items() for name, keys in variants(*entry).items()}
-            for family, entries in document.content.get("kernels", {}).items()
+            for family, entries in kernels.items()
         },
         devices=document.content.get("devices", {}),
         captures=document.content.get("captures", {}),

@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 
 from kernelgold.config.columns import Column, as_text, folded
-from kernelgold.config.tables import Record, Table
 from kernelgold.numerics.formats import dtype_name
 from kernelgold.operator.family import Family
 from kernelgold.operator.field import read_flag
 from kernelgold.system.errors import Refusal, unknown
+from kernelgold.system.tables import Record, Table
 
 NAME = "name"  # the column that gives a whole case by its name
 _VENDOR_HEADERS = {
@@ -26,6 +26,11 @@ _VENDOR_HEADERS = {
 # The tuner's columns, whose cells are such as `bf16:column`, with the flag that each sets.
 _OPERANDS = {"a": "trans_a", "b": "trans_b", "c": None}
 _ORDERS = {"row": "false", "column": "true"}
+# Other tools' lists, by their keys.
+_NESTED = {
+    "ATK": ({"inputs", "api_type"}, '"inputs[0].shape[1]"'),
+    "flashinfer-bench": ({"definition", "workload"}, "workload.axes.batch_size"),
+}
 _TOTALS = ("total", "合计", "总计")
 
 
@@ -97,6 +102,18 @@ class _Reader:
         yield "dtype", dtype_name(parts[1])
         yield from [(flag, _ORDERS[order])] if flag else []
 
+    def meet_other_lists(self, record: Record) -> None:
+        for tool, (keys, example) in _NESTED.items():
+            if keys <= set(record.headers) and not all(isinstance(cell, str) for cell in record.cells):
+                if not self.mapped:
+                    raise Refusal(
+                        f"{self.path} is a case list of {tool}, whose sizes are nested: "
+                        f"say where each field stands, as in `columns: {{FIELD: {example}}}`"
+                    )
+                self.known = {header: name for header, name in self.known.items() if name != NAME}
+                notice = f"{self.path}: only what `columns` names is taken, and not the inputs' values"
+                self.sheet.notices += [] if notice in self.sheet.notices else [notice]
+
     def row(self, record: Record) -> dict[str, str]:
         cells = list(
             zip(record.headers, self.fields_of(record.headers), map(as_text, record.cells), strict=False)
@@ -132,6 +149,7 @@ def read_sheet(
     wanted = ", ".join([*(column.source for column in mapped.values()), *fields])
     for record in Table(path, worksheet, reader.meaning, wanted, sheet.problems).records():
         headers |= dict.fromkeys(filter(None, map(str.strip, record.headers)))
+        reader.meet_other_lists(record)
         try:
             if row := reader.row(record):
                 sheet.rows.append((record.place, row))

@@ -6,12 +6,23 @@ from pathlib import Path
 
 from kernelgold.families.operator_files import load_operator
 from kernelgold.operator.family import Family
+from kernelgold.operator.shielding import shield
 from kernelgold.system.errors import Refusal, unknown
-from kernelgold.system.paths import expanded
+from kernelgold.system.paths import TASK_SUFFIX, expanded
 
 RESERVED = ("dispatch", "combine", "matmul", "w4a8", "tfa")
 # The first release left these names free, so a user's family takes their place.
 BUILT_IN = (*RESERVED, "attention", "grouped_matmul")
+
+
+def _defined_in(file: Path) -> list[Family]:
+    if file.suffix != TASK_SUFFIX:
+        return load_operator(file)
+    from kernelgold.suites.family import family_of_task
+    from kernelgold.suites.store import stored
+
+    shield(family := family_of_task(stored(file)))
+    return [family]
 
 
 class Families(Mapping[str, Family]):
@@ -24,7 +35,7 @@ class Families(Mapping[str, Family]):
             self._add(expanded(file))
 
     def _add(self, file: Path) -> None:
-        for family in load_operator(file):
+        for family in _defined_in(file):
             if family.name in RESERVED or self._added.setdefault(family.name, family) is not family:
                 raise Refusal(f"{file}: there is already a family named {family.name}")
             self.files[family.name] = file

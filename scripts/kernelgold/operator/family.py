@@ -21,6 +21,7 @@ from kernelgold.system.errors import Refusal, unknown
 if TYPE_CHECKING:
     from kernelgold.numerics.estimate import Estimate
     from kernelgold.operator.model import Model
+    from kernelgold.rank.calling import Calling
 
 Part = TypeVar("Part")
 # Whole tensors by name, or a stream of such mappings in which each continues a tensor's rows.
@@ -149,6 +150,26 @@ class Data:
     smaller_on_disk: Callable[[Case], Case] = lambda case: case
 
 
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    """What a family has if it is a task of another test suite."""
+
+    name: str
+    task: str  # as the suite names it
+    problem: str  # why it cannot be read
+    cases: Sequence[Mapping[str, Value]]
+    solution: str  # the name that the suite looks for in a solution's file
+    arrays: str
+    timed: str  # FILE.py:NAME, against which speed is measured
+    name_of: Callable[[Case], str]
+    is_own: Callable[[Case], bool]  # the inputs are drawn as the suite draws them
+    is_scaled: Callable[[Case], bool]
+    why_skipped: Callable[[Case], str]
+    key: Callable[[Case], str]  # a digest of all that the task says of the case
+    calling: Callable[[Case], Calling]
+    rule: Callable[[Case, Folder, Output, Rows], bool]
+
+
 _GROUPS: dict[str, Any] = {"diagnosis": Diagnosis, "vendor": Vendor, "audit": Audit, "data": Data}
 _GROUP_OF = {member.name: group for group, record in _GROUPS.items() for member in fields(record)}
 
@@ -167,6 +188,7 @@ class _Members:
     ranks: str | None = None  # the field that counts the processes
     work: Callable[[Case], Work] | None = None
     host: Host = default(default_factory=Host)
+    suite: Suite | None = None
     diagnosis: Diagnosis
     vendor: Vendor
     audit: Audit

@@ -49,6 +49,9 @@ class Formula:
     function: Callable[..., Any]
     arrays: str = "numpy"
 
+    def function_for(self, case: Case) -> Callable[..., Any]:
+        return self.function
+
     def __call__(self, case: Case, golden: Folder, rounding: Rounding) -> Iterator[dict[str, Estimate]]:
         bound = bind(self, case, rounding)
         for block in bound.evaluation(golden).blocks():
@@ -63,12 +66,12 @@ def formula_of(family: Family) -> Formula | None:
 def bind(formula: Formula, case: Case, rounding: Rounding | None = None) -> Bound:
     from kernelgold.formulas.blocks import Wanted
 
-    rounding = rounding or case.family.rounding_for(case, {})
+    rounding, function = rounding or case.family.rounding_for(case, {}), formula.function_for(case)
     tensors: dict[str, list[Tensor]] = {}
     for tensor in inputs_of(case):
         tensors.setdefault(tensor.argument, []).append(tensor)
     values = {**case.values, "ranks": case.ranks, "rounding": rounding}
-    by_position, by_keyword = parameters_of(formula.function, {**tensors, **values})
+    by_position, by_keyword = parameters_of(function, {**tensors, **values})
     wanted: dict[str, Wanted] = {}
     for output in (output for output in case.family.outputs(case) if output.reference):
         chooses, dtype = isinstance(output.rule, TopK | Chosen), numpy_dtype(output.tensor.dtype).name
@@ -85,9 +88,7 @@ def bind(formula: Formula, case: Case, rounding: Rounding | None = None) -> Boun
     returns = [name for name in wanted if not (backward and name in backward.wanted.values())]
 
     def forward(given: Mapping[str, Any]) -> dict[str, Any]:
-        returned = formula.function(
-            *map(given.get, by_position), **{name: given[name] for name in by_keyword}
-        )
+        returned = function(*map(given.get, by_position), **{name: given[name] for name in by_keyword})
         in_place = {name: given[name] for name in returns if name in parameters and name in tensors}
         return in_place | results_by_name(returned, returns, in_place)
 

@@ -83,6 +83,10 @@ class Bench(ExitStack):
         worker = self._worker if can_stay(self._kernel, case.family) and not diagnoses else None
         return self._trial(case, after, seconds, "patterns" if diagnoses else "status", worker)
 
+    def timed(self, case: Case, diagnoses: bool) -> Trial:
+        """As a workspace runs it."""
+        return self._trial(case, None, self._kernel.timeout, "patterns" if diagnoses else "status", None)
+
     def _run(self, case: Case, kernel: Kernel, after: Case | None, worker: Worker | None) -> RunFacts:
         facts, devices = blank_facts(kernel, None, {}), self._settings.devices
         try:
@@ -103,7 +107,7 @@ class Bench(ExitStack):
     def _judged(self, case: Case, kernel: Kernel, facts: RunFacts, detail: Detail) -> VerdictRecord:
         golden = Golden.of(case, self._folder / "golden")
         verdict = judge_run(case, golden, kernel, self._folder, facts, detail)
-        if verdict["status"] == "CRASH" and (formula := formula_of(case.family)):
+        if verdict["status"] == "CRASH" and not case.family.suite and (formula := formula_of(case.family)):
             bind(formula, case).plain_run(golden.tensors)  # a kernel may crash where its reference does
         return verdict
 
@@ -125,7 +129,8 @@ class Bench(ExitStack):
         if not self._has_started and (is_unloaded or verdict["status"] == "BUILD_ERROR"):
             raise CannotRun(verdict)
         self._has_started |= bool(facts["repeats"])
-        verdict["timing"] = None  # a trial is no measurement
+        if not case.family.suite:
+            verdict["timing"] = None  # a search's trial is no measurement
         was_first = any(repeat["other_shape"] for repeat in facts["repeats"])
         longest = max((repeat["wall_s"] for repeat in facts["repeats"]), default=0)
         return Trial(case, verdict, seconds=longest, earlier=[after] if after and was_first else [])

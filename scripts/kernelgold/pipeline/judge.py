@@ -12,7 +12,16 @@ from typing import Literal, TypeAlias
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.deciding.repeats import differences
 from kernelgold.checking.expecting.golden import Golden
-from kernelgold.checking.verdict import FAILURES, OF_OUTPUTS, PROGRAM, Device, Environment, VerdictRecord
+from kernelgold.checking.verdict import (
+    BROKE_WHEN_SCALED,
+    FAILURES,
+    OF_OUTPUTS,
+    PROGRAM,
+    Device,
+    Environment,
+    OfSuite,
+    VerdictRecord,
+)
 from kernelgold.config.kernel import Kernel
 from kernelgold.machine.logs import all_lines, library_errors, telling_lines
 from kernelgold.numerics.tensors import Folder
@@ -24,6 +33,7 @@ from kernelgold.rank.call import FIRST_CALL, LATER_CALL, TIMED_CALL
 from kernelgold.running.calls import facts_in
 from kernelgold.running.launch import log_name
 from kernelgold.running.run import Repeat, RunFacts, is_plain
+from kernelgold.search.kinds import OUT_OF_BOUNDS, kind_of
 from kernelgold.system.disk import readable_size
 from kernelgold.system.paths import numbered
 from kernelgold.trial.trial import Run, named_ranks, record_of, run_trial, with_layout
@@ -198,9 +208,22 @@ def judge_run(
     if (missing := facts["missing_library"]) and verdict["status"] in FAILURES:
         verdict["reason"] = f"{missing} ({verdict['reason']})"
     verdict["notes"] += _program_notes(folder / "output" / "notes.txt")
+    if verdict["timing"] and "reference_us" in facts:
+        verdict["timing"]["reference_us"] = facts["reference_us"]
+    if suite := case.family.suite:
+        verdict["suite"] = OfSuite(
+            name=suite.name, scaled=suite.is_scaled(case), own_inputs=suite.is_own(case)
+        )
+        if suite.is_scaled(case) and _may_follow_from_sizes(verdict, folder):
+            verdict["status"], verdict["reason"] = "INCONCLUSIVE", f"{BROKE_WHEN_SCALED}: {verdict['reason']}"
     if known := kernel.criteria.known_failure(case):
         _apply_known_failure(verdict, *known)
     return verdict
+
+
+def _may_follow_from_sizes(verdict: VerdictRecord, folder: Path) -> bool:
+    is_loaded = not any("unloaded" in own for own in facts_in(folder / "output", 1).values())
+    return (verdict["status"] == "CRASH" and is_loaded) or kind_of(verdict).startswith(OUT_OF_BOUNDS)
 
 
 def _apply_known_failure(verdict: VerdictRecord, pattern: str, reason: str) -> None:

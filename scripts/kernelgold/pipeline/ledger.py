@@ -145,6 +145,8 @@ class Ledger:
 
     def golden_key(self, case: Case) -> Key:
         key = self._operator_key(case.family.name) | {"the case": digest(case.values)}
+        if suite := case.family.suite:
+            key["the task's case"] = suite.key(case)
         if name := capture_of(case):
             path = self.settings.captures.get(name)
             key[f"the capture {name}"] = self._watched(expanded(path)) if path else ""
@@ -177,6 +179,7 @@ class Ledger:
         key["`guards`"] = digest(kernel.guards, kernel.asks_for_guards, kernel.other_shape)
         key["`padded_strides`"] = digest(kernel.layout)
         key["`only`"] = digest(asdict(kernel.only))
+        key |= {"the solution": kernel.absent} if kernel.absent else {}
         key["`library_path`"] = digest(list(map(str, kernel.library_path)))
         key["`dumps`"] = digest(kernel.criteria.dumps)
         key["`setup`"] = self.digests.of(kernel.setup) if kernel.setup else ""

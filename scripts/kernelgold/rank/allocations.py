@@ -1,4 +1,4 @@
-"""Answer a kernel's `torch.empty` and its kin with poisoned, fenced memory."""
+"""Answer a kernel's `torch.empty` and its kin with poisoned, fenced memory, and note what else it calls."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from kernelgold.machine.torch_device import Device
 from kernelgold.rank.call import OUTPUT, Argument
+from kernelgold.rank.computing import computes
 from kernelgold.rank.memory import INSIDE, Buffer, Finding
 
 _FRAMES = torch._C._dynamo.eval_frame
@@ -37,6 +38,7 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         self._device, self._allocate, self._poisons, self._is_marked = device, allocate, poisons, is_marked
+        self.computed: set[str] = set()  # torch's operations that did some of its work
         self._own: list[int] = []
         self._found: list[Finding] = []
         for address in list(_LIVING):  # what happened to them since is not this call's doing
@@ -111,6 +113,10 @@ class Allocations(TorchDispatchMode):  # type: ignore[misc]
         if name in ("resize_", "resize_as_") and args[0].untyped_storage().data_ptr() in _LIVING:
             args[0].set_(args[0].clone())  # our memory cannot grow
         made = operator(*args, **options)
+        if operator.namespace in _TORCHS_OWN and computes(operator, args, made):
+            self.computed.add(
+                name.removesuffix("_") if operator.namespace == "aten" else f"{operator.namespace}.{name}"
+            )
         return (
             self._fenced(made)
             if operator.namespace == "aten" and name in _EMPTY and "out" not in options

@@ -29,6 +29,8 @@ class Unfit(Tripped):
 
 
 class NumpyArrays:
+    place: Any = "cpu"  # torch's name for the device
+
     def dtype(self, name: str) -> Any:
         if name.endswith("_x2") or hasattr(np, name) or name == "bool":
             return np.dtype(np.uint8 if name.endswith("_x2") else name)
@@ -52,6 +54,14 @@ class NumpyArrays:
     def fencing(self, guards: Collection[str], is_marked: bool) -> AbstractContextManager[Any]:
         """Gives the `Allocations` that the function makes meanwhile, or None if they cannot be guarded."""
         return nullcontext()
+
+    def cast(self, result: Any, given: str, dtype: str) -> Any:
+        """To `dtype`, if it has the `given` one. A suite's golden may give a number or a torch tensor."""
+        array = (
+            np.asarray(result) if isinstance(result, (int, float)) or hasattr(result, "__array__") else result
+        )
+        with np.errstate(all="ignore"):
+            return array.astype(self.dtype(dtype)) if str(getattr(array, "dtype", None)) == given else array
 
     def bits_of(self, result: Any, dtype: str) -> Bits:
         """A copy."""

@@ -129,6 +129,7 @@ class Call:
     layout: str = ""
     varied: list[str] = field(default_factory=list)  # the inputs that differ from one timed call to the next
     moved: list[str] = field(default_factory=list)  # others that do, whose elements only change places
+    calling: str = ""  # a suite's form of the call, packed
     other_shape: str = ""  # the description of a call to make before all others
 
     @property

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from time import perf_counter  # before a kernel can replace it
 from typing import Any, Protocol
 
 import numpy as np
@@ -99,7 +99,7 @@ class Caller:
             with self._arrays.fencing(
                 guards if is_fenced and self._may_fence else (), is_marked
             ) as allocations:
-                start = time.perf_counter()
+                start = perf_counter()
                 returned = call()
         except RuntimeError as error:
             if not (allocations and "not resizable" in str(error)):
@@ -109,7 +109,7 @@ class Caller:
         self._arrays.wait()
         self._meeting.any()
         if is_timed:
-            self.durations.append((time.perf_counter() - start) * 1e6)
+            self.durations.append((perf_counter() - start) * 1e6)
         for name, buffer in self._buffers.items():
             buffer.download()
             self._facts.add(*buffer.writes_outside() if "bounds" in guards else ())
@@ -122,6 +122,10 @@ class Caller:
         if is_fenced or "second_call" not in guards:
             unguarded = [name for name, own in named.items() if not (allocations and allocations.holds(own))]
             self._facts.content["returned"] = unguarded
+        if allocations:
+            self._facts.content["torch"] = sorted(
+                {*self._facts.content.get("torch", ()), *allocations.computed}
+            )
         if allocations and "bounds" in guards:
             self._facts.add(*allocations.writes_outside(named))
         results = {name: self._function.result(name, own) for name, own in named.items()}

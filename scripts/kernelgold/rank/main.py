@@ -17,9 +17,10 @@ from typing import Any, NoReturn
 
 from kernelgold.machine.torch_loading import load_torch
 from kernelgold.rank.arrays import NumpyArrays, Tripped
-from kernelgold.rank.call import ANSWERS, REQUESTS, VARIABLE, WORKER, Call, stored
+from kernelgold.rank.call import ANSWERS, REQUESTS, TIMED_CALL, VARIABLE, WORKER, Call, stored
+from kernelgold.rank.calling import SuiteFunction
 from kernelgold.rank.function import NamedFunction, error_line, load_function
-from kernelgold.rank.guards import Caller, Data, Facts
+from kernelgold.rank.guards import Caller, Data, Facts, Function
 from kernelgold.rank.meeting import Meeting
 from kernelgold.system.errors import Refusal
 from kernelgold.system.exits import flush_files, skip_earlier_destructors
@@ -32,7 +33,7 @@ def device_kind() -> str:
     return os.environ.get("KERNELGOLD_DEVICE", "cpu").replace("sim", "cpu")
 
 
-def _data(function: NamedFunction, which: str) -> Data:
+def _data(function: Function, which: str) -> Data:
     arguments = (buffer.argument for buffer in function.buffers.values())
     return {own.name: stored(own, file) for own in arguments if (file := getattr(own, which))}
 
@@ -43,7 +44,7 @@ def run_function(
     """The last of `calls` counts. It writes the outputs, and returns the time of each timed call."""
     *befores, call = calls
     meeting = Meeting(call.meeting, call.rank, call.ranks)
-    named = NamedFunction(function, call, arrays)
+    named = (SuiteFunction if call.calling else NamedFunction)(function, call, arrays)
     facts.content.pop("unloaded", None)
     for before in befores:
         facts.save(in_other_shape=True)
@@ -57,6 +58,8 @@ def run_function(
     files = {argument.name: argument.result for argument in call.arguments if argument.result}
     for folder, results in caller.run(_data(named, "file"), _data(named, "other")).items():
         for name in results.keys() & files.keys():
+            if isinstance(named, SuiteFunction) and folder in ("", TIMED_CALL):
+                named.require_shape(name, results[name][1])
             file = Path(output, folder, os.path.relpath(files[name], output))
             file.parent.mkdir(parents=True, exist_ok=True)
             results[name][1].tofile(file)

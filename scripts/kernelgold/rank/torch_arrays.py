@@ -46,7 +46,8 @@ class _TensorBuffer(Buffer):
 
 class TorchArrays(NumpyArrays):
     def __init__(self, device: Device) -> None:
-        self._device = device
+        self._device, self._synchronize = device, device.runtime.synchronize  # before a kernel can replace it
+        self.place = device.place(torch.empty(0)).device
 
     def dtype(self, name: str) -> Any:
         """Bytes, where torch has no such type, or no operators for it."""
@@ -57,7 +58,8 @@ class TorchArrays(NumpyArrays):
         return _TensorBuffer(argument, self._device, self.dtype(argument.dtype))
 
     def wait(self) -> None:
-        self._device.runtime.synchronize()
+        """For all streams of the card."""
+        self._synchronize()
 
     def forget_shapes(self) -> None:
         if dynamo := sys.modules.get("torch._dynamo"):
@@ -67,6 +69,13 @@ class TorchArrays(NumpyArrays):
         if not (CAN_FENCE and {"unwritten", "bounds"} & set(guards)):
             return nullcontext()
         return Allocations(self._device, self.buffer, "unwritten" in guards, is_marked)
+
+    def cast(self, result: Any, given: str, dtype: str) -> Any:
+        return (
+            result.to(self.dtype(dtype))
+            if str(getattr(result, "dtype", None)) == f"torch.{given}"
+            else result
+        )
 
     def bits_of(self, result: Any, dtype: str) -> Bits:
         if not isinstance(result, torch.Tensor):

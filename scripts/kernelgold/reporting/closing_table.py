@@ -9,6 +9,7 @@ from kernelgold.operator.layout import searched_kernel
 from kernelgold.reporting.overview import device_with_chip, shared_rule
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
 from kernelgold.reporting.sharing import with_what_failures_share
+from kernelgold.reporting.suites import suite_summaries
 from kernelgold.search.kinds import kind_of
 from kernelgold.system.paths import RESULTS, SUMMARIES
 from kernelgold.system.text import aligned, printable
@@ -61,7 +62,8 @@ def closing_table(rows: Sequence[Row]) -> str:
         own = row.current is not None and row.current["judge"] == PROGRAM
         device = device_with_chip(row) + (", by the program's own verdict" if own else "")
         kernel = f"{row.kernel}, search" if searched_kernel(row.case) else row.kernel
-        counts.setdefault((row.case.family.name, kernel, device), Counter())[row.status] += 1
+        family = row.case.family.suite or row.case.family
+        counts.setdefault((family.name, kernel, device), Counter())[row.status] += 1
     table = [[*key, *(str(count[status] or "-") for status in statuses)] for key, count in counts.items()]
     lines = aligned([["family", "kernel", "device", *statuses], *table])
     failures = [row for row in rows if row.status not in ACCEPTED]
@@ -71,6 +73,8 @@ def closing_table(rows: Sequence[Row]) -> str:
     for group in alike.values():
         lines += ["", *_failure_lines(group)]
     lines += _shared(rows) if failures else []
+    for heading, own_lines in suite_summaries(rows).items():
+        lines += ["", heading, *(f"  {line}" for line in own_lines)]
     passed = sum(row.status == "PASS" for row in rows)
     if failures:
         outcome = f"{len(failures):,} of {len(rows):,} runs did not pass"

@@ -25,6 +25,7 @@ from kernelgold.reporting.overview import (
     shared_rule,
 )
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
+from kernelgold.reporting.suites import suite_summaries
 from kernelgold.reporting.text import device_name, run_lines
 from kernelgold.system.paths import BUILDS
 from kernelgold.system.text import printable
@@ -34,6 +35,7 @@ from kernelgold.trial.text import (
     describe_own_judges,
     describe_resolution,
     describe_timing,
+    describe_torch,
 )
 
 HEAT_MAP_BUDGET = 4_000_000  # bytes of the page, for all heat maps together
@@ -178,6 +180,8 @@ def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dic
             "arithmetic": describe_arithmetic(verdict),
             "resolution": describe_resolution(verdict["outputs"]) if row.status == "PASS" else "",
             "vendor": verdict["vendor"],
+            "suite": verdict["suite"]["name"] if "suite" in verdict else "",
+            "torch": describe_torch(verdict),
             "notes": list(_notes(row, verdict)),
             "guards": describe_guards(verdict),
             "tripped": verdict["guards"]["tripped"] if "guards" in verdict else [],
@@ -219,6 +223,7 @@ def index_html(rows: Sequence[Row], layout: Layout, options: Sequence[str], date
         "statuses": STATUSES,
         "accepted": ACCEPTED,
         "passes": passes(rows),
+        "suites": _all_printable(suite_summaries(rows)),
         "runs": _all_printable(runs),
     }
     data = json.dumps(content, separators=(",", ":"), ensure_ascii=False, allow_nan=False)

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from kernelgold.config.encoding import read_text
 from kernelgold.reporting.rows import STATUSES
+from kernelgold.system.encoding import read_text
 from kernelgold.system.errors import Refusal, unknown
 
 RUN = ["family", "case", "kernel"]
 _NEEDED = (*RUN, "device", "status", "chip", "kernel_us", "kernel_spread_us", "shared")
-_NUMBERS = dict.fromkeys(("kernel_us", "kernel_spread_us", "wall_s"), "time") | {"runs": "count"}
+_NUMBERS = dict.fromkeys(("kernel_us", "kernel_spread_us", "wall_s", "reference_us"), "time") | {
+    "runs": "count"
+}
 _NUMBERS |= dict.fromkeys(("score", "rate", "resolution"), "number")
 
 

@@ -13,7 +13,7 @@ COLUMNS = (
     *("family", "case", "kernel", "device", "status"),
     *("chip", "judge", "score", "vendor", "reason", "last_status"),
     *("kernel_us", "kernel_spread_us", "runs", "wall_s", "rate", "rate_unit", "shared"),
-    *("host", "report", "resolution", "failures_share"),
+    *("host", "report", "resolution", "failures_share", "reference_us"),
 )
 # In many locales a spreadsheet starts a new cell at a semicolon, whatever the quotes say.
 _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")

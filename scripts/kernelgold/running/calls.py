@@ -138,6 +138,7 @@ class Calls:
             warm_up=kernel.warm_up,
             calls=kernel.calls,
             layout=kernel.layout,
+            calling=suite.calling(case).packed() if kernel.function and (suite := case.family.suite) else "",
         )
 
     def _varied(self, call: Call) -> list[str]:

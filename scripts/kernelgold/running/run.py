@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from kernelgold.building.program import Program
 from kernelgold.config.kernel import Kernel
@@ -17,6 +17,7 @@ from kernelgold.operator.space import output_bytes
 from kernelgold.running.calls import facts_in, layouts_for
 from kernelgold.running.launch import Ending, Launcher, log_name, run_ranks
 from kernelgold.running.missing_library import missing_library
+from kernelgold.running.reference_time import of_the_reference
 from kernelgold.running.stage import Stage
 from kernelgold.running.times import reported_time
 from kernelgold.running.worker import Worker
@@ -24,6 +25,7 @@ from kernelgold.system.disk import disk_full, free_bytes
 from kernelgold.system.files import remove
 from kernelgold.system.paths import numbered
 from kernelgold.system.progress import progress
+from kernelgold.system.scratch import scratch_in
 
 _NEARLY_FULL = 1 << 20
 _MOST_TRIES = 2  # for each repeat, where other jobs share the device
@@ -64,6 +66,7 @@ class RunFacts(TypedDict):
     scheduled: bool
     notes: list[str]
     missing_library: str  # with the remedy
+    reference_us: NotRequired[float]
 
 
 def hardware_of(kernel: Kernel, env: Mapping[str, str]) -> Hardware:
@@ -199,6 +202,19 @@ class _Repeats:
                 return
         if self.is_unsteady:
             self.add(self.launcher.alone(), is_one_call=True)
+        if self.facts["repeats"][0]["kernel_us"] or kernel.criteria.time_from_log:
+            self._time_the_reference()
+
+    def _time_the_reference(self) -> None:
+        """In a process of its own, after the kernel's have ended."""
+        if launcher := of_the_reference(self.launcher):
+            facts = blank_facts(launcher.kernel, launcher.program, {})
+            with scratch_in(self.scratch.parent) as folder:
+                has_ended = replace(self, folder=folder, facts=facts, worker=None).add(launcher)
+            if has_ended and (time := facts["repeats"][0]["kernel_us"]):
+                self.facts["reference_us"] = time
+            else:
+                self.facts["notes"].append("the task's reference does not run here, so it has no time")
 
 
 def run_repeats(

@@ -90,7 +90,7 @@ class Drawing:
         return self._toward({**tiny, axis.name: number}, axis.name, most)
 
     def _certain(self) -> Iterator[Case]:
-        """Each listed value, the ends of each range, the limits of 16 bits, and each profile in each dtype."""
+        """Each listed value, each range's ends, the limits of 16 bits, and each profile in each dtype."""
         space = self._space
         yield from (self._smallest, *self._bases)
         sizes = {

@@ -5,10 +5,11 @@ import re
 from kernelgold.checking.deciding.statistics import NOT_FINITE
 from kernelgold.checking.verdict import FAILURES, VerdictRecord
 
+OUT_OF_BOUNDS = "an access out of bounds"
 _WHEN = re.compile(r"(with \w+ inputs): ")
 _CRASH = re.compile(r"\w+ at \S+:\d+|signal \d+ \([^)]*\)|status \d+")
 _BY_GUARD = {
-    r"it (writes|reads) (past|before|between)": "an access out of bounds",
+    r"it (writes|reads) (past|before|between)": OUT_OF_BOUNDS,
     r"the kernel changed": "a changed input",
     r"the function returned": "an unfit result",
     r".* never written": "wrong values",

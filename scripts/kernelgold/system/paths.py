@@ -17,6 +17,7 @@ FASTEST = RESULTS / "fastest.csv"  # unless a rule of the user's makes that file
 SUMMARIES = ("summary.csv", "junit.xml", FASTEST.name, "index.html")
 PASSED = RESULTS / "passed.txt"  # the gate's output
 SEARCH = "search"  # the folder of a family's searches, beside those of its cases
+TASK_SUFFIX = ".task"  # of the file with what a suite's task has been found to hold
 SEARCH_OUTCOME = "search.json"
 TIMESTAMP = ".snakemake_timestamp"  # Snakemake puts one into each folder that is an output
 # What our steps write in a case's folder and in a run's. Anything else there is the user's.

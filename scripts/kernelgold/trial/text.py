@@ -24,6 +24,8 @@ def describe_timing(timing: Timing) -> str:
         counted = timing.get("counted", timing["runs"])
         median = f"median of {counted}, " if counted > 1 else ""
         parts[-1] += f" ({median}spread {timing['kernel_spread_us']:,.0f} µs)"
+    if "reference_us" in timing:
+        parts.append(f"reference {timing['reference_us']:,.0f} µs")
     if timing["rate"] is not None:
         parts.append(f"{timing['rate']:.3g} {timing['rate_unit']}")
     parts.append(f"wall {timing['wall_s']:.2f} s")
@@ -50,6 +52,12 @@ def describe_guards(verdict: VerdictRecord) -> str:
     if guards.get("other_shape"):
         parts.append(f"first called on {guards['other_shape']}")
     return "; ".join(parts)
+
+
+def describe_torch(verdict: VerdictRecord) -> str:
+    """Only for a suite's solution: others may be meant to use torch."""
+    operations = verdict["guards"].get("torch") if "guards" in verdict and "suite" in verdict else None
+    return "" if operations is None else f"{', '.join(operations) or 'no operation'} computed for it"
 
 
 def _declaration(judge: str, rounding: Mapping[str, str]) -> str:
@@ -132,7 +140,11 @@ def verdict_lines(verdict: VerdictRecord, folder: str, next_step: Iterable[str] 
         yield f"allowed   {arithmetic}"
     if guards := describe_guards(verdict):
         yield f"guards    {guards}"
-    if verdict["vendor"]:
+    if operations := describe_torch(verdict):
+        yield f"torch     {operations}"
+    if verdict["vendor"] and "suite" in verdict:
+        yield f"suite     {verdict['vendor']} by {verdict['suite']['name']}'s own rule"
+    elif verdict["vendor"]:
         yield f"vendor    {verdict['vendor']} by the vendor's own rule"
     for note in verdict["notes"]:
         yield f"note      {note}"

@@ -4,12 +4,13 @@ import signal
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.deciding.outputs import judge_outputs
-from kernelgold.checking.expecting.golden import Golden, Mismatch
+from kernelgold.checking.expecting.golden import Golden, Mismatch, NoVerdict
 from kernelgold.checking.guards import Guarded, guarded_by
 from kernelgold.checking.verdict import FORMAT, PROGRAM, Findings, Guards, Status, VerdictRecord
 from kernelgold.numerics.tensors import Folder
@@ -87,6 +88,8 @@ def _by_outputs(golden: Golden, findings: Findings) -> VerdictRecord:
 def _apply_guards(verdict: VerdictRecord, guarded: Guarded) -> None:
     tripped = guarded.trips + guarded.explanations * (verdict["status"] == "FAIL")
     verdict["guards"] = Guards(on=guarded.on, returned=guarded.returned, tripped=tripped)
+    if guarded.torch is not None:
+        verdict["guards"]["torch"] = guarded.torch
     if verdict["status"] in ("CRASH", "TIMEOUT"):
         verdict["outputs"] = []  # they are written last, so they are only missing
         verdict["reason"] = "; ".join([*guarded.errors[:1], verdict["reason"]])
@@ -98,12 +101,32 @@ def _apply_guards(verdict: VerdictRecord, guarded: Guarded) -> None:
         verdict["status"], verdict["reason"] = "FAIL", tripped[0]
 
 
+def _hold_to_torch_operations(
+    verdict: VerdictRecord, allowed: Sequence[str], guarded: Guarded | None
+) -> None:
+    seen = guarded.torch if guarded else None
+    used = [name for name in seen or () if not any(fnmatchcase(name, pattern) for pattern in allowed)]
+    if used and verdict["status"] in ("PASS", "INCONCLUSIVE"):
+        verdict["status"] = "FAIL"
+        verdict["reason"] = (
+            f"torch computed for it, which `torch_operations` does not allow: {', '.join(used)}"
+        )
+    elif seen is None and verdict["status"] == "PASS":
+        verdict["status"] = "INCONCLUSIVE"
+        verdict["reason"] = (
+            "`torch_operations` could not be watched: that needs a function on torch tensors, "
+            "the guard `bounds` or `unwritten`, and a torch that can guard what it allocates"
+        )
+
+
 def _on_outputs(golden: Golden, outputs: Folder, criteria: Criteria) -> Verdict:
     golden = golden.fitted_to(outputs)
     try:
         judged = judge_outputs(golden, outputs, criteria)
     except Mismatch as mismatch:
         return Verdict(record_of(golden, "FAIL", str(mismatch)))
+    except NoVerdict as refusal:
+        return Verdict(record_of(golden, "INCONCLUSIVE", str(refusal)))
     return Verdict(_by_outputs(golden, findings_of(golden, judged, outputs, criteria)), judged)
 
 
@@ -175,6 +198,8 @@ def run_trial(
             verdict.record["notes"].append(failure)
     if guarded:
         _apply_guards(verdict.record, guarded)
+    if criteria.torch_operations is not None:
+        _hold_to_torch_operations(verdict.record, criteria.torch_operations, guarded)
     if run.when and not verdict.passed:
         verdict.record["reason"] = f"{run.when}: {verdict.record['reason']}"
     return verdict

@@ -72,6 +72,8 @@ def _problem(measurement: Measurement, elements: int) -> str:
 
 
 def _vendors_rule(subject: Subject, comparison: Comparison) -> Accepts | None:
+    if own := subject.golden.hooks.get("suite_rule"):
+        return None if callable(subject.output.rule) else partial(own, subject.output)
     if not (own := subject.golden.hooks.get("vendor_rule")):
         return partial(cann.accepts, comparison) if cann.covers(comparison) else None
     return partial(own, subject.output) if subject.output.golden else None
@@ -84,6 +86,8 @@ def _judge(subject: Subject) -> Judged:
         whole = comparison.rows == subject.actual.shape[0] and comparison.unjudged is None
         identical = type(comparison) is Comparison and comparison.is_copy and measurement.worst is None
         vendor = bool((identical and whole) or rule(subject.actual))
+    elif "suite_rule" in subject.golden.hooks:  # the output's rule is the suite's
+        vendor = measurement.passed
     judged = Judged(output, "right", "", subject, comparison, measurement, vendor)
     problem = "" if measurement.passed else _problem(measurement, output.tensor.size)
     if rule and subject.declared.judge == "vendor" and not measurement.failed(NOT_FINITE):

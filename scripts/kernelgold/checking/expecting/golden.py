@@ -38,6 +38,10 @@ class Mismatch(Exception):
     """Outputs that the kernel itself declares are not of the reference's number, shape or dtype."""
 
 
+class NoVerdict(Refusal):
+    """A reference that nobody here can change, such as a suite's, cannot be judged."""
+
+
 class Reference(NamedTuple):
     records: TensorFile  # as a matrix
     format: str | None
@@ -86,7 +90,7 @@ class Golden:
     def of(case: Case, folder: Path, keep: Keep | None = None) -> Golden:
         family, tensors = case.family, Folder(folder, case.family.tensors(case))
         hooks = {**vars(family.diagnosis), "vendor_rule": family.vendor.vendor_rule}
-        estimates = family.reference
+        hooks["suite_rule"], estimates = family.suite and family.suite.rule, family.reference
         return Golden(
             family.name,
             case.name,

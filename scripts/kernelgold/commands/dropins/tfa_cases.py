@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgold.config.encoding import read_text
 from kernelgold.families.tfa import FAMILY
 from kernelgold.operator.family import Case, make_case
 from kernelgold.operator.field import Field
+from kernelgold.system.encoding import read_text
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.users_json import parse_json
 

@@ -51,7 +51,8 @@ function verdictFacts(run) {
   const rounding = Object.entries(run.rounding).map((pair) => pair.join(" "));
   return definitions([
     ["Judge", run.judge],
-    ["Vendor's rule", run.vendor],
+    [`${run.suite || "Vendor"}'s rule`, run.vendor],
+    ["Torch", run.torch],
     ["Inputs", run.capture && `from the capture ${run.capture}`],
     ["Rounding", rounding.join(", ")],
     ["Arithmetic", run.arithmetic],

@@ -41,4 +41,7 @@ function showHeading() {
   const style = { year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
   const date = new Date(data.date).toLocaleString("en-GB", { ...style, timeZoneName: "short" });
   byId("devices").prepend(...tallies, html("time", { datetime: data.date }, `Written ${date}`));
+  for (const [heading, lines] of Object.entries(data.suites)) {
+    byId("suites").append(html("h2", {}, heading), html("ul", {}, ...lines.map((line) => html("li", {}, line))));
+  }
 }

@@ -1,4 +1,4 @@
-"""CSV, TSV, xlsx and JSON files as records, each with its place in the file."""
+"""CSV, TSV, xlsx, JSON and JSON Lines files as records, each with its place in the file."""
 
 import csv
 import io
@@ -13,12 +13,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from kernelgold.config.encoding import read_bytes, read_text
+from kernelgold.system.encoding import read_bytes, read_text
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.users_json import parse_json
 
 WORKBOOKS = (".xlsx", ".xlsm")
-SUFFIXES = (".csv", ".tsv", ".txt", ".json", *WORKBOOKS)
+SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", *WORKBOOKS)
 _DELIMITERS = ",;\t| "
 _COMMENT = re.compile(r"(?!#[A-Z/0]+[!?]$|#N/A$|#{3,}$)#")  # but not a spreadsheet's #VALUE! and its like
 _HEADER_WITHIN = 50  # lines
@@ -46,6 +46,10 @@ class Table:
         if self.path.suffix.lower() in WORKBOOKS:
             return self._from_workbook()
         text = _plain(read_text(self.path))
+        if re.match(r'\s*\{\s*".*\}\s*(\n\s*\{|\Z)', text) and (
+            self.path.suffix.lower() != ".json" or "\n" in text.strip()
+        ):
+            return self._from_json_lines(text)
         if self.path.suffix.lower() == ".json":
             return self._from_json(text)
         if self.part is not None:
@@ -125,6 +129,15 @@ class Table:
             for line, row in enumerate(rows, 1)
         ]
         return self._under_header(name, {"": lambda: iter(lines)})
+
+    def _from_json_lines(self, text: str) -> Iterator[Record]:
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.strip():
+                if not isinstance(
+                    entry := parse_json(line, Path(place := f"{self.path}:{number}"), parse_float=str), dict
+                ):
+                    raise Refusal(f"{place}: each line must be one object")
+                yield Record(place, tuple(entry), list(entry.values()))
 
     def _from_json(self, text: str) -> Iterator[Record]:
         content = parse_json(text, self.path, parse_float=str)

@@ -1,0 +1,71 @@
+"""Make a case smaller, until none of its tensors has more than so many elements."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from kernelgold.rank.function import error_line
+from kernelgold.suites.task import Row
+from kernelgold.suites.trying import rehearsed, sizes_of, tried
+from kernelgold.system.errors import ERRORS, Refusal
+
+_MOST_TRIES = 600
+
+
+def _half(number: int) -> int:
+    """An odd size stays odd, and so keeps its tail."""
+    return number // 2 | number & 1
+
+
+def _smaller(sizes: Mapping[int, int]) -> Iterator[dict[int, int]]:
+    """The largest first. Sizes that differ should stay different, or a kernel could confuse them."""
+    for number, size in sorted(sizes.items(), key=lambda pair: -pair[1]):
+        if size < 2:
+            return
+        others = [3 * size // 8] if size % 32 == 0 and _half(size) in sizes.values() else []
+        yield from ({number: own} for own in (*others, _half(size)))
+        multiples = {key: own // size * _half(size) for key, own in sizes.items() if own and own % size == 0}
+        if len(multiples) > 1:
+            yield multiples
+
+
+def _within(row: Row, most: int, measure: Callable[[Row], Sequence[int]]) -> Row:
+    def excess(row: Row) -> int:
+        return sum(size for size in measure(row) if size > most)
+
+    numbers, beyond, tries, cause = row.numbers(), excess(row), 0, ""
+    while beyond:
+        for change in _smaller({number: row.scale.get(number, number) for number in numbers}):
+            try:
+                if (less := excess(smaller := replace(row, scale={**row.scale, **change}))) < beyond:
+                    break
+            except ERRORS as error:
+                cause = cause or f", since the reference then fails: {error_line(error)}"
+            if (tries := tries + 1) > _MOST_TRIES:
+                break
+        else:
+            tries = _MOST_TRIES + 1
+        if tries > _MOST_TRIES:
+            raise Refusal(f"it cannot be scaled down to {most:,} elements{cause}")
+        row, beyond, cause = smaller, less, ""
+    return row
+
+
+def _on_data(row: Row, arrays: str, most: int) -> Sequence[int]:
+    """While its inputs are too large, they are all that counts."""
+    return (
+        given if max(given := sizes_of(row.arguments(None)), default=0) > most else tried(row, arrays).sizes
+    )
+
+
+def can_rehearse(row: Row, arrays: str) -> bool:
+    with suppress(*ERRORS):
+        return arrays == "torch" and bool(rehearsed(row))
+    return False
+
+
+def fitted(row: Row, arrays: str, most: int) -> Row:
+    """The row itself if it fits."""
+    if can_rehearse(row, arrays):
+        row = _within(row, most, lambda own: rehearsed(own).sizes)
+    return _within(row, most, lambda own: _on_data(own, arrays, most))
