@@ -215,3 +215,17 @@ def test_malformed_json_is_refused_with_the_file_s_name(names, value, message):
 def test_a_short_sheet_is_read_in_each_encoding(tmp_path, encoding, header):
     (tmp_path / "s.csv").write_bytes(f"{header}\n16\n".encode(encoding))
     assert read_text(tmp_path / "s.csv") == f"{header}\n16\n"
+
+
+def test_other_tools_lists_are_read_through_columns_and_refused_without(names):
+    workload = {"definition": "gemm", "workload": {"axes": {"M": 16, "N": 48, "K": 32}, "inputs": {}}}
+    by_axes = {name: f"workload.axes.{name.upper()}" for name in "mnk"}
+    for file in ("w.jsonl", "w.txt", "w.json"):
+        assert names(file, f"{json.dumps(workload)}\r\n\r\n" * 2, columns=by_axes) == [PLAIN]
+        with pytest.raises(Refusal, match="case list of flashinfer-bench.*columns"):
+            names(file)
+    atk = [{"name": "torch.mm", "api_type": "function", "inputs": [{"shape": [16, 32]}, {"shape": [32, 48]}]}]
+    by_inputs = {"m": "inputs[0].shape[0]", "k": "inputs[0].shape[1]", "n": "inputs[1].shape[1]"}
+    assert names("atk.json", atk, columns=by_inputs) == [PLAIN]
+    with pytest.raises(Refusal, match="case list of ATK.*columns"):
+        names("atk.json")

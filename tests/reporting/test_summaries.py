@@ -42,7 +42,7 @@ def test_the_table_has_every_run_under_the_promised_columns(workspace):
     header = (workspace / "results/summary.csv").read_text().splitlines()[0]
     assert header == (
         "family,case,kernel,device,status,chip,judge,score,vendor,reason,last_status,"
-        "kernel_us,kernel_spread_us,runs,wall_s,rate,rate_unit,shared,host,report,resolution,failures_share"
+        "kernel_us,kernel_spread_us,runs,wall_s,rate,rate_unit,shared,host,report,resolution,failures_share,reference_us"
     )
     table = read_table(workspace / "results")
     assert {key: row["status"] for key, row in table.items()} == STATUSES
