@@ -65,6 +65,42 @@ def test_it_goes_on_after_a_crash_and_keeps_kinds_apart(folder):
     ]
 
 
+@pytest.mark.parametrize(
+    ("kernel", "rule"),
+    [("two_limits", ["rows > 128", "width > 1024"]), ("counts_to_32767", ["rows × width > 32767"])],
+)
+def test_limits_on_several_sizes_are_found_to_the_element(folder, kernel, rule):
+    assert folder.test(kernel, *PLAIN, "--trials", "30", status=1)[1]["failures_share"] == rule
+
+
+def test_a_single_row_meets_each_kind_of_special_value(folder):
+    folder.test(
+        "hot_at_ties",
+        "--field",
+        "rows=1",
+        "--field",
+        "inputs=special",
+        "--field",
+        "dtype=float32",
+        "--trials",
+        "30",
+        against="hot",
+        status=1,
+    )
+
+
+def test_both_calls_of_a_pair_shrink_together(folder):
+    _, outcome = folder.test(
+        "keyed_on_size", *PLAIN, "--field", "rows=1..9", "--field", "width=1..9", status=1
+    )
+    assert {sizes(outcome["findings"][0][own]) for own in ("after", "smallest")} == {(1, 2), (2, 1)}
+
+
+def test_a_listed_case_that_is_only_slow_is_no_hang(folder):
+    output, _ = folder.test("slow_by_rows", *PLAIN, "--field", "rows=1,3000", "--field", "width=1", status=0)
+    assert "larger cases were left out" in output
+
+
 def test_a_hang_is_a_finding(folder):
     words = ("--field", "rows=1..4", "--field", "width=1", "--set", "timeout=3")
     _, outcome = folder.test("hangs", *PLAIN, *words, status=1)

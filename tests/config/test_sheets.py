@@ -222,10 +222,10 @@ def test_other_tools_lists_are_read_through_columns_and_refused_without(names):
     by_axes = {name: f"workload.axes.{name.upper()}" for name in "mnk"}
     for file in ("w.jsonl", "w.txt", "w.json"):
         assert names(file, f"{json.dumps(workload)}\r\n\r\n" * 2, columns=by_axes) == [PLAIN]
-        with pytest.raises(Refusal, match="case list of flashinfer-bench.*columns"):
+        with pytest.raises(Refusal, match=r"case list of flashinfer-bench.*columns"):
             names(file)
     atk = [{"name": "torch.mm", "api_type": "function", "inputs": [{"shape": [16, 32]}, {"shape": [32, 48]}]}]
     by_inputs = {"m": "inputs[0].shape[0]", "k": "inputs[0].shape[1]", "n": "inputs[1].shape[1]"}
     assert names("atk.json", atk, columns=by_inputs) == [PLAIN]
-    with pytest.raises(Refusal, match="case list of ATK.*columns"):
+    with pytest.raises(Refusal, match=r"case list of ATK.*columns"):
         names("atk.json")

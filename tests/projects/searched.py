@@ -84,5 +84,35 @@ def shifted(x, by):
     return (x.astype(np.float32) + by).astype(x.dtype)
 
 
+def hot(x):
+    return (np.arange(x.shape[1]) == x.argmax(-1)[:, None]).astype(x.dtype)
+
+
+def hot_at_ties(x):
+    return (x == x.max(-1, keepdims=True)).astype(x.dtype)
+
+
+def two_limits(x):
+    return right(x) * x.dtype.type(1 + (x.shape[0] > 128 and x.shape[1] > 1024))
+
+
+def counts_to_32767(x):
+    y = right(x)
+    y.flat[32767:] = 0
+    return y
+
+
+def slow_by_rows(x):
+    time.sleep(0.01 * len(x))
+    return right(x)
+
+
+shape_by_size = {}
+
+
+def keyed_on_size(x):
+    return right(x) * x.dtype.type(1 + (shape_by_size.setdefault(x.size, x.shape) != x.shape))
+
+
 def misnamed(a):
     return right(a)

@@ -43,7 +43,7 @@ def test_inputs_are_drawn_in_their_ranges(task):
     assert (b[:50] == -np.inf).all() and (b[-50:] == np.inf).all() and (np.abs(b[50:-50]) <= 1).all()
     assert 400 < np.isnan(c).sum() < 600
     a, *_, d = made.inputs(1).values()
-    assert 0 <= a.min() and a.max() <= 1 and (d.dtype, d.min(), d.max()) == (np.int8, 0, 100)
+    assert a.min() >= 0 and a.max() <= 1 and (d.dtype, d.min(), d.max()) == (np.int8, 0, 100)
     assert all(own.min() >= 7 for own in made.inputs(2).values())
     assert made.statuses() == ("PASS", "PASS")
 

@@ -25,6 +25,7 @@ _EXPLANATIONS = {
     "cached": "a second call breaks: it gave the first call's result, though its inputs were others",
     "initial": "it adds to or reads {tensor} without writing it first",
 }
+_SAME_BY_CHANCE = "it gave the same result on other inputs, which may be chance or a kept result"
 _TRIPS = {
     "returned": "the function returned {text}",
     "reshaped": "the kernel changed the shape, strides or storage of its input {tensor}",
@@ -102,6 +103,7 @@ def guarded_by(golden: Golden, found: Mapping[int, Mapping[str, Any]]) -> Guarde
             if finding["kind"] == "cached" and not is_cached:
                 continue
             template = _EXPLANATIONS.get(finding["kind"])
+            template = template if finding.get("is_telling", True) else _SAME_BY_CHANCE
             text = template.format_map(finding) if template else _trip(finding, own)
             # What only another call shows may have been caused by any rank.
             is_own = "first" in finding or finding["kind"] in _TRIPS

@@ -67,7 +67,10 @@ def _special(case: Case, tensors: Sequence[Tensor]) -> dict[str, Array]:
 
     inputs, first, formula = drawn_whole(case, tensors), _with_the_profile(tensors), formula_of(case.family)
     if first and first.size and formula:
-        before, inputs[first.file] = inputs[first.file], with_special_rows(inputs, first, bind(formula, case))
+        before, inputs[first.file] = (
+            inputs[first.file],
+            with_special_rows(inputs, first, bind(formula, case), case.seed),
+        )
         if before.tobytes() != inputs[first.file].tobytes():
             return inputs
     raise IdleProfile(f"`inputs: {SPECIAL}` has no value that the reference takes on {case.stem}: drop it")

@@ -27,7 +27,7 @@ def _wave(rows: Array, tiny: float) -> Array:
     return np.broadcast_to(np.cos(np.arange(rows.shape[1])), rows.shape)
 
 
-# A tensor with few rows gets only the first ones, so those find most.
+# A tensor with few rows gets only the first ones, so those find most. Another seed begins with another.
 _KINDS: Sequence[Kind] = (
     _masked(lambda width: 0, lambda width: max(1, width - 1)),
     lambda rows, tiny: np.zeros_like(rows),
@@ -44,6 +44,7 @@ _KINDS: Sequence[Kind] = (
     _masked(lambda width: 0, lambda width: width // 2),
     _masked(lambda width: 0, lambda width: width),
 )
+KINDS = len(_KINDS)
 _PERIOD = 17  # rows, of which the last stay normal
 _ROUNDINGS = 32  # by which the reference's own run may be off
 
@@ -62,7 +63,7 @@ def _agree(own: Array, exact: Array, dtype: str) -> bool:
     return bool((np.abs(own - exact) <= max(_ROUNDINGS * format.unit, 1e-3) * size + format.tiny).all())
 
 
-def with_special_rows(inputs: Mapping[str, Array], tensor: Tensor, reference: Bound) -> Array:
+def with_special_rows(inputs: Mapping[str, Array], tensor: Tensor, reference: Bound, seed: int) -> Array:
     """That input, with the kinds on which the reference's own run is finite and agrees with float64."""
 
     def holds(kinds: Sequence[Kind], compares: bool) -> bool:
@@ -80,7 +81,7 @@ def with_special_rows(inputs: Mapping[str, Array], tensor: Tensor, reference: Bo
 
     def admitted(compares: bool) -> list[Kind]:
         kinds: list[Kind] = []
-        for kind in _KINDS:
+        for kind in (*_KINDS[seed % KINDS :], *_KINDS[: seed % KINDS]):
             if len(kinds) < matrix_shape(tensor.shape)[0] and holds([*kinds, kind], compares):
                 kinds.append(kind)
         return kinds

@@ -180,7 +180,9 @@ class Caller:
             kept[TIMED_CALL] = timed
         varies = any(bits.size and (bits != bits.flat[0]).any() for _, bits in timed.values())
         if varies and _are_same(first, timed) and not all(np.array_equal(real[n], other[n]) for n in real):
-            self._facts.add({"kind": "cached"})
+            # A few results, or a few values, may be the same by chance.
+            is_telling = any(np.unique(bits.ravel()[:4096]).size > 8 for _, bits in timed.values())
+            self._facts.add({"kind": "cached", "is_telling": is_telling})
         is_unsteady = self._meeting.any(not _are_same(first, later := self.once(other)))
         if self._meeting.any(is_unsteady or self._facts.has("cached")):
             kept |= {FIRST_CALL: first, LATER_CALL: later}

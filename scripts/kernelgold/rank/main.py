@@ -154,6 +154,7 @@ def run_and_exit(is_fork: bool) -> NoReturn:
     if WORKER in os.environ:
         sys.exit(_serve(os.environ.pop(WORKER)))
     status = _status_of(call := Call.read(Path(os.environ[VARIABLE])))
+    _loaded.cache_clear()  # or the files that its module holds would be closed in the wrong order
     if not call.has_ranks:
         sys.exit(status)
     # Python's own way out frees the process group, which can hang.

@@ -20,7 +20,7 @@ class Condition:
     text: str
     holds: Callable[[Case], bool]
     weight: float  # about 1 for the simplest
-    # Of a threshold: its field, the last value that is known to fail, and the first that is known to pass.
+    # Of a threshold: its quantity, the last value that is known to fail, and the first that is known to pass.
     gap: tuple[str, int, int] | None = None
 
 
@@ -44,7 +44,7 @@ def _thresholds(quantity: _Quantity, failing: set[Any], others: set[Any]) -> Ite
         ("<", operator.gt, most, min(above, default=None), 1.1),
     ):
         if outer is not None:
-            has_gap = not quantity.weight and type(inner) is int and abs(inner - outer) > 1
+            has_gap = type(inner) is int and abs(inner - outer) > 1
             gap = (quantity.name, inner, outer) if has_gap else None
             yield quantity.condition(f"{sign} {outer}", partial(test, outer), weight, gap=gap)
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, count, islice, product
+from itertools import chain, combinations, count, islice, product
 from random import Random
 
 from kernelgold.numerics.profiles import SPECIAL
 from kernelgold.operator.family import Case
 from kernelgold.operator.field import Value
+from kernelgold.operator.special import KINDS
 from kernelgold.search.space import Axis, Space
 from kernelgold.search.start import MOST_COST
 
@@ -15,6 +16,7 @@ ROUND = 200  # trials, among which the cheap ones come first
 _PRIMES = (3, 5, 7, 11, 13, 19, 37, 53, 97, 151, 211, 307, 401, 769, 1009, 1543, 3079, 6151)
 _ALIGNED = (2, 4, 8, 16, 32)  # elements in 8, 16 and 32 bytes
 _TINY, _AWKWARD = (1, 2, 2, 3), (19, 67, 5, 3)
+_SHARES = (5, 7, 9, 11)
 _SMALL = 1 << 11  # the largest of the sizes that are drawn most
 _MOST_MISSES = 300  # draws in a row that give nothing new
 
@@ -28,6 +30,9 @@ class Drawing:
         self._space, self._ordinary, self._smallest, self._random = space, ordinary, smallest, Random(seed)
         self._hints = space.hints(ordinary)
         self._decks = {axis.name: self._deck(axis) for axis in space.sizes}
+        sizes = (space.axes[own.name] for own in space.family.fields if own.is_size)
+        is_few = any(max(map(int, axis.listed), default=axis.high) < KINDS for axis in sizes)
+        self._has_few_rows = is_few and "seed" in ordinary.values and "seed" not in space.axes
         held = [{name: own.values[name] for name in space.held} for own in space.starts if space.held]
         self._bases = list(filter(None, (space.case({**ordinary.values, **own}, math.inf) for own in held)))
 
@@ -61,6 +66,8 @@ class Drawing:
                 [axis.listed[0]] * 3 + [SPECIAL] * (SPECIAL in axis.listed) if axis.name == "inputs" else []
             )
             chosen[axis.name] = self._random.choice([*axis.listed, *extra])
+        if chosen.get("inputs") == SPECIAL and self._has_few_rows:
+            chosen["seed"] = self._random.randrange(KINDS)
         return chosen
 
     def _toward(self, wanted: dict[str, Value], focus: str = "", most: float | None = None) -> Case:
@@ -107,6 +114,20 @@ class Drawing:
         for values in product(*(listed[name] for name in crossed)):
             yield self._toward({**sizes, **dict(zip(crossed, values, strict=True))})
 
+    def _large_together(self) -> Iterator[Case]:
+        """Two sizes that share all that a trial may cost, in several ratios."""
+        space = self._space
+        shares = [(*pair, (1 << shift) + 1) for pair in combinations(space.sizes, 2) for shift in _SHARES]
+        for one, other, number in self._random.sample(shares, min(len(shares), 2 * len(_SHARES))):
+            least = {axis.name: axis.clamped(1) for axis in space.sizes} | {one.name: one.clamped(number)}
+            larger = (other.clamped(int(space.most / number * 0.7**step) | 1) for step in range(2, 20))
+            yield from islice(
+                filter(
+                    None, (space.case({**self._smallest.values, **least, other.name: own}) for own in larger)
+                ),
+                1,
+            )
+
     def _random_case(self, turn: int) -> Case:
         space, random = self._space, self._random
         wanted, focus = self._choices(), space.sizes[turn % len(space.sizes)].name if space.sizes else ""
@@ -128,7 +149,7 @@ class Drawing:
 
     def _fresh(self, seen: set[Case]) -> Iterator[Case]:
         misses = 0
-        for case in chain(self._certain(), map(self._random_case, count())):
+        for case in chain(self._certain(), self._large_together(), map(self._random_case, count())):
             misses = misses + 1 if case in seen else 0
             if misses == _MOST_MISSES:
                 return

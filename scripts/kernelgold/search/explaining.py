@@ -1,9 +1,12 @@
 """Find the rule of a finding, and test it on further cases."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from kernelgold.numerics.profiles import SPECIAL
 from kernelgold.operator.family import Case
+from kernelgold.operator.inputs import with_another_seed
 from kernelgold.search.finding import Finding
 from kernelgold.search.rules import Rule, separating_rule
 from kernelgold.search.space import Space
@@ -11,6 +14,8 @@ from kernelgold.search.trials import Trials
 
 _MOST_TRIALS = 70
 _PREDICTED, _RIVALS = 4, 3  # trials in each test of a rule
+_CHANCE = 1.45  # the weight of a condition that is more likely chance than cause
+_MOST_SECONDS = 2  # for a run that only tests a rule
 _BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
@@ -58,8 +63,22 @@ class _Explanation:
         return self._fixed.items() <= case.values.items()
 
     def rule(self) -> Rule | None:
-        passing = list(filter(self._counts, self._trials.passes()))
-        return separating_rule(self._finding.failing, passing, self._space.hints(self._smallest))
+        """A larger case with a few coarse results may pass by chance. It must not spoil a simple rule."""
+        passing, hints = list(filter(self._counts, self._trials.passes())), self._space.hints(self._smallest)
+        whole = separating_rule(self._finding.failing, passing, hints)
+        if whole and len(whole.conditions) < 2:
+            return whole
+        weak = {
+            own.case
+            for own in self._trials.done
+            if own.is_weak and self._space.is_within(self._smallest, own.case)
+        }
+        simple = separating_rule(self._finding.failing, [own for own in passing if own not in weak], hints)
+        return (
+            simple
+            if simple and simple.conditions and (not whole or whole.weight > simple.weight + _CHANCE)
+            else whole
+        )
 
     def first_cases(self) -> Iterator[Case]:
         """Each other choice, and each size a little and much larger."""
@@ -72,9 +91,17 @@ class _Explanation:
 
     def _in_gaps(self, rule: Rule) -> Iterator[Case | None]:
         for name, inner, outer in (own.gap for own in rule.conditions if own.gap):
-            if name in self._space.axes and not self._space.axes[name].listed:
-                edge = next(case for case in self._finding.failing if case.values[name] == inner)
-                yield self._space.moved(edge, name, _roundest_between(inner, outer), below=max(inner, outer))
+            *others, last = names = name.split(" × ")
+            if {axis.name for axis in self._space.sizes} >= set(names):
+                edge = next(
+                    own
+                    for own in self._finding.failing
+                    if math.prod(int(own.values[n]) for n in names) == inner
+                )
+                if case := self._space.case({**edge.values, **dict.fromkeys(others, 1)}):
+                    yield self._space.moved(
+                        case, last, _roundest_between(inner, outer), below=max(inner, outer)
+                    )
 
     def narrowing(self, rule: Rule) -> list[Case]:
         """Cases between the two sides of a threshold."""
@@ -84,7 +111,9 @@ class _Explanation:
     def testing(self, rule: Rule) -> list[Case]:
         """Some that it says will fail, one that misses each condition alone, and some that rivals dispute."""
         tried = {trial.case for trial in self._trials.done}
-        pool = [case for case in self._pool if case not in tried]
+        pool = [
+            own for own in self._pool if own not in tried and self._trials.foreseen_s(own) < _MOST_SECONDS
+        ]
         predicted = list(filter(rule.holds, pool))
         cases = predicted[:: max(1, len(predicted) // _PREDICTED)][-_PREDICTED:]
         for condition in rule.conditions:
@@ -125,4 +154,8 @@ def explain(finding: Finding, space: Space, trials: Trials, drawn: Sequence[Case
         if stands and not narrowing:
             finding.rule = rule
             break
+    if finding.rule and (other := with_another_seed(finding.trial.case)):
+        finding.needs_its_data = (
+            trials.aside(other).status == "PASS" and other.values.get("inputs") != SPECIAL
+        )
     return explanation.set_aside

@@ -22,6 +22,7 @@ class Finding:
     follows_usual: bool = False  # it needs the earlier call that an ordinary run of the case makes anyway
     failing: list[Case] = field(default_factory=list)  # all that are known to fail in this way
     rule: Rule | None = None
+    needs_its_data: bool = False  # it passes with another seed
 
     @property
     def after(self) -> Case | None:
@@ -59,6 +60,27 @@ def _shrunk(finding: Finding, start: Case, space: Space, run: Callable[[Case], T
         yield case
 
 
+def _shrink_both(finding: Finding, after: Case, space: Space, trials: Trials) -> bool:
+    """A cache's key may need a size of one call to equal a size of the other."""
+    pair, names = (finding.trial.case, after), [axis.name for axis in space.sizes]
+    for size in sorted({int(own.values[name]) for own in pair for name in names}, reverse=True):
+        for less in (own for own in dict.fromkeys((1, 2, size // 2, size - 1)) if 0 < own < size):
+            case, earlier = (
+                space.case({**own.values, **{n: less for n in names if own.values[n] == size}})
+                for own in pair
+            )
+            if (
+                case
+                and earlier
+                and case != earlier
+                and (trial := trials.fresh(case, earlier)).kind == finding.trial.kind
+                and trial.earlier
+            ):
+                finding.trial = trial
+                return True
+    return False
+
+
 def shrink(finding: Finding, space: Space, trials: Trials) -> None:
     """Only failures of the same kind count: a size that the kernel rejects is another fault."""
 
@@ -76,6 +98,12 @@ def shrink(finding: Finding, space: Space, trials: Trials) -> None:
     while True:
         list(_shrunk(finding, finding.trial.case, space, with_case))
         after = None if finding.follows_usual else finding.after
-        if not (after and list(_shrunk(finding, after, space, with_earlier))):
+        if not (
+            after
+            and (
+                list(_shrunk(finding, after, space, with_earlier))
+                or _shrink_both(finding, after, space, trials)
+            )
+        ):
             break
     finding.is_smallest = True

@@ -1,5 +1,6 @@
 """What a search has come to, as its JSON holds it. docs/search.md describes that for users."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
@@ -34,6 +35,7 @@ class Found(TypedDict):
     after: Named | None  # an earlier call that it needs
     confirmed: bool  # it failed again in a fresh process
     shrunk: bool
+    needs_its_data: bool  # it passes with another seed
     failures: int
     has_rule: bool  # if that has no condition, every case fails
     failures_share: list[str]
@@ -46,6 +48,7 @@ class Covered(TypedDict):
     ranges: dict[str, list[int]]  # each size's least and largest
     values: dict[str, list[Value]]
     layouts: list[str]
+    largest: dict[str, int]  # the sizes of the case in which their product is largest
     resolution: float | None  # the coarsest
 
 
@@ -78,7 +81,7 @@ def without_trials(status: Status, reason: str, seed: int, verdict: VerdictRecor
         failures_share=[],
         verdict=verdict,
         findings=[],
-        covered=Covered(ranges={}, values={}, layouts=[], resolution=None),
+        covered=Covered(ranges={}, values={}, layouts=[], largest={}, resolution=None),
         notes=verdict.get("log", []) if verdict else [],
     )
 
@@ -102,6 +105,7 @@ def _found(finding: Finding) -> Found:
         after=_named(finding.after) if finding.after else None,
         confirmed=finding.is_confirmed,
         shrunk=finding.is_smallest,
+        needs_its_data=finding.needs_its_data,
         failures=len(set(finding.failing)),
         has_rule=bool(finding.rule or finding.after),
         failures_share=_shared(finding),
@@ -115,7 +119,11 @@ def _resolution(trial: Trial) -> float:
 
 def _covered(searcher: Searcher, passed: Sequence[Trial]) -> Covered:
     covered = Covered(
-        ranges={}, values={}, layouts=[], resolution=max(map(_resolution, passed), default=0) or None
+        ranges={},
+        values={},
+        layouts=[],
+        largest={},
+        resolution=max(map(_resolution, passed), default=0) or None,
     )
     for axis in searcher.space.axes.values() if passed else ():
         seen = {trial.case.values[axis.name] for trial in passed}
@@ -123,6 +131,8 @@ def _covered(searcher: Searcher, passed: Sequence[Trial]) -> Covered:
             covered["values"][axis.name] = [value for value in axis.listed if value in seen]
         else:
             covered["ranges"][axis.name] = [min(map(int, seen)), max(map(int, seen))]
+    sizes = ({name: int(trial.case.values[name]) for name in covered["ranges"]} for trial in passed)
+    covered["largest"] = max(sizes, key=lambda own: math.prod(own.values()), default={})
     guards = (trial.verdict["guards"] for trial in passed if trial.verdict and "guards" in trial.verdict)
     covered["layouts"] = list(dict.fromkeys(layout for own in guards for layout in own.get("layouts", ())))
     return covered

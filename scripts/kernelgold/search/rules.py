@@ -26,6 +26,10 @@ class Rule:
         return all(condition.holds(case) for condition in self.conditions)
 
     @property
+    def weight(self) -> float:
+        return sum(condition.weight for condition in self.conditions)
+
+    @property
     def texts(self) -> list[str]:
         return [condition.text for condition in self.conditions]
 

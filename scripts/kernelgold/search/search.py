@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from kernelgold.config.searches import Find, Search
@@ -18,6 +18,7 @@ MOST_DECLINE = "the operator declines most cases"
 _MOST_FOLLOWED = 5  # failures that are shrunk
 _MOST_REPEATED = 12  # failures of a known kind that no rule foresaw
 _MOST_DECLINED = 5  # for each trial that the operator takes
+_QUICK_S = 1
 _SLOW_S = 3  # for one run, beyond twice the first one's
 _SUDDEN = 8  # a run that takes so many times as long as one of half its size hangs
 
@@ -39,16 +40,24 @@ class Searcher:
         return any(finding.rule and finding.rule.holds(case) for finding in self.findings)
 
     def _is_too_slow(self, case: Case) -> bool:
-        sizes = [axis.name for axis in self.space.sizes]
-        return any(
-            all(int(case.values[name]) >= int(own.values[name]) for name in sizes) for own in self.slow
-        )
+        return any(Space.is_within(own, case) for own in self.slow)
+
+    def _quick_first(self, cases: Iterable[Case]) -> Iterator[Case]:
+        """In an interpreter, many short rows take far longer than one long one."""
+        later = []
+        for case in cases:
+            if self.trials.foreseen_s(case) > _QUICK_S:
+                later.append(case)
+            else:
+                yield case
+        yield from later
 
     def _halves(self, case: Case) -> Iterator[Case]:
-        """Ever smaller, in the largest size that can be halved."""
+        """Ever smaller, in the largest size that can be halved. The search's own bounds do not count."""
+        space = Space.below(case, self.space.kernel)
         while True:
-            sizes = sorted(((int(case.values[own.name]), own.name) for own in self.space.sizes), reverse=True)
-            halves = (self.space.moved(case, name, size // 2, below=size) for size, name in sizes)
+            sizes = sorted(((int(case.values[own.name]), own.name) for own in space.sizes), reverse=True)
+            halves = (space.moved(case, name, size // 2, below=size) for size, name in sizes)
             if not (half := next(filter(None, halves), None)):
                 return
             yield (case := half)
@@ -56,7 +65,11 @@ class Searcher:
     def _slow_case(self, trial: Trial) -> Case | None:
         """An interpreter takes long on a large case, and half as long on half. A hang comes all at once."""
         passes = [own for own in self.trials.done if own.status == "PASS"]
-        if not passes or self.space.cost_of(trial.case) < _SUDDEN * self.space.cost_of(passes[0].case):
+        sizes = (own.name for own in self.space.family.fields if own.is_size)
+        if not (
+            passes
+            and any(int(trial.case.values[n]) >= _SUDDEN * int(passes[0].case.values[n]) for n in sizes)
+        ):
             return None
         if trial.status != "TIMEOUT" or self.space.kernel.has_timeout:
             return trial.case if not trial.kind and trial.seconds > _SLOW_S + 2 * passes[0].seconds else None
@@ -89,14 +102,17 @@ class Searcher:
             finding = self._merged(finding)
             finding.trial = self.trials.diagnosed(finding.trial)
             for case in [] if finding.after else explain(finding, self.space, self.trials, self._pool):
-                if not self._is_foreseen(case):
+                if not (self._is_foreseen(case) or self._proves_slow(self.trials.fresh(case))):
                     self._follow(self.trials.fresh(case))
+
+    def _proves_slow(self, trial: Trial) -> bool:
+        if slow := self._slow_case(trial):
+            self.slow.append(slow)
+        return bool(slow)
 
     def _try(self, case: Case, after: Case | None) -> None:
         trial = self.trials.fresh(case, after) if after else self.trials.warm(case)
-        if slow := self._slow_case(trial):
-            self.slow.append(slow)
-        if not (slow and trial.kind):
+        if not (self._proves_slow(trial) and trial.kind):
             self.drawn.append(trial)
             if trial.kind:
                 self._follow(trial)
@@ -117,7 +133,7 @@ class Searcher:
         afters = {find.case: find.after for find in finds if space.case(find.case.values, math.inf)}
         cases = Drawing(space, ordinary, smallest, asked.seed).cases(list(afters), asked.trials)
         self._pool = list(islice(cases, int(min(ROUND, asked.trials))))
-        for turn, case in enumerate(chain(self._pool, cases), 1):
+        for turn, case in enumerate(chain(self._quick_first(self._pool), cases), 1):
             is_spared = (
                 bool(self.findings) and turn % 2
             )  # the answer is FAIL already, and somebody waits for it

@@ -136,6 +136,12 @@ class Space:
     def sizes(self) -> list[Axis]:
         return [axis for axis in self.free if not axis.listed]
 
+    @staticmethod
+    def is_within(small: Case, large: Case) -> bool:
+        """In every size."""
+        names = (field.name for field in small.family.fields if field.is_size)
+        return all(int(small.values[name]) <= int(large.values[name]) for name in names)
+
     def hints(self, case: Case) -> set[int]:
         """The kernel's own numbers, such as the size of its blocks."""
         tuning = self.kernel.tuning_for(case).values()

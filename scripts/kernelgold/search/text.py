@@ -25,6 +25,8 @@ def _finding_lines(found: Found) -> Iterator[str]:
         otherwise = "every case fails" if found["has_rule"] else "no simple rule"
         rule = in_words(found["failures_share"]) or otherwise
         yield f"share     {rule} ({counted(found['failures'], 'failure')})"
+    if found["needs_its_data"]:
+        yield "          it passes with another seed, so a bound on a size may be chance"
     yield from verdict_lines(found["verdict"], "")
     if found["verdict"]["status"] == "TIMEOUT":
         yield "note      if it is only slow, give the kernel a `timeout`"
@@ -38,6 +40,8 @@ def _coverage_lines(outcome: Outcome) -> Iterator[str]:
     if not outcome["findings"]:
         ranges = {name: dict.fromkeys(f"{end:,}" for end in ends) for name, ends in covered["ranges"].items()}
         parts = [f"{name} {' to '.join(ends)}" for name, ends in ranges.items()]
+        if len(largest := covered["largest"]) > 1:
+            parts.append(f"together up to {' × '.join(f'{name} {size:,}' for name, size in largest.items())}")
         parts += [f"{name} {', '.join(map(spell, values))}" for name, values in covered["values"].items()]
         parts += [f"layouts {', '.join(covered['layouts'])}"] if covered["layouts"] else []
         yield from labelled("covered", parts)

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
-from kernelgold.checking.verdict import VerdictRecord
+from kernelgold.checking.verdict import VerdictRecord, resolution_of
 from kernelgold.operator.family import Case
 from kernelgold.search.kinds import kind_of
+from kernelgold.search.space import Space
 
 DECLINED = "DECLINED"  # in place of a status
+_FEW, _COARSE = 16, 1e-4
+_NOTICEABLE_S = 0.5
 _UNKNOWN_S = 6  # for the slowest run, while none has ended
 
 
@@ -25,6 +28,12 @@ class Trial:
     @cached_property
     def kind(self) -> str:
         return kind_of(self.verdict) if self.verdict else ""
+
+    @property
+    def is_weak(self) -> bool:
+        """It has only a few results, each of 16 bits."""
+        outputs = self.verdict["outputs"] if self.verdict else []
+        return sum(own["elements"] for own in outputs) <= _FEW and (resolution_of(outputs) or 0) > _COARSE
 
     @property
     def status(self) -> str:
@@ -80,6 +89,25 @@ class Trials:
             return self.short_wait
         is_first = not any(trial.seconds for trial in self.done)
         return self.timeout if self.is_timeout_given or is_first else self._wait(20, 10)
+
+    def foreseen_s(self, case: Case) -> float:
+        """By the smaller cases that were slow, as if the time grew with their largest size."""
+        times = [0.0]
+        for trial in (own for own in self.done[1:] if own.status == "PASS" and own.seconds > _NOTICEABLE_S):
+            sizes = [
+                (int(trial.case.values[own.name]), own.name) for own in case.family.fields if own.is_size
+            ]
+            if sizes and Space.is_within(trial.case, case):
+                size, name = max(sizes)
+                times.append((trial.seconds - self._least_s()) * int(case.values[name]) / max(1, size))
+        return max(times)
+
+    def _least_s(self) -> float:
+        return min(trial.seconds for trial in self.done if trial.seconds)
+
+    def aside(self, case: Case) -> Trial:
+        """In a fresh process, and it counts for no rule."""
+        return self.bench.fresh(case, None, self.wait)
 
     def _add(self, trial: Trial) -> Trial:
         self.done.append(trial)

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
+from typing import Any
 
 from kernelgold.suites.entries import Entry
 from kernelgold.suites.survey import Survey, survey, unread
