@@ -191,6 +191,7 @@ def _checked(document: Document, options: Sequence[str]) -> Config:
         devices=document.content.get("devices", {}),
         captures=document.content.get("captures", {}),
         search=searches,
+        tasks_use_torch=any(suite.uses_torch for name in families.files if (suite := families[name].suite)),
     )
     found = _found(document, settings := Settings(content, families), cases)
     return Config(

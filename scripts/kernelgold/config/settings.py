@@ -17,6 +17,7 @@ class SettingsContent(TypedDict, total=False):
     devices: dict[str, list[int]]
     captures: dict[str, str]
     search: dict[str, dict[str, Any]]  # by family, as it is written
+    tasks_use_torch: bool
     listed: dict[str, list[str]]  # the cases of each family whose search may have to keep to their builds
 
 

@@ -6,6 +6,7 @@ import posix
 import sys
 
 WARM_SOCKET = "warm.socket"
+TASKS = "Tasks"  # in place of a family's name: a suite has hundreds, which share their servers
 _KILLED = -9
 
 
@@ -49,6 +50,7 @@ def _preload_key(step: str = "", family: str = "", *_: str) -> str:
     is_small = step == "run" or (
         step in ("golden", "check") and posix.environ.get(b"KERNELGOLD_THREADS") == b"1"
     )
+    family = TASKS if posix.access(f"results/.state/tasks/{family}.task", posix.F_OK) else family
     return f"{'check' if step == 'check' else 'make'}-{family}" if is_small else ""
 
 

@@ -160,6 +160,7 @@ class Suite:
     cases: Sequence[Mapping[str, Value]]
     solution: str  # the name that the suite looks for in a solution's file
     arrays: str
+    uses_torch: bool
     timed: str  # FILE.py:NAME, against which speed is measured
     name_of: Callable[[Case], str]
     is_own: Callable[[Case], bool]  # the inputs are drawn as the suite draws them

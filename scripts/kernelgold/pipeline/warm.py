@@ -9,10 +9,13 @@ import random
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import NoReturn
 
-from kernelgold.forking.client import WARM_SOCKET
+from kernelgold.config.settings import Settings
+from kernelgold.forking.client import TASKS, WARM_SOCKET
 from kernelgold.forking.server import Request, handed_over, listen, serve, start_server
+from kernelgold.machine.torch_loading import load_torch
 from kernelgold.pipeline.invocation import Invocation, step_command
 from kernelgold.pipeline.ledger import Ledger
 from kernelgold.system.blocks import ONE_THREAD
@@ -23,6 +26,7 @@ from kernelgold.watching.journal import Journal, unwatched
 from kernelgold.watching.start import JOURNAL, WARM
 
 _FOR_CHECKS = ("kernelgold.pipeline.references", "kernelgold.pipeline.judge", "kernelgold.pipeline.reports")
+_FOR_TRACING = ("kernelgold.formulas.torch_formulas", "kernelgold.formulas.torch_rehearsal", "torch._dynamo")
 
 
 def start_warm_process(invocation: Invocation) -> None:
@@ -33,6 +37,15 @@ def start_warm_process(invocation: Invocation) -> None:
 
 def _threads_and_files() -> list[int]:
     return [len(os.listdir(f"/proc/self/{what}")) for what in ("task", "fd")]
+
+
+def _load_for_tasks(settings: Settings, kind: str) -> None:
+    modules = ["kernelgold.suites.family", "kernelgold.suites.store"]
+    if settings.content.get("tasks_use_torch") and find_spec("torch"):
+        load_torch("cpu", "a task")
+        modules += _FOR_TRACING if kind == "check" else ()
+    for module in modules:
+        importlib.import_module(module)
 
 
 def _preloaded(request: Request, invocation: Invocation, lock: int, journal: Journal) -> Request:
@@ -46,7 +59,10 @@ def _preloaded(request: Request, invocation: Invocation, lock: int, journal: Jou
     with listener:
         before, settings = _threads_and_files(), invocation.frozen()[0]
         try:
-            settings.kernels(settings.families.named(family).name)
+            if family != TASKS:
+                settings.kernels(settings.families.named(family).name)
+            else:
+                _load_for_tasks(settings, kind)
             for module in _FOR_CHECKS if kind == "check" else ("numpy.random",):
                 importlib.import_module(module)
         except ERRORS:

@@ -234,6 +234,7 @@ def family_of_task(survey: Survey) -> Family:
             cases=cases.values,
             solution=task.solution,
             arrays=task.arrays,
+            uses_torch=task.uses_torch,
             timed=task.timed,
             name_of=lambda case: row.name if (row := cases[case].row) else cases[case].id,
             is_own=lambda case: case.values.get("inputs", OWN) == OWN,

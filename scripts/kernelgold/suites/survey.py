@@ -53,7 +53,7 @@ class Survey:
 
 
 def unread(name: str, entry: Entry, cause: str) -> Survey:
-    task = Task(rows=(), arrays="torch", solution="solution")
+    task = Task(rows=(), arrays="torch", solution="solution", uses_torch=False)
     return Survey(name, entry, task, [Planned("unread", None, f"the task cannot be read: {cause}")], cause)
 
 

@@ -96,6 +96,7 @@ class Task:
     solution: str  # the name that the suite looks for in a solution's file
     timed: str = ""  # FILE.py:NAME, against which the suite measures speed
     profiles: Sequence[str] = ()  # that can be drawn in place of its own inputs
+    uses_torch: bool = True
     takes_dtype: bool = False
     needs_variety: bool = False  # its results are meant to depend on its inputs' values
 

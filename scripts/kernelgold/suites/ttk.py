@@ -297,4 +297,5 @@ def read(file: Path, sheets: Sequence[Path]) -> Task:
         raise Refusal(f"{file} is a golden of TTK, which needs a sheet of cases: give --sheet, or `sheet`")
     loaded(file)
     rows = [row for sheet in sheets for row in _rows_in(file, sheet)]
-    return Task(rows=rows, arrays="numpy", solution=next((row.function for row in rows if row.function), ""))
+    solution = next((row.function for row in rows if row.function), "solution")
+    return Task(rows=rows, arrays="numpy", solution=solution, uses_torch=b"torch" in file.read_bytes())
