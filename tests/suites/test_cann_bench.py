@@ -48,6 +48,19 @@ def test_inputs_are_drawn_in_their_ranges(task):
     assert made.statuses() == ("PASS", "PASS")
 
 
+def test_infinity_times_the_padding_may_be_computed_or_not(task):
+    golden = """
+        def op(x: Tensor, w: Tensor): return torch.cat([0 * x[:1], x[:-1] * w[1:]])
+        def op_oracle(x: Tensor, w: Tensor): return torch.cat([0 * x[:1], x[:-1]]) * w
+        """
+    made = task(
+        golden, [{"input_shape": [[40], [40]], "value_range": [[1, 2], ["-inf", "inf"]]}], inputs="xw"
+    )
+    for first, status in ((0, "PASS"), (np.nan, "PASS"), (1, "FAIL"), (np.inf, "FAIL")):
+        verdict = made.verdict(then=lambda results, own=first: {"y": np.float32([own, *results["y"][1:]])})
+        assert verdict["status"] == status
+
+
 def test_optional_inputs_lists_and_several_outputs(task):
     golden = """
         def op(xs: list[Tensor], bias: Tensor = None, gain: Tensor = None):

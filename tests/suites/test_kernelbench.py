@@ -54,12 +54,22 @@ def test_weights_come_from_the_seed_and_models_stay_in_training_mode(task):
     ("forward", "cause"),
     [
         ("(x - x.amax(1, True)).amax(1) + torch.arange(6)", "same result on other inputs"),
+        ("nn.functional.group_norm(x * 7, 20)", "same result on other inputs"),
         ("nn.functional.dropout(x)", "cannot be judged"),
     ],
 )
 def test_a_task_that_cannot_tell_right_from_wrong_says_so(task, forward, cause):
     verdict = task(forward).verdict()
     assert verdict["status"] == "INCONCLUSIVE" and cause in verdict["reason"]
+
+
+def test_scaling_keeps_more_than_one_member_in_a_group(task):
+    made = task(
+        "nn.functional.group_norm(x, groups)",
+        sizes="rows, width, groups = 1024, 8192, 512",
+        entry={"at_most": 4096},
+    )
+    assert made.statuses() == ("PASS", "PASS")
 
 
 def test_scaling_bounds_weights_and_intermediates_without_making_the_whole(task):

@@ -168,6 +168,7 @@ class Suite:
     why_skipped: Callable[[Case], str]
     key: Callable[[Case], str]  # a digest of all that the task says of the case
     calling: Callable[[Case], Calling]
+    result: Callable[[Case, Folder, Output], Array]  # of the task's own implementation
     rule: Callable[[Case, Folder, Output, Rows], bool]
 
 

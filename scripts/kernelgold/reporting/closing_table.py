@@ -22,6 +22,11 @@ def passes(rows: Sequence[Row]) -> bool:
     return all(row.status in ACCEPTED for row in rows) and any(row.status == "PASS" for row in rows)
 
 
+def _family(row: Row) -> str:
+    """The tasks of a suite count as one."""
+    return (row.case.family.suite or row.case.family).name
+
+
 def _diagnosis(row: Row) -> list[str]:
     outputs = row.current["outputs"] if row.current else []
     return next((output["patterns"] for output in outputs if output["patterns"]), [])
@@ -30,7 +35,12 @@ def _diagnosis(row: Row) -> list[str]:
 def _kind_of_failure(row: Row) -> tuple[str, ...]:
     """Failures are alike if their words are, whatever the numbers."""
     words = [pattern.partition(":")[0] for pattern in _diagnosis(row)] or [row.reason]
-    return row.status, row.case.family.name, row.kernel, *(_NUMBER.sub("#", text) for text in words)
+    return (
+        row.status,
+        _family(row),
+        row.kernel,
+        *(_NUMBER.sub("#", text) for text in words),
+    )
 
 
 def _failure_lines(group: Sequence[Row]) -> Iterator[str]:
@@ -38,7 +48,8 @@ def _failure_lines(group: Sequence[Row]) -> Iterator[str]:
     yield f"{first.status} {first.report} ({first.kernel})"
     yield from (f"  {text}" for text in (first.reason, *_diagnosis(first)))
     if others:
-        names = ", ".join(row.case.name for row in others[:_MOST_NAMED])
+        named = (str(row.case) if row.case.family.suite else row.case.name for row in others[:_MOST_NAMED])
+        names = ", ".join(named)
         yield f"  and {len(others):,} more like it: {names}{', …' * (len(others) > _MOST_NAMED)}"
 
 
@@ -62,8 +73,7 @@ def closing_table(rows: Sequence[Row]) -> str:
         own = row.current is not None and row.current["judge"] == PROGRAM
         device = device_with_chip(row) + (", by the program's own verdict" if own else "")
         kernel = f"{row.kernel}, search" if searched_kernel(row.case) else row.kernel
-        family = row.case.family.suite or row.case.family
-        counts.setdefault((family.name, kernel, device), Counter())[row.status] += 1
+        counts.setdefault((_family(row), kernel, device), Counter())[row.status] += 1
     table = [[*key, *(str(count[status] or "-") for status in statuses)] for key, count in counts.items()]
     lines = aligned([["family", "kernel", "device", *statuses], *table])
     failures = [row for row in rows if row.status not in ACCEPTED]

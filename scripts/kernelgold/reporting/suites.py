@@ -59,7 +59,7 @@ def _named(what: str, names: Sequence[str]) -> Iterator[str]:
 
 
 def _share(count: int, whole: int) -> str:
-    return f"{count:,} of {counted(whole, 'task')} ({count / whole:.0%})"
+    return f"{count:,} of {counted(whole, 'task')} ({100 * count // whole}%)"
 
 
 def _suite_lines(rows: Sequence[Row]) -> Iterator[str]:

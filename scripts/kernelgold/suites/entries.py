@@ -62,7 +62,7 @@ def task_at(path: Path, has_sheet: bool = False, is_expected: bool = False) -> t
         def has(pattern: bytes) -> bool:
             return bool(re.search(pattern, text, re.MULTILINE))
 
-        if path.suffix != ".py" or has(rb"^\s*(import|from) kernelgold\b"):
+        if path.suffix != ".py" or has(rb"^\s*(import|from) [\w ,.]*\bkernelgold\b"):
             return None
         if has_sheet or has(rb"^__(golden|spec)__\b") or (is_expected and path.name == "golden.py"):
             return "TTK", path

@@ -20,13 +20,13 @@ from kernelgold.numerics.remarks import exchange
 from kernelgold.numerics.tensors import Folder, Rows, Tensor
 from kernelgold.operator.family import VARIABLE_NAMES, Case, Declined, Family, Host, Suite
 from kernelgold.operator.field import Field, Value
-from kernelgold.operator.formula import Formula
+from kernelgold.operator.formula import Formula, bind
 from kernelgold.operator.output import Output, Rounding
 from kernelgold.rank.calling import Slot, leaves, replaced
 from kernelgold.suites.survey import Planned, Survey, cause_of, tensor_of
 from kernelgold.suites.task import OWN, Row, Run
 from kernelgold.suites.tensors import as_numpy, copied
-from kernelgold.suites.trying import drawn, quietly, tried, with_slots
+from kernelgold.suites.trying import are_alike, drawn, quietly, tried, with_slots
 from kernelgold.system.digests import digest
 from kernelgold.system.errors import ERRORS
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 DESCRIPTION = "case.json"  # for a program
 _FORMAT = 1
-_ALIKE = 16  # roundings, within which two results say nothing of their inputs
+_NOISE, _TINY = 0.05, 1e-10  # what may be left of a result that cancels: in its own dtype, and in float64
 
 
 def _description(planned: Planned) -> bytes:
@@ -151,16 +151,22 @@ class _Cases:
             self._latest = case, cache(partial(self._plain_results, case, golden))
         return self._latest[1]
 
+    def _index(self, case: Case, output: Output) -> int:
+        return [own.name for own in self[case].returned].index(output.tensor.argument)
+
+    def result(self, case: Case, golden: Folder, output: Output) -> Array:
+        return self.results(case, golden)(self.row(case).golden())[self._index(case, output)]
+
     def rule(self, case: Case, golden: Folder, output: Output, actual: Rows) -> bool:
-        index = [own.name for own in self[case].returned].index(output.tensor.argument)
-        return self.row(case).accepts(index, actual[:], self.results(case, golden))
+        return self.row(case).accepts(self._index(case, output), actual[:], self.results(case, golden))
 
     def function(self, case: Case) -> Callable[..., Any]:
         calling, reference = self[case].calling, self.row(case).reference()
         shapes = {own.tensor.argument: own.tensor.shape for own in _outputs(self[case])}
 
         def function(**tensors: Any) -> dict[str, Any]:
-            named = calling.named(calling.bound(reference, tensors)())
+            with quietly():
+                named = calling.named(calling.bound(reference, tensors)())
             return {
                 name: own.reshape(shapes[name]) if np.ndim(own) and tuple(own.shape) != shapes[name] else own
                 for name, own in named.items()
@@ -175,10 +181,15 @@ class _Cases:
         own = self.results(case, golden)((row := self.row(case)).golden())
         if not self.survey.task.needs_variety or self[case].has_one_seed:
             return ""
-        for a, b in zip(own, tried(row, self._arrays, case.seed ^ 1).arrays, strict=True):
-            unit = FORMATS[a.dtype.name].unit if a.dtype.name in FORMATS else 0
-            if not np.allclose(a.astype(DOUBLE), b.astype(DOUBLE), _ALIKE * unit, 0):
-                return ""
+        other = tried(row, self._arrays, case.seed ^ 1)
+        if not are_alike(own, other.arrays, least=_NOISE):
+            return ""
+        inputs = {f"{name}.bin": np.atleast_1d(x) for name, x in other.inputs.items()}
+        bound = bind(_TaskFormula(self.function, self._arrays), case)
+        exact = (bound.evaluation(data).exact() for data in (golden, inputs))
+        rounded = [[x.astype(y.dtype) for x, y in zip(run, own, strict=True)] for run in exact]
+        if not are_alike(rounded[0], rounded[1], least=_TINY):
+            return ""
         return "the task gives the same result on other inputs, so it cannot tell right from wrong"
 
 
@@ -242,6 +253,7 @@ def family_of_task(survey: Survey) -> Family:
             why_skipped=lambda case: cases[case].problem,
             key=lambda case: digest(repr(cases[case])),
             calling=lambda case: cases[case].calling,
+            result=cases.result,
             rule=cases.rule,
         ),
     )

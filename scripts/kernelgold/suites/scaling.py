@@ -10,6 +10,7 @@ from kernelgold.suites.trying import rehearsed, sizes_of, tried
 from kernelgold.system.errors import ERRORS, Refusal
 
 _MOST_TRIES = 600
+_NEAR = 4  # a size within this factor of the largest may shrink in its place
 
 
 def _half(number: int) -> int:
@@ -17,16 +18,27 @@ def _half(number: int) -> int:
     return number // 2 | number & 1
 
 
-def _smaller(sizes: Mapping[int, int]) -> Iterator[dict[int, int]]:
-    """The largest first. Sizes that differ should stay different, or a kernel could confuse them."""
-    for number, size in sorted(sizes.items(), key=lambda pair: -pair[1]):
-        if size < 2:
-            return
-        others = [3 * size // 8] if size % 32 == 0 and _half(size) in sizes.values() else []
-        yield from ({number: own} for own in (*others, _half(size)))
+def _changes(sizes: Mapping[int, int]) -> Iterator[tuple[int, dict[int, int]]]:
+    """Each with the size that it is for, the largest first."""
+    for number, size in sorted(
+        ((key, own) for key, own in sizes.items() if own > 1), key=lambda own: -own[1]
+    ):
+        yield size, {number: _half(size)}
+        if size % 32 == 0:
+            yield size, {number: 3 * size // 8}
         multiples = {key: own // size * _half(size) for key, own in sizes.items() if own and own % size == 0}
         if len(multiples) > 1:
-            yield multiples
+            yield size, multiples
+
+
+def _smaller(sizes: Mapping[int, int]) -> list[dict[int, int]]:
+    """Large sizes should stay different, or a kernel could confuse them, and a group have one member."""
+
+    def is_poor(size: int, change: Mapping[int, int]) -> bool:
+        merges = len({*{**sizes, **change}.values()}) < len({*sizes.values()})
+        return merges or _NEAR * size < max(sizes.values())
+
+    return [change for _, change in sorted(_changes(sizes), key=lambda own: is_poor(*own))]
 
 
 def _within(row: Row, most: int, measure: Callable[[Row], Sequence[int]]) -> Row:

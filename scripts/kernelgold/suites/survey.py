@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from importlib import import_module
@@ -20,9 +21,9 @@ from kernelgold.rank.function import error_line
 from kernelgold.suites.entries import READERS, Entry
 from kernelgold.suites.listed import dtype_in
 from kernelgold.suites.scaling import can_rehearse, fitted
-from kernelgold.suites.task import OWN, Returned, Row, Task
+from kernelgold.suites.task import Returned, Row, Task
 from kernelgold.suites.tensors import dtype_of, shape_of
-from kernelgold.suites.trying import Tried, rehearsed, tried
+from kernelgold.suites.trying import Tried, are_alike, rehearsed, tried
 from kernelgold.system.errors import ERRORS, Refusal, unknown
 
 _MOST_TRIED = 1 << 22  # elements of a tensor, beyond which shapes come from a rehearsal
@@ -110,17 +111,17 @@ def _planned(id: str, row: Row, task: Task) -> Planned:
 
 
 def _takes_profile(row: Row, profile: str, task: Task) -> bool:
-    """If it changes the inputs, and the results stay finite."""
+    """If it changes the inputs, and the results stay finite and depend on them."""
+    with suppress(*ERRORS):
+        row = fitted(row, task.arrays, _SAMPLE) if max(rehearsed(row).sizes) > _MOST_TRIED else row
     try:
-        sample = fitted(row, task.arrays, _SAMPLE) if max(rehearsed(row).sizes) > _MOST_TRIED else row
-    except ERRORS:
-        sample = row
-    try:
-        own, other = (tried(replace(sample, profile=name), task.arrays) for name in (OWN, profile))
+        own = tried(row, task.arrays)
+        one, other = (tried(replace(row, profile=profile), task.arrays, seed) for seed in (0, 1))
+        is_changed = any(x.tobytes() != own.inputs[name].tobytes() for name, x in one.inputs.items())
+        is_finite = all(np.isfinite(x.astype(np.float64)).all() for x in one.arrays)
+        return is_changed and is_finite and not are_alike(one.arrays, other.arrays)
     except ERRORS:
         return False
-    is_changed = any(x.tobytes() != own.inputs[name].tobytes() for name, x in other.inputs.items())
-    return is_changed and all(np.isfinite(x.astype(np.float64)).all() for x in other.arrays)
 
 
 def _cases_of(id: str, row: Row, task: Task, at_most: int) -> Iterator[Planned]:

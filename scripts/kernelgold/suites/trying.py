@@ -6,17 +6,19 @@ import math
 import random
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kernelgold.numerics.formats import Array
+from kernelgold.numerics.formats import DOUBLE, FORMATS, Array
 from kernelgold.rank.calling import Calling, Slot, leaves
 from kernelgold.suites.task import Row
 from kernelgold.suites.tensors import as_numpy, copied, is_tensor, shape_of
+
+_ROUNDINGS = 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,15 @@ class Tried:
 
 def sizes_of(tensors: Any) -> list[int]:
     return [math.prod(shape_of(own)) for own in leaves(tensors) if is_tensor(own)]
+
+
+def are_alike(some: Sequence[Array], others: Sequence[Array], least: float = 0) -> bool:
+    """Within a few roundings, or within `least`."""
+    for a, b in zip(some, others, strict=True):
+        unit = FORMATS[a.dtype.name].unit if a.dtype.name in FORMATS else 0
+        if not np.allclose(a.astype(DOUBLE), b.astype(DOUBLE), _ROUNDINGS * unit, least):
+            return False
+    return True
 
 
 def with_slots(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

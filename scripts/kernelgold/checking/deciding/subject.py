@@ -27,6 +27,7 @@ from kernelgold.numerics.tensors import ComputedRows, Folder, Rows, TensorFile, 
 from kernelgold.operator.output import Chosen, Exact, Output, Quantised, Rounded, Rule, TopK
 from kernelgold.system.errors import Refusal, unknown
 
+_NEAR = 0.02  # to a task's own finite result, where the reference has none
 _SAMPLE = 1 << 15  # elements
 
 
@@ -81,11 +82,31 @@ class Subject:
 
     @cached_property
     def unjudged(self) -> Rows | None:
+        if (own := self.golden.hooks.get("suite_result")) and self.output.reference:
+            return self._as_the_task_has_it(own(self.output))
         if (mark := self.output.unjudged) is None:
             return None
         if not callable(mark):
             raise Refusal(f"`unjudged` of {self.output.tensor.file} must be a function of the golden folder")
         return self._mask("`unjudged`", mark(self.golden.tensors))
+
+    def _as_the_task_has_it(self, result: Array) -> Rows | None:
+        """An implementation may compute 0 × ∞ in the padding or not, and a partial sum may overflow or not.
+
+        So where a task's own code and the reference differ on NaN or infinity, either answer is right.
+        """
+        actual, records = self.actual, self._reference().records
+        if "float" not in actual.dtype.name or records.shape != actual.shape:
+            return None
+
+        def read(rows: slice) -> Array:
+            with np.errstate(all="ignore"):
+                parts = result.reshape(actual.shape)[rows], records[rows]["value"], actual[rows]
+                own, expected, given = (x.astype(actual.dtype).astype(DOUBLE) for x in parts)
+                agree = (np.isfinite(own) & np.isfinite(expected)) | np.isclose(own, expected, equal_nan=True)
+                return np.asarray(~agree & np.isclose(given, own, _NEAR, 0, equal_nan=True))
+
+        return ComputedRows((actual.shape[0], actual.shape[1]), np.dtype(bool), read)
 
     @property
     def remarks(self) -> Remarks:

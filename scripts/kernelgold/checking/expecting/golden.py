@@ -90,7 +90,10 @@ class Golden:
     def of(case: Case, folder: Path, keep: Keep | None = None) -> Golden:
         family, tensors = case.family, Folder(folder, case.family.tensors(case))
         hooks = {**vars(family.diagnosis), "vendor_rule": family.vendor.vendor_rule}
-        hooks["suite_rule"], estimates = family.suite and family.suite.rule, family.reference
+        hooks |= (
+            {"suite_rule": family.suite.rule, "suite_result": family.suite.result} if family.suite else {}
+        )
+        estimates = family.reference
         return Golden(
             family.name,
             case.name,
