@@ -49,16 +49,13 @@ def test_inputs_are_drawn_in_their_ranges(task):
 
 
 def test_infinity_times_the_padding_may_be_computed_or_not(task):
-    golden = """
-        def op(x: Tensor, w: Tensor): return torch.cat([0 * x[:1], x[:-1] * w[1:]])
-        def op_oracle(x: Tensor, w: Tensor): return torch.cat([0 * x[:1], x[:-1]]) * w
-        """
-    made = task(
-        golden, [{"input_shape": [[40], [40]], "value_range": [[1, 2], ["-inf", "inf"]]}], inputs="xw"
+    golden = "def op(x: Tensor, w: Tensor): return torch.conv2d(x, w, padding=1, groups=32)"
+    case = {"input_shape": [[2, 32, 9, 9], [32, 1, 3, 3]], "value_range": [[1, 2], ["-inf", "inf"]]}
+    made = task(golden, [case], inputs="xw")
+    assert (
+        made.verdict(then=lambda results: {"y": np.nextafter(y := results["y"], y * 2)})["status"] == "PASS"
     )
-    for first, status in ((0, "PASS"), (np.nan, "PASS"), (1, "FAIL"), (np.inf, "FAIL")):
-        verdict = made.verdict(then=lambda results, own=first: {"y": np.float32([own, *results["y"][1:]])})
-        assert verdict["status"] == status
+    assert made.verdict(then=lambda results: {"y": np.nan_to_num(results["y"])})["status"] == "FAIL"
 
 
 def test_optional_inputs_lists_and_several_outputs(task):

@@ -58,6 +58,36 @@ def test_attributes_keywords_and_input_py_reach_the_golden(task, tmp_path):
     assert made.statuses(lambda x, axes, keep: np.sqrt(x).sum(1)) == ("PASS", "PASS")
 
 
+def test_the_golden_s_shape_counts_and_another_in_the_sheet_is_named(task):
+    made = task(SQUARE, {"output_shapes": "((41,),)"}, {"output_shapes": "ELEWISE"})
+    assert [made.verdict(at=at)["notes"] for at in (0, 1)] == [
+        ["out has the golden's shape [40], and not the sheet's [41]"],
+        [],
+    ]
+
+
+def test_a_golden_s_16_bit_arithmetic_may_be_followed_or_bettered(task):
+    def halves(x):
+        return (x * 0.3 + 1) * x * x
+
+    row = {"input_shapes": "((4000,),)", "output_shapes": "((4000,),)"}
+    made = task(
+        "def op(x, **kwargs): return x * x * (x * 0.3 + 1)",
+        row | dict.fromkeys(("input_dtypes", "output_dtypes"), "('fp16',)"),
+    )
+    for right in (halves, lambda x: halves(x.astype(np.float32))):
+        assert made.verdict(right)["status"] == "PASS"
+    assert made.verdict(halves, then=times(1.005))["status"] == "FAIL"
+
+
+def test_an_output_that_is_bit_exact_with_a_coarse_golden_is_right(task):
+    golden = "def op(x, **kwargs): return x.sum(0)"  # along this axis, NumPy adds in float16
+    row = {"input_shapes": "((3000, 40),)", "input_dtypes": "('fp16',)", "output_dtypes": "('fp16',)"}
+    made = task(golden, row | {"input_data_ranges": "((0, 1),)"})
+    assert made.verdict()["status"] == made.verdict(lambda x: x.sum(0, np.float32))["status"] == "PASS"
+    assert made.verdict(then=times(1.002))["status"] == "FAIL"
+
+
 def test_a_spec_names_the_golden_and_its_tolerance(task):
     golden = """
         __golden__, __spec__ = {}, {"op": "Spec"}
@@ -98,7 +128,6 @@ def test_a_shape_that_depends_on_the_data_has_one_seed(task):
         ({"attributes": "{'a': open('x')}"}, "no Python literal"),
         ({"op_name": "other"}, "op_name other"),
         ({"is_enabled": "perhaps"}, "is_enabled is perhaps"),
-        ({"output_shapes": "((41,),)"}, "the sheet has [41]"),
     ],
 )
 def test_a_row_that_is_not_honoured_is_skipped_by_name_and_the_others_run(task, row, named):

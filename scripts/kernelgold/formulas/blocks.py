@@ -57,6 +57,7 @@ class Evaluation:
         arrays: str,
         accumulate: str = SINGLE,
         leaves: Collection[Any] = (),  # the inputs that require a gradient
+        keeps_dtypes: bool = False,
     ) -> None:
         if arrays not in ARRAYS:
             raise Refusal(unknown("kind of arrays", arrays, ARRAYS))
@@ -67,7 +68,9 @@ class Evaluation:
         floats = {dtype for values, dtype in inputs.values() if "float" in dtype and values.shape}
         self._function, self._guess = Function(call, arrays, wanted, floats, leaves), assumed().guess
         narrow = next((name for name in ("bfloat16", "float16") if name in floats), "")
-        tracing = Tracing(accumulate, intermediates=assumed().intermediates, narrow=narrow)
+        tracing = Tracing(
+            accumulate, intermediates=assumed().intermediates, narrow=narrow, keeps_dtypes=keeps_dtypes
+        )
         self._tracing = guessing(self._guess, tracing) if self._guess else tracing
         self._whole, self.is_cut = cache(self._read_whole), False
 

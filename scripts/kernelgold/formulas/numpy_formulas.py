@@ -81,7 +81,14 @@ class Traced(ArrayLike):
 
     def _made(self, args: Any, make: Callable[[Operations], Step]) -> Traced:
         own = self._operations(args)
-        return self._like(make(own), own.working)
+        made = self._like(make(own), own.working)
+        return made.astype(narrow) if made.step.is_float and (narrow := self._narrow(args)) else made
+
+    def _narrow(self, args: Any) -> str:
+        """The 16-bit dtype in which NumPy computes on these, if that is to be followed."""
+        arrays = bound(args, lambda arg: isinstance(arg, Traced | np.ndarray | np.generic))[0]
+        names = {own.dtype.name for own in arrays} - {"bool", "int8", "uint8"}
+        return names.pop() if self._tracing.keeps_dtypes and names in ({"float16"}, {"bfloat16"}) else ""
 
     def marked(self, format: str) -> Traced:
         return self._made(self, lambda _: operations.rounding(self.step, format))
@@ -188,6 +195,11 @@ class Traced(ArrayLike):
             if ufunc.nout > 1:
                 raise Unfollowed
             operands = _promoted(args, options.get("dtype"))
+            if narrow := self._narrow(operands):  # NumPy rounds a plain number first
+                constant = self._tracing.operations(is_double=False).constant
+                operands = [
+                    self._like(constant(x)).astype(narrow) if type(x) is float else x for x in operands
+                ]
             result = self._made(operands, lambda own: _applied(own, name, ufunc, operands))
         elif name == "add" and method in ("reduce", "accumulate"):
             result = self._computed("sum" if method == "reduce" else "cumsum", *args, **{"axis": 0} | options)

@@ -27,6 +27,7 @@ class Tracing:
     rounds_within: bool = False  # as the library's own 16-bit operators do
     distrusted: frozenset[str] = frozenset()  # operations whose rule gave another value: they are measured
     follows_numpy: bool = True  # or else the function gets plain arrays, and their part is measured
+    keeps_dtypes: bool = False  # NumPy's 16-bit arithmetic rounds each result, as torch's does
     seed: int = 0  # of each random operation, in place of the function's own
     ledger: Ledger = field(default_factory=Ledger, compare=False)
 

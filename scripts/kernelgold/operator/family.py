@@ -168,7 +168,7 @@ class Suite:
     why_skipped: Callable[[Case], str]
     key: Callable[[Case], str]  # a digest of all that the task says of the case
     calling: Callable[[Case], Calling]
-    result: Callable[[Case, Folder, Output], Array]  # of the task's own implementation
+    result: Callable[[Case, Folder, Output], Array]  # of its reference, in a plain run
     rule: Callable[[Case, Folder, Output, Rows], bool]
 
 

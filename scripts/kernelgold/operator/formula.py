@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from kernelgold.numerics.formats import FORMATS, Array, numpy_dtype
 from kernelgold.numerics.tensors import Folder, Rows, Tensor
@@ -31,12 +31,13 @@ class Bound:
     wanted: Sequence[Wanted]
     arrays: str
     accumulate: str
+    keeps_dtypes: bool
 
     def evaluation(self, inputs: Mapping[str, Rows]) -> Evaluation:
         from kernelgold.formulas.blocks import Evaluation
 
         given = {file: (inputs[file], dtype) for file, dtype in self.dtypes.items()}
-        return Evaluation(self.call, given, self.wanted, self.arrays, self.accumulate)
+        return Evaluation(self.call, given, self.wanted, self.arrays, self.accumulate, (), self.keeps_dtypes)
 
     def plain_run(self, inputs: Mapping[str, Rows]) -> list[Array]:
         return self.evaluation(inputs).plain_run()
@@ -48,6 +49,7 @@ class Formula:
 
     function: Callable[..., Any]
     arrays: str = "numpy"
+    keeps_dtypes: ClassVar[bool] = False  # NumPy's 16-bit arithmetic is meant as it is written
 
     def function_for(self, case: Case) -> Callable[..., Any]:
         return self.function
@@ -106,4 +108,11 @@ def bind(formula: Formula, case: Case, rounding: Rounding | None = None) -> Boun
         return [results[name] for name in wanted]
 
     dtypes = {tensor.file: tensor.holds or numpy_dtype(tensor.dtype).name for tensor in asked}
-    return Bound(call, dtypes, list(wanted.values()), formula.arrays, rounding.get("accumulate", "float32"))
+    return Bound(
+        call,
+        dtypes,
+        list(wanted.values()),
+        formula.arrays,
+        rounding.get("accumulate", "float32"),
+        formula.keeps_dtypes,
+    )

@@ -69,6 +69,7 @@ def _outputs(planned: Planned) -> Iterator[Output]:
     ]
     if row and row.scale:
         notes.append(f"the case is scaled down: {', '.join(f'{a:,} to {b:,}' for a, b in row.scale.items())}")
+    notes += [own.note for own in planned.returned if own.note]
     for own in (own for own in planned.returned if own.is_judged):
         tensor = tensor_of(own.name, inputs[own.name].shape if own.name in inputs else own.shape, own.dtype)
         note = "; ".join([*notes, *(row.notes if row else ())])
@@ -155,7 +156,7 @@ class _Cases:
         return [own.name for own in self[case].returned].index(output.tensor.argument)
 
     def result(self, case: Case, golden: Folder, output: Output) -> Array:
-        return self.results(case, golden)(self.row(case).golden())[self._index(case, output)]
+        return self.results(case, golden)(self.row(case).reference())[self._index(case, output)]
 
     def rule(self, case: Case, golden: Folder, output: Output, actual: Rows) -> bool:
         return self.row(case).accepts(self._index(case, output), actual[:], self.results(case, golden))
@@ -198,6 +199,7 @@ class _TaskFormula(Formula):
     """Its `function` gives that of a case."""
 
     doubt: Callable[[Case, Folder], str] = lambda case, golden: ""
+    keeps_dtypes = True
 
     def function_for(self, case: Case) -> Callable[..., Any]:
         function: Callable[..., Any] = self.function(case)

@@ -107,6 +107,12 @@ class ListedRow(Row):
     def numbers(self) -> Collection[int]:
         return {size for own in leaves(self.inputs) for size in own.shape}
 
+    def numbers_beyond(self, most: int) -> Collection[int]:
+        shapes = (own.shape for own in leaves(self.inputs))
+        return {
+            size for own in shapes if math.prod(self.scaled_sizes(own)) > most for size in own
+        } or self.numbers()
+
     def scaled_sizes(self, value: Any, least: int = 0) -> Any:
         return replaced(
             value, lambda own: self.scale.get(own, own) if type(own) is int and own >= least else own

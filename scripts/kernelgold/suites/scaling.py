@@ -1,6 +1,6 @@
 """Make a case smaller, until none of its tensors has more than so many elements."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,10 +18,10 @@ def _half(number: int) -> int:
     return number // 2 | number & 1
 
 
-def _changes(sizes: Mapping[int, int]) -> Iterator[tuple[int, dict[int, int]]]:
+def _changes(sizes: Mapping[int, int], useful: Collection[int]) -> Iterator[tuple[int, dict[int, int]]]:
     """Each with the size that it is for, the largest first."""
     for number, size in sorted(
-        ((key, own) for key, own in sizes.items() if own > 1), key=lambda own: -own[1]
+        ((key, own) for key, own in sizes.items() if own > 1 and key in useful), key=lambda own: -own[1]
     ):
         yield size, {number: _half(size)}
         if size % 32 == 0:
@@ -31,14 +31,14 @@ def _changes(sizes: Mapping[int, int]) -> Iterator[tuple[int, dict[int, int]]]:
             yield size, multiples
 
 
-def _smaller(sizes: Mapping[int, int]) -> list[dict[int, int]]:
+def _smaller(sizes: Mapping[int, int], useful: Collection[int]) -> list[dict[int, int]]:
     """Large sizes should stay different, or a kernel could confuse them, and a group have one member."""
 
     def is_poor(size: int, change: Mapping[int, int]) -> bool:
         merges = len({*{**sizes, **change}.values()}) < len({*sizes.values()})
-        return merges or _NEAR * size < max(sizes.values())
+        return merges or _NEAR * size < max(map(sizes.__getitem__, useful))
 
-    return [change for _, change in sorted(_changes(sizes), key=lambda own: is_poor(*own))]
+    return [change for _, change in sorted(_changes(sizes, useful), key=lambda own: is_poor(*own))]
 
 
 def _within(row: Row, most: int, measure: Callable[[Row], Sequence[int]]) -> Row:
@@ -47,7 +47,9 @@ def _within(row: Row, most: int, measure: Callable[[Row], Sequence[int]]) -> Row
 
     numbers, beyond, tries, cause = row.numbers(), excess(row), 0, ""
     while beyond:
-        for change in _smaller({number: row.scale.get(number, number) for number in numbers}):
+        for change in _smaller(
+            {number: row.scale.get(number, number) for number in numbers}, row.numbers_beyond(most)
+        ):
             try:
                 if (less := excess(smaller := replace(row, scale={**row.scale, **change}))) < beyond:
                     break

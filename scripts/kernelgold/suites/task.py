@@ -34,6 +34,7 @@ class Returned:
     other_shape: Shape | None = None  # one that the task declares, with as many elements
     is_judged: bool = True
     rule: OwnRule | None = None
+    note: str = ""
     in_place: bool = False  # it overwrites the input of its name
 
 
@@ -56,6 +57,10 @@ class Row(ABC):
     @abstractmethod
     def numbers(self) -> Collection[int]:
         """Its sizes, as the suite has them."""
+
+    def numbers_beyond(self, most: int) -> Collection[int]:
+        """Those of the inputs that are too large now, if that is known; else all."""
+        return self.numbers()
 
     @abstractmethod
     def arguments(self, seed: int | None) -> dict[str, Any]:

@@ -86,7 +86,9 @@ def _function_in(file: Path, member: str, name: str) -> str:
     """Its dotted name, from `__golden__` or `__input__`, or else from `__spec__`. Empty if there is none."""
     found = getattr(loaded(file), f"__{member}__", {}).get("kernel", {}).get(name)
     if not found and (spec := _spec_in(file, name)):
-        own = [key for key in vars(spec) if not key.startswith("_")]
+        own = [
+            key for key, value in vars(spec).items() if not (key.startswith("_") or isinstance(value, type))
+        ]
         if problem := unknown_keys(f"{file}: {spec.__name__}", own, _SPEC_MEMBERS, "member"):
             raise Refusal(problem)
         found = getattr(spec, member, None)
@@ -184,15 +186,17 @@ class _Row(ListedRow):
                 continue
             written = self.scaled_sizes(own.shape)
             other = written if math.prod(written) == math.prod(shape) else None
-            if (
-                other is None
-                and not self.scale
-                and at not in (self.cells.get("output_shape_unknown_indexes") or ())
-            ):
-                raise Refusal(
-                    f"the golden returns the shape {list(shape)}, and the sheet has {list(written)}"
-                )
-            returned.append(Returned(name, shape, own.dtype, dtype_of(tensor), other))
+            is_open = (
+                other is not None
+                or self.scale
+                or at in leaves(self.cells.get("output_shape_unknown_indexes"))
+            )
+            note = (
+                ""
+                if is_open
+                else f"{name} has the golden's shape {list(shape)}, and not the sheet's {list(written)}"
+            )
+            returned.append(Returned(name, shape, own.dtype, dtype_of(tensor), other, note=note))
             if at < len(in_place) and in_place[at] is not None:
                 name = list(self.inputs)[in_place[at]]
                 if isinstance(arguments[name], list | tuple):
@@ -227,6 +231,13 @@ def _completed(row: _Row, written: Mapping[str, str]) -> _Row:
     filled = [column for column, cell in written.items() if cell not in ("", "()", "[]", "{}", "None")]
     if problem := unknown_keys("the sheet", filled, _COLUMNS, "column"):
         raise Refusal(problem)
+    if written.get("output_shapes", "").isalpha():  # such as ELEWISE: they follow from the inputs'
+        count = len(leaves(_literal("output_dtypes", written["output_dtypes"])))
+        written = {
+            **written,
+            "output_shapes": str([()] * count),
+            "output_shape_unknown_indexes": str([*range(count)]),
+        }
     cells = {column: _literal(column, written[column]) for column in _LITERALS if written.get(column)}
     cells = {column: (own,) if isinstance(own, str) else own for column, own in cells.items()}
     for column in (column for column in _NEEDED if not written.get(column)):

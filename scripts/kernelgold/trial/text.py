@@ -130,6 +130,8 @@ def verdict_lines(verdict: VerdictRecord, folder: str, next_step: Iterable[str] 
             margin = "by the operator's rule"
         if not all(test["passed"] for output in right for test in output["tests"]):
             margin = "by the vendor's rule; kernelgold's own would fail it"
+            if "suite" in verdict and verdict["judge"] != "vendor":
+                margin = "as it is bit-exact with the task's own result; the derived limits would fail both"
         yield f"right     {names}, {margin}"
         if resolution := describe_resolution(right):
             yield f"resolves  {resolution}"

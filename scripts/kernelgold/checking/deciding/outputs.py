@@ -98,6 +98,8 @@ def _judge(subject: Subject) -> Judged:
                 judged, comparison, rule, "the vendor's rule is too wide for it: drop `judge: vendor`"
             )
         problem = "the vendor's rule rejects it" + (f"; by ours, {problem}" if problem else "")
+    if problem and subject.is_the_tasks_own:
+        return judged
     if problem:
         subject.refuse_doubtful_shape()
         return replace(judged, state="wrong", problem=problem)

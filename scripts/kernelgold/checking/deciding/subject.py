@@ -109,6 +109,14 @@ class Subject:
         return ComputedRows((actual.shape[0], actual.shape[1]), np.dtype(bool), read)
 
     @property
+    def is_the_tasks_own(self) -> bool:
+        """Bit for bit what a task's reference gives, which may round more than its formula shows."""
+        if not (own := self.golden.hooks.get("suite_result")) or not self.output.reference:
+            return False
+        with np.errstate(all="ignore"):
+            return bool(own(self.output).astype(self.actual.dtype).tobytes() == self.actual[:].tobytes())
+
+    @property
     def remarks(self) -> Remarks:
         return (
             self._reference().remarks
