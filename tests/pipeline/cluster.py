@@ -3,6 +3,7 @@
 import shutil
 
 from helpers import ROOT
+from tasks import ttk_task
 from workspaces import DISPATCH, TFA, Workspace, cases
 
 ON_SLURM = ("--workflow-profile", "profiles/slurm", "all")
@@ -41,3 +42,14 @@ def test_a_passing_and_a_failing_case_go_through_slurm(tmp_path):
     workspace.save()
     workspace.snakemake(*ON_SLURM)
     assert jobs() == ["COMPLETED N/A"] * 3 + ["COMPLETED gres:npu:2"]
+
+
+def test_a_suite_s_task_and_its_search_go_through_slurm(tmp_path):
+    kernels = {"*": {"mine": {"function": "{family}.py"}}}
+    config = {"operators": ["square/tests/assets/golden.py"], "kernels": kernels}
+    workspace = Workspace(tmp_path / "workspace", config | {"search": {"square": {"trials": 1}}})
+    workspace.edit("profiles/slurm/config.yaml", "# slurm-", "slurm-")
+    ttk_task(workspace / "square", "def op(x, **kwargs): return x * x")
+    workspace.write("square.py", "def op(x): return x**2")
+    workspace.snakemake(*ON_SLURM)
+    assert workspace.statuses() == {(f"square/{case}", "mine"): "PASS" for case in ("case_t1", "search/mine")}

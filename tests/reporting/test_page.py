@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import pytest
 from playwright.sync_api import expect
 
 from faults import HEADS, every_fault
@@ -11,7 +12,8 @@ from kernelgold.machine.hardware import chip_name
 from kernelgold.reporting.rows import Row
 from outcomes import STATUSES, row_from
 from pages import centres, kernels_listed, listed, opened, press, with_keys
-from workspaces import DISPATCH, TFA
+from tasks import ttk_task
+from workspaces import DISPATCH, TFA, Workspace
 
 
 def test_failures_come_first_and_every_run_names_its_device(page):
@@ -188,3 +190,22 @@ def test_of_5000_runs_one_page_is_in_the_document_and_all_can_be_reached(page_of
 
 def test_a_page_without_runs_claims_no_pass(page_of):
     assert page_of([]).title() == "kernelgold: No run passed"
+
+
+@pytest.mark.slow
+def test_a_suite_is_summed_up_and_a_search_is_a_run(visit, tmp_path):
+    kernels = {"mine": {"function": "mine.py"}}
+    config = {
+        "operators": ["op/tests/assets/golden.py"],
+        "search": {"op": {"trials": 1}},
+        "kernels": {"op": kernels},
+    }
+    workspace = Workspace(tmp_path / "workspace", config)
+    ttk_task(workspace / "op", "def op(x, **kwargs): return x * x")
+    workspace.write("mine.py", "def op(x): return x * x * 1.0001")
+    workspace.snakemake(status=1)
+    page = visit(workspace / "results")
+    expect(page.locator("#suites")).to_contain_text("with FAIL here and PASS by the suite's rule: op")
+    assert sorted(listed(page)) == ["op/case_t1/mine", "op/search/mine/mine"]
+    page.locator('[data-run="op/case_t1/mine"]').click()
+    expect(page.locator("main")).to_contain_text("TTK's rule")

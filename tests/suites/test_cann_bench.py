@@ -52,9 +52,12 @@ def test_infinity_times_the_padding_may_be_computed_or_not(task):
     golden = "def op(x: Tensor, w: Tensor): return torch.conv2d(x, w, padding=1, groups=32)"
     case = {"input_shape": [[2, 32, 9, 9], [32, 1, 3, 3]], "value_range": [[1, 2], ["-inf", "inf"]]}
     made = task(golden, [case], inputs="xw")
-    assert (
-        made.verdict(then=lambda results: {"y": np.nextafter(y := results["y"], y * 2)})["status"] == "PASS"
-    )
+
+    def not_bit_exact(results):
+        results["y"].view(np.int32)[0, 16, 4, 4] += 1
+        return results
+
+    assert made.verdict(then=not_bit_exact)["status"] == "PASS"
     assert made.verdict(then=lambda results: {"y": np.nan_to_num(results["y"])})["status"] == "FAIL"
 
 

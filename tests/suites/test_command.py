@@ -65,7 +65,7 @@ def test_a_crash_is_inconclusive_only_on_a_scaled_case(folder):
     ttk_task(folder / "op", "def op(x, **kwargs): return x * x", vector(8), vector(16), vector(4096))
     write(
         folder / "mine.py",
-        "def op(x): return x * x if len(x) < 20 else x.reshape(4096) ** 2\ndef broken(x): 1 / 0",
+        "import os\ndef op(x): return x * x if len(x) < 20 else os.abort()\ndef broken(x): os.abort()",
     )
     output, outcome = run(folder, "mine.py", GOLDEN, "--at-most", "100", status=3)
     assert [own["status"] for own in outcome["cases"]] == [

@@ -216,6 +216,7 @@ def judge_run(
         )
         if suite.is_scaled(case) and _may_follow_from_sizes(verdict, folder):
             verdict["status"], verdict["reason"] = "INCONCLUSIVE", f"{BROKE_WHEN_SCALED}: {verdict['reason']}"
+            verdict["vendor"] = None
     if known := kernel.criteria.known_failure(case):
         _apply_known_failure(verdict, *known)
     return verdict

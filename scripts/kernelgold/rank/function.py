@@ -10,6 +10,8 @@ import traceback
 import types
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from importlib import machinery
+from importlib.util import spec_from_file_location
 from typing import Any
 
 import numpy as np
@@ -20,10 +22,28 @@ from kernelgold.rank.contents import Bits
 from kernelgold.rank.gradients import Backward, Tensors
 from kernelgold.system.errors import Refusal, unknown
 
+_LOADERS = (
+    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+    (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+)
+
+
+class _ByName(machinery.FileFinder):
+    """It looks for each name, and does not list its folder. So another kernel's file there is no change."""
+
+    def find_spec(self, name: str, target: types.ModuleType | None = None) -> machinery.ModuleSpec | None:
+        stem = os.path.join(self.path, name.rpartition(".")[2])
+        found = [ending for ending in ("", *machinery.all_suffixes()) if os.path.exists(stem + ending)]
+        if found == [".py"]:
+            return spec_from_file_location(name, f"{stem}.py")
+        return super().find_spec(name, target) if found else None
+
 
 def _from_file(path: str) -> types.ModuleType:
     """From its source, since cached bytecode may be that of an older edit."""
-    sys.path.insert(0, os.path.dirname(path))
+    sys.path.insert(0, folder := os.path.dirname(path))
+    sys.path_importer_cache[folder] = _ByName(folder, *_LOADERS)
     name = os.path.basename(path)[: -len(".py")]
     module = types.ModuleType(
         name if name.isidentifier() and name not in sys.modules else "kernelgold_kernel"
