@@ -1,6 +1,7 @@
 """Operations with no rule, and values that leave their arrays."""
 
 import math
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -169,6 +170,14 @@ def test_numpy_s_other_functions(reference):
 def test_roundings_within_torch_s_16_bit_code_are_allowed_and_named(torch):
     a, b = torch.randn(2, 4096, 3).bfloat16()
     assert tells_apart(torch.linalg.cross, a, b, by=1.01) == ["torch's linalg_cross in bfloat16"]
+
+
+def test_so_are_those_in_the_smallest_results_of_a_special_function(torch):
+    x = torch.tensor([-8.3, -7.4, -6.2, -5.3, -4.7, -3.3, -2.2, -1.4, 7.11, 7.63, 7.93]).half()
+    for order in (4, 5):
+        y = torch.polygamma(order, x)
+        statuses = [judge(own, partial(torch.polygamma, order), x).status for own in (y, y * 1.02)]
+        assert statuses == ["PASS", "FAIL"]
 
 
 def test_a_module_with_a_fused_operator(torch):

@@ -30,6 +30,11 @@ def test_a_threshold_with_a_remainder_ends_at_the_true_minimum(limit, more, bloc
     assert shrunk(start, fails)[0] == case(1, least.width)
 
 
+@pytest.mark.parametrize("times", [2, 5, 6, 7])
+def test_a_multiple_of_an_odd_block_ends_at_the_block(times):
+    assert shrunk(case(1, 192 * times), lambda c: c.width % 192 == 0)[0] == case(1, 192)
+
+
 def test_options_return_to_their_defaults_unless_they_matter():
     start = case(40, 1000, dtype="bfloat16", inputs="outliers")
     smallest, tried = shrunk(start, lambda c: c.width > 256 and c.dtype != "float32")

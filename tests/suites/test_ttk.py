@@ -109,6 +109,7 @@ def test_an_output_in_place_has_its_input_s_name(task):
 def test_rows_are_chosen_and_each_gets_a_name_of_its_own(task):
     rows = [{"testcase_name": "a/b"}, {"testcase_name": "A b", "is_enabled": "TRUE"}, {"is_enabled": "0"}, {}]
     assert [case.name for case in task(SQUARE, *rows).cases] == ["case_a_b", "case_A_b_2", "case_t4"]
+    assert len(set(task(SQUARE, {"testcase_name": "a"}, {"testcase_name": "a_t"}).cases)) == 2
     assert [case.name for case in task(SQUARE, *rows, cases="t*, a/b").cases] == ["case_a_b", "case_t4"]
 
 

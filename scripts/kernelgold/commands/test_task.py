@@ -30,33 +30,26 @@ from kernelgold.trial.text import describe_torch, labelled, verdict_lines
 _MOST_SHOWN = 30  # lines of cases that passed or were skipped
 
 
+def _absolute(path: str) -> str:
+    return os.path.abspath(expanded(path))
+
+
 def entry_of(call: argparse.Namespace, fields: Mapping[str, Any]) -> Entry | None:
     """None unless `--against` names a task."""
-    given = {
-        "sheet": call.sheet and os.path.abspath(expanded(call.sheet)),
-        "cases": call.cases,
-        "at_most": call.at_most,
-    }
-    path, asked = Path(os.path.abspath(expanded(call.against))), [key for key in given if given[key]]
-    is_task = path.exists() and (asked or call.against not in BUILT_IN or (path / "proto.yaml").exists())
-    if not (
-        entry := is_task
-        and task_entry(path, given | {"dtype": fields.get("dtype") if task_at(path) else None})
-    ):
-        if asked:
-            cause = (
-                "is none"
-                if path.exists() or ":" in call.against or call.against in BUILT_IN
-                else "does not exist"
-            )
-            raise Refusal(f"--{asked[0].replace('_', '-')} is for a suite's task, and {call.against} {cause}")
+    keys = {"sheet": call.sheet and _absolute(call.sheet), "cases": call.cases, "at_most": call.at_most}
+    path, flags = Path(_absolute(call.against)), [f"--{key.replace('_', '-')}" for key in keys if keys[key]]
+    is_family = call.against in BUILT_IN and not (path / "proto.yaml").exists()
+    if is_family or not (path.exists() and task_at(path, bool(call.sheet), bool(flags))):
+        cause = "is none" if is_family or path.exists() or ":" in call.against else "does not exist"
+        if flags:
+            raise Refusal(f"{flags[0]} is for a suite's task, and {call.against} {cause}")
         return None
-    words = [f"{own.partition('=')[0]}=…" for own in call.tensors] + [
-        f"--field {own}" for own in fields if own != "dtype"
-    ]
-    for word in [*words, "--gradients"] if call.gradients else words:
-        raise Refusal(f"{call.against} is a task of {entry.suite}, which has its own cases: drop {word}")
-    return entry
+    words = [*call.tensors, *(f"--field {name}" for name in fields if name != "dtype")]
+    if words or call.gradients:
+        raise Refusal(
+            f"{call.against} is a task, and has its own cases: drop {(words or ['--gradients'])[0]}"
+        )
+    return task_entry(path, keys | {"dtype": fields.get("dtype")})
 
 
 def surveyed(entry: Entry, folder: Path) -> tuple[Path, str]:

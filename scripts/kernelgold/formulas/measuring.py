@@ -114,7 +114,7 @@ class Measured:
         error = self._elementwise if is_elementwise else self._measured
         return rounding(Step(self._exact, compute, self._steps, error=error), self._own.working)
 
-    def within(self, result: Step, narrow: str, dtype: str, is_allowed: bool) -> Step:
+    def within(self, result: Step, narrow: str, dtype: str, is_allowed: bool, may_cancel: bool) -> Step:
         """With what the library's 16-bit code loses before its last rounding to `dtype`, if allowed."""
         format, self._exact = format_of(narrow), result.value
 
@@ -126,7 +126,8 @@ class Measured:
         def error() -> Error:
             size = np.abs(finite(self._exact))
             usual = np.maximum(size, np.median(size[size > 0]) if size.any() else format.tiny)
-            self._own.ledger.rounds_within |= (is_so := bool(lost(0, _OF_FLOAT32 * usual).any()))
+            is_so = bool(lost(0, _OF_FLOAT32 * (usual if may_cancel else size)).any())
+            self._own.ledger.rounds_within |= is_so
             if not (is_so and is_allowed):
                 return Error()
             self._own.ledger.measured[f"{self._name} in {narrow}"] = None

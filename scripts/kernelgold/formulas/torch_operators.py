@@ -14,6 +14,7 @@ from kernelgold.formulas.measuring import Measured
 from kernelgold.formulas.operations import Operations
 from kernelgold.formulas.steps import Step, bound
 from kernelgold.formulas.table import MOVES, RULES, Operation, apply, measured
+from kernelgold.formulas.torch_composites import DECOMPOSITIONS
 from kernelgold.formulas.torch_tensors import (
     PRODUCTS,
     dtype_of,
@@ -140,7 +141,10 @@ class CoreCall:
         self, own: Operations, at: int, result: torch.Tensor, step: Step, is_allowed: bool
     ) -> Step:
         measured = Measured(own, f"torch's {self._name}", partial(self._as_called, at=at), self.steps)
-        return measured.within(step, self.narrow_within(result), dtype_of(result), is_allowed)
+        is_a_function = torch.Tag.pointwise in self._operator.tags and self._operator not in DECOMPOSITIONS
+        return measured.within(
+            step, self.narrow_within(result), dtype_of(result), is_allowed, not is_a_function
+        )
 
     def step(self, own: Operations, at: int, result: torch.Tensor, is_trusted: bool) -> Step:
         """Of that result, before its last rounding."""

@@ -73,6 +73,8 @@ class Field:
             return flag
         if not self.choices:
             return self._read_number(text)
+        if text in self.choices:
+            return text
         for choice in self.choices:
             if str(choice).lower() in (text.lower().removesuffix(".0"), dtype_name(text)):
                 return choice

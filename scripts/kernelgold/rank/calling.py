@@ -125,7 +125,9 @@ class SuiteFunction:
         self.written: list[str] = []
 
     def bound(self) -> Callable[[], Any]:
-        if self._model:  # only now, since its failure may be the case's doing
+        if self._model and inspect.isclass(
+            self._function
+        ):  # only now, since its failure may be the case's doing
             self._function, self._model = self._model.built(self._function, self._arrays.place), None
             sys.modules["torch"].set_grad_enabled(False)
         return self._calling.bound(self._function, {name: own.array for name, own in self.buffers.items()})

@@ -25,8 +25,9 @@ def _with_less(case: Case, axis: Axis, space: Space, fails: Callable[[Case], boo
     for shift in reversed(range((int(case.values[axis.name]) // axis.step).bit_length())):
         if smaller := tried(int(case.values[axis.name]) - (axis.step << shift)):
             yield (case := smaller)
-    if smaller := tried(int(case.values[axis.name]) // 3):
-        yield smaller
+    for factor in (own for own in (2, 3, 5, 7) if own == 3 or int(case.values[axis.name]) % own == 0):
+        if smaller := tried(int(case.values[axis.name]) // factor):
+            yield (case := smaller)
 
 
 def _simpler(case: Case, space: Space) -> Iterator[Case | None]:

@@ -28,7 +28,7 @@ from kernelgold.suites.task import OWN, Row, Run
 from kernelgold.suites.tensors import as_numpy, copied
 from kernelgold.suites.trying import are_alike, drawn, quietly, tried, with_slots
 from kernelgold.system.digests import digest
-from kernelgold.system.errors import ERRORS
+from kernelgold.system.errors import ERRORS, Refusal
 
 if TYPE_CHECKING:
     from kernelgold.numerics.estimate import Estimate
@@ -182,6 +182,8 @@ class _Cases:
         own = self.results(case, golden)((row := self.row(case)).golden())
         if not self.survey.task.needs_variety or self[case].has_one_seed:
             return ""
+        if not are_alike(own, self._plain_results(case, golden, row.golden())):
+            raise Refusal("it gives another result on each call, so it is random or keeps a state")
         other = tried(row, self._arrays, case.seed ^ 1)
         if not are_alike(own, other.arrays, least=_NOISE):
             return ""

@@ -9,7 +9,7 @@ from kernelgold.suites.task import Row
 from kernelgold.suites.trying import rehearsed, sizes_of, tried
 from kernelgold.system.errors import ERRORS, Refusal
 
-_MOST_TRIES = 600
+_MOST_TRIES = 1000
 _NEAR = 4  # a size within this factor of the largest may shrink in its place
 
 
@@ -45,31 +45,25 @@ def _within(row: Row, most: int, measure: Callable[[Row], Sequence[int]]) -> Row
     def excess(row: Row) -> int:
         return sum(size for size in measure(row) if size > most)
 
-    numbers, beyond, tries, cause = row.numbers(), excess(row), 0, ""
+    numbers, beyond, tries = row.numbers(), excess(row), iter(range(_MOST_TRIES))
     while beyond:
-        for change in _smaller(
-            {number: row.scale.get(number, number) for number in numbers}, row.numbers_beyond(most)
-        ):
+        sizes, cause = {number: row.scale.get(number, number) for number in numbers}, ""
+        for change, _ in zip(_smaller(sizes, row.numbers_beyond(most)), tries, strict=False):
             try:
                 if (less := excess(smaller := replace(row, scale={**row.scale, **change}))) < beyond:
                     break
             except ERRORS as error:
                 cause = cause or f", since the reference then fails: {error_line(error)}"
-            if (tries := tries + 1) > _MOST_TRIES:
-                break
         else:
-            tries = _MOST_TRIES + 1
-        if tries > _MOST_TRIES:
             raise Refusal(f"it cannot be scaled down to {most:,} elements{cause}")
-        row, beyond, cause = smaller, less, ""
+        row, beyond = smaller, less
     return row
 
 
 def _on_data(row: Row, arrays: str, most: int) -> Sequence[int]:
     """While its inputs are too large, they are all that counts."""
-    return (
-        given if max(given := sizes_of(row.arguments(None)), default=0) > most else tried(row, arrays).sizes
-    )
+    given = sizes_of(row.arguments(None))
+    return given if max(given, default=0) > most else tried(row, arrays).sizes
 
 
 def can_rehearse(row: Row, arrays: str) -> bool:

@@ -44,7 +44,7 @@ def are_alike(some: Sequence[Array], others: Sequence[Array], least: float = 0) 
     """Within a few roundings, or within `least`."""
     for a, b in zip(some, others, strict=True):
         unit = FORMATS[a.dtype.name].unit if a.dtype.name in FORMATS else 0
-        if not np.allclose(a.astype(DOUBLE), b.astype(DOUBLE), _ROUNDINGS * unit, least):
+        if not np.allclose(a.astype(DOUBLE), b.astype(DOUBLE), _ROUNDINGS * unit, least, equal_nan=True):
             return False
     return True
 
