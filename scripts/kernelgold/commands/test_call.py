@@ -98,8 +98,10 @@ class Reference:
 
     def operators(self) -> list[str]:
         """Of a family that exists already."""
+        if "/" in self.word and not os.path.exists(os.path.expanduser(self.word)):
+            raise Refusal(f"--against: {self.word} does not exist")
         if self.word not in BUILT_IN and not self.word.endswith(".py"):
-            forms = "; or write FILE.py:NAME, module:NAME or an operator file"
+            forms = "; or write FILE.py:NAME, module:NAME, an operator file or a suite's task"
             raise Refusal(f"--against: {unknown('family', self.word, BUILT_IN)}{forms}")
         if self.tensors or self.gradients:
             what = f"{next(iter(self.tensors))}=…" if self.tensors else "--gradients"

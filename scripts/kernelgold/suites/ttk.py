@@ -49,7 +49,8 @@ _DESCRIBING = (
     "precision_tolerances",
     "absolute_precision",
 )
-_COLUMNS = ("testcase_name", "op_name", "is_enabled", *_LITERALS, *_DESCRIBING)
+_REMARKS = ("remarks", "note", "notes", "comment", "comments", "description", "author", "owner", "备注")
+_COLUMNS = ("testcase_name", "op_name", "is_enabled", *_LITERALS, *_DESCRIBING, *_REMARKS)
 _SPEC_MEMBERS = ("golden", "input", "tolerance", "third_party")
 _PLAIN_FORMAT = re.compile("ND|[NCDHWL]{3,5}")
 _NAMES = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
