@@ -48,6 +48,15 @@ def test_rounding_again_adds_only_where_the_format_loses_something():
     assert rounded(np.zeros(1), "float16").variance.total == 0
 
 
+@pytest.mark.parametrize("count", [1000, 1730])
+def test_a_long_sum_of_one_sign_in_float16_loses_its_small_terms(count):
+    terms = np.abs(normal(count, 400) * normal(count, 400, seed=1))
+    estimate = summed(terms, "float16")
+    error = add_in_turn(terms, "float16") - estimate.value
+    assert estimate.shift.low.mean() < error.mean() < estimate.shift.low.mean() / 3
+    assert not summed(terms[:200], "float16").shift
+
+
 @formats
 @pytest.mark.parametrize("count", [1, 2, 5, 64])
 @pytest.mark.parametrize("mean", [0, 2])

@@ -191,6 +191,12 @@ def _sum(sum_of: Estimate, squares: Array, count: Array, format: str) -> Estimat
     )
 
 
+def _swamped(total: Array, squares: Array, count: Array, format: Format) -> Array:
+    """What a sum of terms with one sign may lose, once half its ulp is near the size of a term."""
+    nearness, one_sign = count * format.unit, np.square(total) / np.where(squares > 0, count * squares, 1)
+    return np.where(nearness > 1 / 8, total * np.minimum(one_sign * np.square(nearness) / 8, 0.5), 0)
+
+
 def summed(terms: Iterable[Operand], format: str) -> Estimate:
     """The elementwise sum of `terms`, each rounded to `format` and added in it in any order."""
     total = Estimate(np.zeros(()))
@@ -199,7 +205,9 @@ def summed(terms: Iterable[Operand], format: str) -> Estimate:
         total += term
         squares = squares + np.square(term.value)
         count = count + (term.value != 0)
-    return _sum(total, squares, count.astype(np.float64), format)
+    steps = count.astype(np.float64)
+    lost = _swamped(total.value, squares, steps, accumulator(format))
+    return _sum(replace(total, shift=total.shift + Shift.up_to(-lost)), squares, steps, format)
 
 
 def row_sum(x: Operand, format: str) -> Estimate:
