@@ -93,7 +93,6 @@ class Guards(TypedDict):
     tripped: list[str]
     other_shape: NotRequired[str]  # the case on which it was called first
     layouts: NotRequired[list[str]]  # those that it ran on, beside the usual one
-    torch: NotRequired[list[str]]  # the operations that computed for it, if they were watched
 
 
 class OfSuite(TypedDict):
@@ -116,6 +115,7 @@ class VerdictRecord(Findings):
     timing: NotRequired[Timing | None]
     log: NotRequired[list[str]]
     guards: NotRequired[Guards]  # if the host was ours
+    torch_operations: NotRequired[list[str]]  # those that computed for it, where that matters
     suite: NotRequired[OfSuite]  # `vendor` is then by that suite's rule
 
 

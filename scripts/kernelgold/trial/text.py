@@ -55,8 +55,7 @@ def describe_guards(verdict: VerdictRecord) -> str:
 
 
 def describe_torch(verdict: VerdictRecord) -> str:
-    """Only for a suite's solution: others may be meant to use torch."""
-    operations = verdict["guards"].get("torch") if "guards" in verdict and "suite" in verdict else None
+    operations = verdict.get("torch_operations")
     return "" if operations is None else f"{', '.join(operations) or 'no operation'} computed for it"
 
 

@@ -88,8 +88,6 @@ def _by_outputs(golden: Golden, findings: Findings) -> VerdictRecord:
 def _apply_guards(verdict: VerdictRecord, guarded: Guarded) -> None:
     tripped = guarded.trips + guarded.explanations * (verdict["status"] == "FAIL")
     verdict["guards"] = Guards(on=guarded.on, returned=guarded.returned, tripped=tripped)
-    if guarded.torch is not None:
-        verdict["guards"]["torch"] = guarded.torch
     if verdict["status"] in ("CRASH", "TIMEOUT"):
         verdict["outputs"] = []  # they are written last, so they are only missing
         verdict["reason"] = "; ".join([*guarded.errors[:1], verdict["reason"]])
@@ -101,10 +99,8 @@ def _apply_guards(verdict: VerdictRecord, guarded: Guarded) -> None:
         verdict["status"], verdict["reason"] = "FAIL", tripped[0]
 
 
-def _hold_to_torch_operations(
-    verdict: VerdictRecord, allowed: Sequence[str], guarded: Guarded | None
-) -> None:
-    seen = guarded.torch if guarded else None
+def _hold_to_torch_operations(verdict: VerdictRecord, allowed: Sequence[str]) -> None:
+    seen = verdict.get("torch_operations")
     used = [name for name in seen or () if not any(fnmatchcase(name, pattern) for pattern in allowed)]
     if used and verdict["status"] in ("PASS", "INCONCLUSIVE"):
         verdict["status"] = "FAIL"
@@ -198,8 +194,12 @@ def run_trial(
             verdict.record["notes"].append(failure)
     if guarded:
         _apply_guards(verdict.record, guarded)
+        if guarded.torch is not None and (
+            "suite_rule" in golden.hooks or criteria.torch_operations is not None
+        ):
+            verdict.record["torch_operations"] = guarded.torch
     if criteria.torch_operations is not None:
-        _hold_to_torch_operations(verdict.record, criteria.torch_operations, guarded)
+        _hold_to_torch_operations(verdict.record, criteria.torch_operations)
     if run.when and not verdict.passed:
         verdict.record["reason"] = f"{run.when}: {verdict.record['reason']}"
     return verdict
