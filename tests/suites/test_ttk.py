@@ -113,6 +113,12 @@ def test_rows_are_chosen_and_each_gets_a_name_of_its_own(task):
     assert [case.name for case in task(SQUARE, *rows, cases="t*, a/b").cases] == ["case_a_b", "case_t4"]
 
 
+def test_a_case_whose_code_never_ends_once_scaled_is_skipped(task, monkeypatch):
+    monkeypatch.setattr("kernelgold.suites.scaling._PATIENCE_S", 0.2)
+    (problem,) = task("def op(x, **kwargs):\n    while len(x) < 40: pass\n    return x", at_most=30).problems
+    assert "takes too long" in problem
+
+
 def test_a_shape_that_depends_on_the_data_has_one_seed(task):
     made = task("def op(x, **kwargs): return x[x > 0]", {"output_shape_unknown_indexes": "(0,)"})
     assert made.statuses() == ("PASS", "PASS")

@@ -1,7 +1,8 @@
 """Make a case smaller, until none of its tensors has more than so many elements."""
 
+import signal
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from kernelgold.rank.function import error_line
@@ -10,6 +11,7 @@ from kernelgold.suites.trying import rehearsed, sizes_of, tried
 from kernelgold.system.errors import ERRORS, Refusal
 
 _MOST_TRIES = 1000
+_PATIENCE_S, _ELEMENTS_PER_S = 10, 1e5
 _NEAR = 4  # a size within this factor of the largest may shrink in its place
 
 
@@ -60,10 +62,33 @@ def _within(row: Row, most: int, measure: Callable[[Row], Sequence[int]]) -> Row
     return row
 
 
+class _Endless(BaseException):
+    """No other scale is tried after it."""
+
+
+@contextmanager
+def _ending_after(seconds: float) -> Iterator[None]:
+    """Of processor time. A hook that draws until its indices differ never ends on too short an axis."""
+
+    def end(*_: object) -> None:
+        raise _Endless
+
+    before = signal.signal(signal.SIGVTALRM, end)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
 def _on_data(row: Row, arrays: str, most: int) -> Sequence[int]:
     """While its inputs are too large, they are all that counts."""
     given = sizes_of(row.arguments(None))
-    return given if max(given, default=0) > most else tried(row, arrays).sizes
+    if max(given, default=0) > most:
+        return given
+    with _ending_after(_PATIENCE_S + most / _ELEMENTS_PER_S if row.scale else 0):
+        return tried(row, arrays).sizes
 
 
 def can_rehearse(row: Row, arrays: str) -> bool:
@@ -76,4 +101,7 @@ def fitted(row: Row, arrays: str, most: int) -> Row:
     """The row itself if it fits."""
     if can_rehearse(row, arrays):
         row = _within(row, most, lambda own: rehearsed(own).sizes)
-    return _within(row, most, lambda own: _on_data(own, arrays, most))
+    try:
+        return _within(row, most, lambda own: _on_data(own, arrays, most))
+    except _Endless:
+        raise Refusal(f"scaled down to {most:,} elements, the task's code takes too long") from None
