@@ -94,7 +94,9 @@ def test_a_user_s_rule_may_ask_for_any_case_and_write_under_any_name(small):
 def test_the_graphs_and_the_summary_show_real_steps_and_files(small):
     assert small.rule_graph() >= {("golden", "run"), ("build", "run"), ("run", "check")}
     assert small.snakemake("--dag").output.count('label = "check') == len(STATUSES)
-    rows = [line.split("\t") for line in small.snakemake("--summary").output.splitlines() if "\t" in line]
+    # Snakemake may write this to stderr in the middle of a line of its table.
+    summary = small.snakemake("--summary").output.replace("Updating checkpoint dependencies.", "")
+    rows = [line.split("\t") for line in summary.splitlines() if "\t" in line]
     plans = {row[0]: row[-1] for row in rows if row[2] in ("golden", "build", "run", "check")}
     assert {VERDICT, f"results/{TFA}/golden", f"results/{TFA}/runs/wrong/output"} < plans.keys()
     assert set(plans.values()) == {"no update"}

@@ -40,10 +40,11 @@ class _ByName(machinery.FileFinder):
         return super().find_spec(name, target) if found else None
 
 
-def _from_file(path: str) -> types.ModuleType:
+def _from_file(path: str, among_others: bool) -> types.ModuleType:
     """From its source, since cached bytecode may be that of an older edit."""
     sys.path.insert(0, folder := os.path.dirname(path))
-    sys.path_importer_cache[folder] = _ByName(folder, *_LOADERS)
+    if among_others:
+        sys.path_importer_cache[folder] = _ByName(folder, *_LOADERS)
     name = os.path.basename(path)[: -len(".py")]
     module = types.ModuleType(
         name if name.isidentifier() and name not in sys.modules else "kernelgold_kernel"
@@ -55,10 +56,11 @@ def _from_file(path: str) -> types.ModuleType:
     return module
 
 
-def load_function(named: str, folders: Sequence[str]) -> Callable[..., Any]:
+def load_function(named: str, folders: Sequence[str], among_others: bool = False) -> Callable[..., Any]:
+    """With `among_others`, its folder may hold hundreds of other solutions."""
     where, _, name = named.rpartition(":")
     sys.path += folders
-    found: Any = _from_file(where) if where.endswith(".py") else importlib.import_module(where)
+    found: Any = _from_file(where, among_others) if where.endswith(".py") else importlib.import_module(where)
     for part in name.split("."):
         if not hasattr(found, part):
             own = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]

@@ -89,7 +89,7 @@ def run_rank(call: Call, facts: Facts) -> None:
                 from kernelgold.rank.process_group import joined
 
                 stack.enter_context(joined(kind, call.rank, call.ranks, int(os.environ["KERNELGOLD_PORT"])))
-        function = _loaded(call.function, tuple(call.folders))
+        function = _loaded(call.function, tuple(call.folders), bool(call.calling))
         arrays.forget_shapes()
         durations = run_function(calls, function, arrays, facts, output)
     if call.rank == 0:

@@ -53,7 +53,7 @@ def _first_errors(subject: Subject) -> Errors | None:
 
 
 def _usable(errors: Errors) -> Array:
-    return np.asarray(np.isfinite(errors.actual - errors.expected) & ~np.asarray(errors.excused))
+    return np.asarray(np.isfinite(errors.actual) & np.isfinite(errors.expected) & ~np.asarray(errors.excused))
 
 
 def _effects(subject: Subject) -> tuple[Array, dict[tuple[str, str], Array]]:
