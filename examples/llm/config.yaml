@@ -6,6 +6,7 @@ operators:
   - examples/llm/fp8_matmul.py
   - examples/llm/moe.py
   - examples/llm/gated_delta.py
+  - examples/llm/sparse_attention.py
 cases:
   attention_backward:
     - {batch: 1, heads: 2, tokens: 67, size: 32, dtype: bfloat16}
@@ -19,6 +20,8 @@ cases:
     - {tokens: 67, hidden: 64, inner: 48, experts: 8, dtype: bfloat16}
   gated_delta:
     - {batch: 1, heads: 4, tokens: 40, size: 32, dtype: bfloat16}
+  sparse_attention:
+    - {tokens: 37, heads: 4, size: 64, keys: 60, topk: 40, dtype: bfloat16}
 kernels:
   attention_backward:
     flash: {function: "examples/llm/attention_backward.py:kernel"}
@@ -32,3 +35,5 @@ kernels:
     grouped: {function: "examples/llm/moe.py:kernel"}
   gated_delta:
     chunked: {function: "examples/llm/gated_delta.py:kernel", intermediates: bfloat16}
+  sparse_attention:
+    tiled: {function: "examples/llm/sparse_attention.py:kernel"}

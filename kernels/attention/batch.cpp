@@ -27,27 +27,40 @@ std::vector<uint16_t> gather(const uint16_t* from, size_t stride, size_t length,
   return rows;
 }
 
+// One more score in a row's softmax, which has no value.
+void add_sink(float sink, float* o, size_t width, float& lse) {
+  const float top = std::max(lse, sink), of_keys = std::exp(lse - top), sum = of_keys + std::exp(sink - top);
+  for (size_t j = 0; j < width; ++j) o[j] *= of_keys / sum;
+  lse = top + std::log(sum);
+}
+
 // The query heads of one key head. Without a mask between them, they are rows of one call.
 void attend_group(const BatchShape& shape, const BatchTensors& t, const Sequence& queries,
                   const Sequence& keys, size_t key_head, size_t threads) {
+  // The keys before the first query's window are never read.
+  const size_t reach = shape.window ? shape.window + queries.length - 1 : keys.length;
+  const size_t length = std::min(keys.length, reach);
   const auto key_row = [&](size_t position) {
+    position += keys.length - length;
     if (!shape.page) return keys.row(position, key_head);
     const auto page = static_cast<size_t>(t.block_table[keys.index * t.table_stride + position / shape.page]);
     return (page * shape.page + position % shape.page) * shape.kv_heads + key_head;
   };
-  const size_t width = shape.head_size, group = shape.heads / shape.kv_heads;
-  const auto k = gather(t.k, t.stride, keys.length, width, key_row),
-             v = gather(t.v, t.stride, keys.length, width, key_row);
+  const size_t width = shape.value_size, group = shape.heads / shape.kv_heads;
+  const auto k = gather(t.k, t.stride, length, shape.head_size, key_row),
+             v = gather(t.v, t.v_stride, length, width, key_row);
   const bool is_masked = shape.causal && queries.length > 1;
   const size_t together = is_masked ? 1 : group, rows = together * queries.length;
-  const AttentionShape one{
-      width, rows, keys.length, kTileKeys, is_masked ? Mask::bottom_right : Mask::none, shape.dtype};
+  const Mask mask = is_masked ? Mask::bottom_right : Mask::none;
+  const AttentionShape one{shape.head_size, rows,  length,       kTileKeys,   mask,
+                           shape.dtype,     width, shape.window, shape.scale, shape.softcap};
   std::vector<float> o(rows * width), lse(rows);
   for (size_t head = key_head * group; head < (key_head + 1) * group; head += together) {
     const auto row_of = [&](size_t row) { return queries.row(row / together, head + row % together); };
-    attention(one, gather(t.q, t.stride, rows, width, row_of).data(), k.data(), v.data(), o.data(), nullptr,
-              threads, lse.data());
+    const auto q = gather(t.q, t.stride, rows, shape.head_size, row_of);
+    attention(one, q.data(), k.data(), v.data(), o.data(), nullptr, threads, lse.data());
     for (size_t row = 0; row < rows; ++row) {
+      if (t.sinks) add_sink(t.sinks[head + row % together], &o[row * width], width, lse[row]);
       narrow(shape.dtype, &o[row * width], t.o + row_of(row) * width, width);
       if (t.lse) t.lse[row_of(row)] = lse[row];
     }

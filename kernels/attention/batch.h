@@ -13,14 +13,17 @@ struct BatchShape {
   Layout layout;
   Dtype dtype;
   bool causal;
+  size_t value_size, window;
+  float scale, softcap;
 };
 
 struct BatchTensors {
-  const uint16_t *q, *k, *v;
-  size_t stride;  // of q, k and v, in elements from one head's row to the next
+  const uint16_t *q, *k, *v;  // with latent attention, v is k
+  size_t stride, v_stride;    // of q and k, and of v, in elements from one head's row to the next
   const int32_t *q_len, *kv_len;
   const int32_t* block_table;  // null without pages
   size_t table_stride;
+  const float* sinks;  // may be null
   uint16_t* o;
   float* lse;  // may be null
 };

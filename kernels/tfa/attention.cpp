@@ -20,11 +20,15 @@ struct KeyTile {
   std::unique_ptr<Factor> k, v;
 };
 
-// A query sees the keys from 0 up to, and not including, this one.
+// A query sees the keys up to, and not including, this one.
 size_t keys_seen(const AttentionShape& shape, size_t query) {
   if (shape.mask == Mask::none) return shape.s1;
   if (shape.mask == Mask::top_left) return std::min(query + 1, shape.s1);
   return std::max(query + 1 + shape.s1, shape.s0) - shape.s0;
+}
+
+size_t first_seen(const AttentionShape& shape, size_t query) {
+  return shape.window ? std::max(keys_seen(shape, query), shape.window) - shape.window : 0;
 }
 
 // The running softmax of a block of queries, whose rows of o it updates in place.
@@ -33,15 +37,15 @@ class QueryBlock {
   QueryBlock(const AttentionShape& shape, Span queries, const uint16_t* q, float* o)
       : shape_(shape),
         queries_(queries),
-        scale_(static_cast<float>(1.0 / std::sqrt(static_cast<double>(shape.head_size)))),
-        o_(o + queries.first * shape.head_size),
+        scale_(shape.softcap > 0 ? shape.softcap : shape.scale),
+        o_(o + queries.first * shape.value_size),
         q_(queries.count * shape.head_size),
         scores_(queries.count * std::min(shape.tile_s1, shape.s1)),
         max_(queries.count, -INFINITY),
         sum_(queries.count, 0.0f),
         rescale_(queries.count, 1.0f) {
     widen(shape.dtype, q + queries.first * shape.head_size, q_.data(), q_.size());
-    std::fill_n(o_, q_.size(), 0.0f);
+    std::fill_n(o_, queries.count * shape.value_size, 0.0f);
   }
 
   void add_tile(const KeyTile& tile, Dumps* dumps) {
@@ -57,7 +61,7 @@ class QueryBlock {
     tile.v->multiply(rows, p, rescale_.data(), o_);
     if (dumps) {
       // The product above never stores p * v alone.
-      std::vector<float> pv(q_.size());
+      std::vector<float> pv(rows * shape_.value_size);
       tile.v->multiply(rows, p, nullptr, pv.data());
       dumps->record_tile(queries_, tile.index, pv.data(), o_, sum_.data(), rescale_.data());
     }
@@ -65,7 +69,7 @@ class QueryBlock {
 
   // A row that saw no key keeps its zeros.
   void normalise(float* lse) {
-    const size_t h = shape_.head_size;
+    const size_t h = shape_.value_size;
     for (size_t row = 0; row < queries_.count; ++row) {
       const float sum = sum_[row];
       if (lse) lse[queries_.first + row] = max_[row] * scale_ + std::log(sum);
@@ -77,9 +81,15 @@ class QueryBlock {
  private:
   // Turns one row of a tile's scores into p, and moves the row's maximum and sum on.
   void softmax_step(size_t row, Span keys, float* scores) {
-    const size_t seen =
-        std::clamp(keys_seen(shape_, queries_.first + row), keys.first, keys.end()) - keys.first;
-    std::fill(scores + seen, scores + keys.count, 0.0f);
+    const auto in_tile = [&](size_t key) { return std::clamp(key, keys.first, keys.end()) - keys.first; };
+    const size_t first = in_tile(first_seen(shape_, queries_.first + row));
+    const size_t seen = in_tile(keys_seen(shape_, queries_.first + row)) - first;
+    std::fill(scores, scores + first, 0.0f);
+    std::fill(scores + first + seen, scores + keys.count, 0.0f);
+    scores += first;
+    for (size_t i = 0; shape_.softcap > 0 && i < seen; ++i) {
+      scores[i] = std::tanh(scores[i] * (shape_.scale / shape_.softcap));
+    }
     const float old_max = max_[row], new_max = running_max(old_max, scores, seen);
     const bool max_rose = new_max > old_max && old_max != -INFINITY;
     rescale_[row] = max_rose ? std::exp((old_max - new_max) * scale_) : 1.0f;
@@ -89,7 +99,7 @@ class QueryBlock {
 
   const AttentionShape& shape_;
   const Span queries_;
-  const float scale_;
+  const float scale_;  // of what the maximum is taken of: the products, or their tanh
   float* const o_;
   std::vector<float> q_, scores_, max_, sum_, rescale_;
 };
@@ -98,12 +108,12 @@ class QueryBlock {
 
 void attention(const AttentionShape& shape, const uint16_t* q, const uint16_t* kt, const uint16_t* v,
                float* o, Dumps* dumps, size_t threads, float* lse) {
-  const size_t h = shape.head_size;
+  const size_t h = shape.head_size, width = shape.value_size;
   std::vector<KeyTile> tiles(shape.tiles());
   parallel_for(threads, tiles.size(), [&](size_t index) {
     const Span keys = nth_span(index, shape.tile_s1, shape.s1);
     tiles[index] = {index, keys, make_factor({kt + keys.first * h, h, keys.count, true, shape.dtype}),
-                    make_factor({v + keys.first * h, keys.count, h, false, shape.dtype})};
+                    make_factor({v + keys.first * width, keys.count, width, false, shape.dtype})};
   });
 
   const size_t blocks = ceil_div(shape.s0, kBlockRows);
@@ -113,7 +123,9 @@ void attention(const AttentionShape& shape, const uint16_t* q, const uint16_t* k
     QueryBlock block(shape, queries, q, o);
     for (const KeyTile& tile : tiles) {
       // A tile that the whole block cannot see changes nothing, but the dumps have a place for it.
-      if (dumps || tile.keys.first < keys_seen(shape, queries.end() - 1)) block.add_tile(tile, dumps);
+      const bool is_seen = tile.keys.first < keys_seen(shape, queries.end() - 1) &&
+                           tile.keys.end() > first_seen(shape, queries.first);
+      if (dumps || is_seen) block.add_tile(tile, dumps);
     }
     block.normalise(lse);
   });

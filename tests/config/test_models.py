@@ -50,6 +50,22 @@ def names(model, family, **entry):
             DECODE | {"heads": 16, "dtype": "bf16"},
             ["attention_B_4_Q_1_KV_64_H_16_G_8_D_128"],
         ),
+        (
+            ("DeepseekV3Config", {}),
+            "attention",
+            DECODE | {"tp": 8},
+            [
+                "attention_B_4_Q_1_KV_64_H_16_G_16_D_192+head_size_v-128",
+                f"attention_B_4_Q_1_KV_64_H_16_G_1_D_576+head_size_v-512+latent+scale-{192**-0.5}",
+            ],
+        ),
+        (
+            DEEPSEEK,
+            "attention",
+            DECODE | {"latent": False},
+            ["attention_B_4_Q_1_KV_64_H_128_G_128_D_192+head_size_v-128"],
+        ),
+        (("Qwen2_5OmniConfig", {}), "attention", DECODE, ["attention_B_4_Q_1_KV_64_H_28_G_4_D_128"]),
         (LLAMA, "tfa", {"s0": 8, "s1": 8}, ["case_float_H_128_S0_8_S1_8"]),
         (QWEN, "dispatch", {"tp": 4, "bs": 8}, ["shape_8_2048_8_128_4+dtype-bfloat16"]),
         (DEEPSEEK, "combine", {"tp": 8, "bs": 8}, ["shape_8_7168_8_256_8+dtype-bfloat16"]),
@@ -87,8 +103,26 @@ def test_the_keys_of_older_files():
 @pytest.mark.parametrize(
     ("model", "family", "entry", "phrase"),
     [
-        (DEEPSEEK, "attention", DECODE, "has latent attention (kv_lora_rank)"),
-        (("MistralConfig", {}), "attention", DECODE, "has a sliding window"),
+        (DEEPSEEK, "tfa", {"s0": 1, "s1": 1}, "has latent attention (kv_lora_rank)"),
+        (("MistralConfig", {}), "tfa", {"s0": 1, "s1": 1}, "has a sliding window"),
+        (("GraniteConfig", {}), "tfa", {"s0": 1, "s1": 1}, "has a softmax scale of its own"),
+        (
+            ("MistralConfig", {}),
+            "attention",
+            DECODE | {"causal": False},
+            "a sliding window, which needs causal",
+        ),
+        (("FalconConfig", {"alibi": True}), "attention", DECODE, "add `ignore_keys: [alibi]` to the entry"),
+        (("BloomConfig", {}), "attention", DECODE, "has alibi: true"),
+        (
+            ("Llama4Config", {}),
+            "attention",
+            DECODE | {"s1": 8193},
+            "has attention_chunk_size: 8192, so a query",
+        ),
+        (("GlmMoeDsaConfig", {}), "attention", DECODE | {"s1": 2049}, "has index_topk: 2048"),
+        (("LlamaConfig", {"sliding_window": "8k"}), "attention", DECODE, 'a whole number above 0, not "8k"'),
+        (("Mamba2Config", {}), "attention", DECODE, "has no layer with softmax attention"),
         (LLAMA, "dispatch", {"bs": 8}, "config.json has no experts"),
         (LLAMA, "attention", DECODE | {"tp": 3}, "tp (3) must divide the 8 key heads"),
         (LLAMA, "attention", DECODE | {"tp": "many"}, "tp must be a whole number"),
@@ -99,3 +133,53 @@ def test_the_keys_of_older_files():
 def test_a_model_that_a_family_cannot_describe_is_refused_with_the_reason(model, family, entry, phrase):
     with pytest.raises(Refusal, match=re.escape(phrase)):
         names(model, family, **entry)
+
+
+def test_an_unknown_key_is_refused_only_where_it_may_matter_and_can_be_ignored():
+    config = {"hidden_size": 64, "num_attention_heads": 2, "num_experts": 6, "num_experts_per_tok": 2}
+    for key, family, other in (("attn_novelty", 0, 1), ("moe_novelty", 1, 0)):
+        entries = [("attention", DECODE), ("dispatch", {"bs": 1})]
+        Path("config.json").write_text(json.dumps(config | {key: 3, f"{key}_off": False}))
+        with pytest.raises(Refusal, match=f"has {key}: 3, which may change its") as refusal:
+            names(None, entries[family][0], **entries[family][1])
+        assert len(refusal.value.problems) == 1
+        assert len(names(None, entries[family][0], **entries[family][1], ignore_keys=[key, "another"])) == 1
+        assert len(names(None, entries[other][0], **entries[other][1])) == 1
+
+
+@pytest.mark.parametrize(
+    ("config", "ends"),
+    [
+        (
+            {"model_type": "gemma3", "text_config": {"model_type": "gemma3_text", "sliding_window": 1024}},
+            ["H_8_G_4_D_256+causal+window-1024", "H_8_G_4_D_256+causal"],
+        ),
+        (
+            {
+                "model_type": "gemma4_text",
+                "num_attention_heads": 8,
+                "num_key_value_heads": 4,
+                "sliding_window": 9,
+                "global_head_dim": 512,
+                "attention_k_eq_v": True,
+                "num_global_key_value_heads": 2,
+            },
+            ["H_8_G_4_D_256+causal+scale-1+window-9", "H_8_G_2_D_512+causal+scale-1"],
+        ),
+        (
+            {"num_attention_heads": 2, "head_dim": 8, "sliding_window": 9, "use_sliding_window": False},
+            ["H_2_G_2_D_8"],
+        ),
+    ],
+)
+def test_files_without_layer_types_give_each_kind_of_layer(config, ends):
+    Path("config.json").write_text(json.dumps(config))
+    assert names(None, "attention", **DECODE) == [f"attention_B_4_Q_1_KV_64_{end}" for end in ends]
+
+
+def test_compressed_keys_are_said_to_be_left_out():
+    assert names(("DeepseekV4Config", {}), "attention", **DECODE) == [
+        "attention_B_4_Q_1_KV_64_H_64_G_1_D_512+causal+latent+sinks+window-128"
+    ]
+    (notice,) = load_config(ConfigSources([Path("config.yaml")])).notices
+    assert "has compress_rates" in notice and "only the window" in notice

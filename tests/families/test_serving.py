@@ -14,7 +14,7 @@ from hosted import verdict_when_hosted
 from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.families import Families
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS
-from serving_cases import ATTENTION, GROUPED, attention, grouped
+from serving_cases import ATTENTION, GROUPED, WITH_OPTIONS, attention, grouped
 from torch_support import require_torch
 
 
@@ -57,14 +57,14 @@ def test_a_paged_triton_kernel_passes_under_the_interpreter(target, tmp_path, mo
     passes(target, runpy.run_path(str(ROOT / "tests/projects/functions/paged_attention.py"))["run"], tmp_path)
 
 
-@pytest.mark.parametrize("target", [*ATTENTION, *GROUPED])
+@pytest.mark.parametrize("target", [*ATTENTION, *WITH_OPTIONS, *GROUPED])
 def test_the_torch_baselines_pass(target, tmp_path, monkeypatch):
     require_torch()
     monkeypatch.setenv("KERNELGOLD_OUTPUT", str(tmp_path))
     passes(target, runpy.run_module(f"kernelgold.baselines.{target.split('/')[0]}")["run"], tmp_path)
 
 
-@pytest.mark.parametrize("target", [*ATTENTION[1::2], *GROUPED])
+@pytest.mark.parametrize("target", [*ATTENTION[1::2], *WITH_OPTIONS, *GROUPED])
 def test_emulated_right_kernels_pass(target):
     with emulator_of(
         case_of(target), {}, DEVICE_DEFAULTS["npu" if "+causal" in target else "cpu"]

@@ -26,7 +26,7 @@ from kernelgold import Case, Launch
 from kernelgold.families import Families
 from kernelgold.operator.field import spell
 from kernelgold.operator.names import parse_case
-from serving_cases import ATTENTION, GROUPED
+from serving_cases import ATTENTION, GROUPED, WITH_OPTIONS
 
 SOURCE = Path(__file__).resolve().parents[2] / "kernels"
 EMULATOR = shlex.split(os.environ.get("KERNELS_EMULATOR", ""))
@@ -461,7 +461,8 @@ def test_configuring_without_openblas_says_what_to_install(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "target", [*ATTENTION, *(case for case in GROUPED if "w4a8" not in case and "mx" not in case)]
+    "target",
+    [*ATTENTION, *WITH_OPTIONS, *(case for case in GROUPED if "w4a8" not in case and "mx" not in case)],
 )
 def test_the_kernels_on_the_header_pass_every_option_with_all_guards(programs, target, tmp_path):
     family = target.split("/")[0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import torch
 
 from kernelgold.baselines.method import device, is_fused
@@ -11,10 +13,28 @@ _SCORES_AT_ONCE = 1 << 23
 _MASK = 2048  # the side of the mask that stands for any causal one
 
 
+@dataclass(frozen=True)
+class _Softmax:
+    causal: bool
+    window: int
+    scale: float
+    softcap: float
+    sinks: torch.Tensor | None
+
+
 def _limit(
-    q: torch.Tensor, q_len: list[int], kv_len: list[int], s0: int, s1: int, layout: str, page: int
+    q: torch.Tensor,
+    q_len: list[int],
+    kv_len: list[int],
+    s0: int,
+    s1: int,
+    layout: str,
+    page: int,
+    plain: bool,
 ) -> str | None:
     """Cautious ones of our own."""
+    if not plain:
+        return "is used without window, softcap, sinks, head_size_v and latent"
     if layout == "tnd" or q.shape[-1] > 512 or q.shape[-1] % 16:
         return "is used on bsnd and bnsd, with a head_size up to 512 that 16 divides"
     if page:
@@ -28,27 +48,35 @@ def _limit(
 
 
 def _one(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, o: torch.Tensor, lse: torch.Tensor
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, how: _Softmax, o: torch.Tensor, lse: torch.Tensor
 ) -> None:
     """All are [position, head, …]. A softmax over no key would give NaN."""
-    group, blind = q.shape[1] // k.shape[1], max(0, len(q) - len(k)) if causal or not len(k) else 0
-    o[:blind], lse[:blind] = 0, -torch.inf
+    group, blind = q.shape[1] // k.shape[1], max(0, len(q) - len(k)) if how.causal or not len(k) else 0
+    o[:blind], lse[:blind] = 0, -torch.inf if how.sinks is None else how.sinks
     keys, step = device().place(torch.arange(len(k))), max(1, _SCORES_AT_ONCE // max(1, group * len(k)))
     for own in range(k.shape[1]):
         heads, wide_k, wide_v = slice(own * group, (own + 1) * group), k[:, own].float(), v[:, own].float()
         for first in range(blind, len(q), step):
             rows = slice(first, min(first + step, len(q)))
-            scores = (q[rows, heads].float() @ wide_k.T).mul_(q.shape[-1] ** -0.5)
-            if causal:
-                last_seen = device().place(torch.arange(rows.start, rows.stop) + len(k) - len(q))
-                scores.masked_fill_(keys > last_seen[:, None, None], -torch.inf)
-            o[rows, heads], lse[rows, heads] = (scores.softmax(-1) @ wide_v).to(o.dtype), scores.logsumexp(-1)
+            scores = (q[rows, heads].float() @ wide_k.T).mul_(how.scale)
+            if how.softcap:
+                scores.div_(how.softcap).tanh_().mul_(how.softcap)
+            if how.causal:
+                last_seen = device().place(torch.arange(rows.start, rows.stop) + len(k) - len(q))[
+                    :, None, None
+                ]
+                scores.masked_fill_(keys > last_seen, -torch.inf)
+                if how.window:
+                    scores.masked_fill_(keys <= last_seen - how.window, -torch.inf)
+            if how.sinks is not None:
+                scores = torch.cat([scores, how.sinks[heads, None].expand(len(scores), -1, -1)], -1)
+            o[rows, heads] = (scores.softmax(-1)[..., : len(k)] @ wide_v).to(o.dtype)
+            lse[rows, heads] = scores.logsumexp(-1)
 
 
 def run(
     q: torch.Tensor,
     k: torch.Tensor,
-    v: torch.Tensor,
     q_len: torch.Tensor,
     kv_len: torch.Tensor,
     o: torch.Tensor,
@@ -59,10 +87,18 @@ def run(
     causal: bool,
     layout: str,
     page: int,
+    v: torch.Tensor | None = None,
     block_table: torch.Tensor | None = None,
+    sinks: torch.Tensor | None = None,
+    window: int = 0,
+    softcap: float = 0,
+    scale: float = 0,
 ) -> dict[str, torch.Tensor]:
     queries, keys = q_len.cpu().tolist(), kv_len.cpu().tolist()
-    if is_fused(_FUSED, ("A2", "A3", "950"), lambda: _limit(q, queries, keys, s0, s1, layout, page)):
+    how = _Softmax(causal, window, scale or q.shape[-1] ** -0.5, softcap, sinks)
+    plain = not (window or softcap) and sinks is None and v is not None and v.shape == k.shape
+    v = k[..., : o.shape[-1]] if v is None else v
+    if is_fused(_FUSED, ("A2", "A3", "950"), lambda: _limit(q, queries, keys, s0, s1, layout, page, plain)):
         options = (
             {"block_table": block_table, "block_size": page, "actual_seq_lengths_kv": keys} if page else {}
         )
@@ -76,7 +112,7 @@ def run(
             *(x.flatten(2) if page else x for x in (k, v)),
             num_heads=heads,
             num_key_value_heads=kv_heads,
-            scale=q.shape[-1] ** -0.5,
+            scale=how.scale,
             input_layout=layout.upper(),
             softmax_lse_flag=True,
             **options,
@@ -99,7 +135,7 @@ def run(
             part(q, index, queries),
             cache[0],
             cache[1],
-            causal,
+            how,
             part(o, index, queries),
             part(lse, index, queries),
         )

@@ -14,6 +14,7 @@ from kernelgold.config.sheets import NAME, read_sheet
 from kernelgold.families import Families
 from kernelgold.operator.family import Case, Family, idle_options
 from kernelgold.operator.field import Field, Value
+from kernelgold.operator.model_keys import IGNORED
 from kernelgold.operator.names import parse_case
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.paths import expanded
@@ -63,6 +64,7 @@ def read_cases(document: Document, families: Families, notices: list[str]) -> li
         problems: list[str] = []
         cases |= dict.fromkeys(_expand(source, complete, problems))
         document.complain(source.entry, *_capped(problems))
+    notices += dict.fromkeys(complete.notices)
     return list(cases)
 
 
@@ -116,8 +118,10 @@ def _source(entry: Entry, family: Family, written: Any, notices: list[str]) -> _
             sweep[key] = values if isinstance(values, list) else [values]
             if not sweep[key] or not all(isinstance(word, str) and word for word in sweep[key]):
                 problems.append(f"{key} must be one value or a list of values")
-            if key == TP and MODEL not in written:
-                problems.append(f"{TP} needs `{MODEL}`")
+            elif key == IGNORED:  # one list, and no sweep
+                sweep[key] = [" ".join(map(str, sweep[key]))]
+            if key in (TP, IGNORED) and MODEL not in written:
+                problems.append(f"{key} needs `{MODEL}`")
         elif key not in fields:
             problems.append(unknown("field", key, fields) if key != "sheet" else "sheet must be one path")
         elif values == []:

@@ -9,6 +9,7 @@ from kernelgold.operator.captures import capture_file, fields_from, problems_wit
 from kernelgold.operator.family import CAPTURE, Case, Family, make_case, without_idle_options
 from kernelgold.operator.field import Field, Value
 from kernelgold.operator.model import Model
+from kernelgold.operator.model_keys import IGNORED
 from kernelgold.system.errors import Refusal
 from kernelgold.system.paths import expanded
 
@@ -18,7 +19,7 @@ _OF_A_MODEL = ("hidden", "heads", "kv_heads", "head_size", "experts", "topk")
 
 def outside_keys(family: Family) -> set[str]:
     """A family's own field of such a name comes first."""
-    return {CAPTURE, MODEL, TP} - {field.name for field in family.fields}
+    return {CAPTURE, MODEL, TP, IGNORED} - {field.name for field in family.fields}
 
 
 def _by_name(family: Family, model: Model) -> list[Mapping[str, Value]]:
@@ -30,8 +31,16 @@ def _by_name(family: Family, model: Model) -> list[Mapping[str, Value]]:
     return [{name: getattr(model, name) for name in names}]
 
 
+def _dtype(family: Family, model: Model) -> dict[str, Value]:
+    """The model's, if the family has it. Its tokens are never integers, whatever the family's default."""
+    field = next((field for field in family.fields if field.name == "dtype"), Field("dtype"))
+    fallback = [] if "float" in str(field.default) else ["bfloat16"]
+    return next(({"dtype": name} for name in (model.dtype, *fallback) if name in field.choices), {})
+
+
 class Completion:
     def __init__(self, captures: Mapping[str, str]) -> None:
+        self.notices: list[str] = []
         self._captures, self._capture, self._model = captures, cache(read_capture), cache(Model.read)
 
     def __call__(self, family: Family, values: Mapping[str, Value]) -> list[Case]:
@@ -39,9 +48,9 @@ class Completion:
         if MODEL not in outside & own.keys():
             return [self._case(family, own)]
         tp = Field(TP).read(own.pop(TP, 1) if TP in outside else own.get(TP, 1))
-        model = replace(self._model(expanded(str(own.pop(MODEL)))), tp=int(tp))
-        fields = {field.name: field for field in family.fields}
-        dtype = {"dtype": model.dtype} if "dtype" in fields and model.dtype in fields["dtype"].choices else {}
+        model = replace(self._model(expanded(str(own.pop(MODEL)))), tp=int(tp), notices=self.notices)
+        ignored = str(own.pop(IGNORED, "") if IGNORED in outside else "").split()
+        model, dtype = model.without(*ignored), _dtype(family, model)
         filled = family.data.from_model(model, own) if family.data.from_model else _by_name(family, model)
         return [self._case(family, {**dtype, **sizes, **own}) for sizes in filled]
 

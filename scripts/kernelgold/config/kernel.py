@@ -164,7 +164,15 @@ class Kernel:
 
     def values_for(self, case: Case) -> dict[str, Value]:
         """What `{name}` can stand for, before there is a rank."""
-        return {**case.values, **self.tuning_for(case)}
+        return {**case.values, **self.options_off(case), **self.tuning_for(case)}
+
+    def options_off(self, case: Case) -> dict[str, Value]:
+        """A function's own default comes before these values."""
+        return {
+            field.name: field.when_off(case)
+            for field in case.family.fields
+            if field.when_off and case.values[field.name] == field.default and field.name not in self.tuning
+        }
 
     def why_unsupported(self, case: Case) -> str | None:
         skipped = case.family.suite and case.family.suite.why_skipped(case)

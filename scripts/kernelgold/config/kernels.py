@@ -130,8 +130,9 @@ def _files(keys: Mapping[str, Any]) -> _Problems:
 
 def _values(family: Family, keys: Mapping[str, Any]) -> _Problems:
     fields = [field.name for field in family.fields]
+    taken = [*VARIABLE_NAMES, *(field.name for field in family.fields if not field.when_off)]
     for name in keys.get("tuning", {}):
-        if name in (*fields, *VARIABLE_NAMES) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        if name in taken or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
             yield "tuning", f"'{name}' cannot be a tuning key: it must be a word that names nothing else"
     tuning = {**default_tuning(family), **keys.get("tuning", {})}
     known = [*fields, *tuning]

@@ -58,10 +58,10 @@ class Limits:
         theirs = case.family.vendor.vendor_limits if self.vendor else None
         if theirs and (broken := next(iter(theirs(case, tuning)), None)):
             return f"the vendor's program takes {broken}"
-        values = {**case.values, **tuning}
-        return next(
-            (f"the kernel takes {broken}" for rule in self.rules if (broken := rule.broken_by(values))), None
-        )
+        for rule in self.rules:
+            if broken := rule.broken_by({**case.values, **tuning, rule.field: case.values[rule.field]}):
+                return f"the kernel takes {broken}"
+        return None
 
     def sizes_for(self, field: str, values: Mapping[str, Value]) -> set[int]:
         """Values and steps of a field that these limits make special."""

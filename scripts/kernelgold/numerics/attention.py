@@ -17,18 +17,30 @@ _EXP_ERROR = 8 * _SINGLE  # four units in the last place
 _NEGLIGIBLE = 2.0**-40  # smaller p are raised to this in the variance, which keeps it out of subnormals
 _SLIGHT = 1e-3  # a variance below this share of that of rounding p is not worth a matrix product
 _TILE = 1 << 17  # scores that are worked on together, so that they stay in the cache
+_TANH_ERROR = 4 * _SINGLE  # absolute, since kernels take tanh from exp and then subtract
 _SMALLEST_TILE = 16
 _MOST_DRIFT = 0.07  # units times steps: a sum that drifts further one key at a time must be taken in tiles
 
 
 class Attention:
-    """The estimates for any queries against these keys and values, which are [keys, head size] in `dtype`.
+    """The estimates for any queries against these keys and values, which are [keys, columns] in `dtype`.
 
-    `rounding` has the places scores, p and accumulate.
+    `rounding` has the places scores, p and accumulate. `scale` and `softcap` are off at 0.
     """
 
-    def __init__(self, k: Array, v: Array, dtype: str, rounding: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        k: Array,
+        v: Array,
+        dtype: str,
+        rounding: Mapping[str, str],
+        scale: float = 0,
+        softcap: float = 0,
+    ) -> None:
         self.arithmetic, self.inputs_in = assumed(), format_of(dtype)
+        self.scale, self.softcap = scale or k.shape[1] ** -0.5, softcap
+        tanh = accuracy_of("tanh") if softcap else Accuracy()
+        self.cap_error = softcap * (_TANH_ERROR + tanh.ulps * ULP + tanh.absolute)
         self.k, self.v = k, v = k.astype(np.float64), v.astype(np.float64)
         self.k_squared, self.v_single, self.v_squared = (x.astype(np.float32) for x in (k * k, v, v * v))
         self.k_largest, gram = self.k_squared.max(axis=0), v.T @ v
@@ -47,10 +59,13 @@ class Attention:
     def _subnormal_squares(self, x: Array) -> Array:
         return np.where(np.abs(x) < self.inputs_in.tiny, x * x, 0).astype(np.float32)
 
-    def _score_variance(self, q: Array, scores: Array, top: Array, keys: slice) -> Array:
+    def _capped(self, scores: Array) -> Array:
+        return self.softcap * np.tanh(scores / self.softcap) if self.softcap else scores
+
+    def _score_variance(self, q: Array, scores: Array, top: Array, keys: slice, has_sink: bool) -> Array:
         """Of each scaled score less its row's maximum, in float32. That is p's relative variance."""
-        head, squares = q.shape[1], np.square(scores)
-        q_squared = np.square(q).astype(np.float32) / np.float32(head)
+        head, squares, coarse = q.shape[1], np.square(scores), self.scores_in.unit
+        q_squared = np.square(q * self.scale).astype(np.float32)
         # The dot product; then scaling it, subtracting the row's maximum, and exp.
         of_terms, of_score = (head / 2 + 2) / 3, (head / 3 + 4) / 3
         if self.arithmetic.truncates:
@@ -58,31 +73,33 @@ class Attention:
         variance = squares * (_SINGLE**2 * of_score)
         if (q_squared @ self.k_largest).max() * _SINGLE**2 * of_terms > _SLIGHT * self.p_in.unit**2 / 3:
             variance += q_squared @ self.k_squared[keys].T * (_SINGLE**2 * of_terms)
-        of_exp = _EXP_ERROR**2 / 3 + (self.exp.ulps * ULP) ** 2
-        variance += (4 * np.square(_SINGLE * top) / 3 + of_exp).astype(np.float32)
-        if (coarse := self.scores_in.unit) > _SINGLE:
-            # A scaled q, the score before and after scaling, and its distance from the maximum, twice.
-            distance = np.square(scores - top.astype(np.float32))
+        if coarse > _SINGLE:  # a scaled q, and the score before and after scaling
+            spread = self.k_squared if self.softcap or has_sink else self.k_spread
             floor = np.float32(self.scores_in.tiny**2)
-            variance += (q_squared @ self.k_spread[keys].T + 2 * (squares + distance + floor)) * (
-                coarse**2 / 3
-            )
+            variance += (q_squared @ spread[keys].T + 2 * (squares + floor)) * (coarse**2 / 3)
         if self.arithmetic.flushes:
             variance += q_squared @ self.k_lost[keys].T
             if (q_lost := self._subnormal_squares(q)).any():
-                variance += q_lost @ self.k_squared[keys].T / np.float32(head)
+                variance += q_lost @ self.k_squared[keys].T * np.float32(self.scale**2)
+        if self.softcap:  # the division by the cap; then tanh, and the product with the cap
+            scores = self._capped(scores)
+            variance += squares * (coarse**2 / 3)
+            variance *= np.square(1 - np.square(scores / self.softcap))
+            variance += (2 * np.square(coarse * scores) + self.cap_error**2) / 3
+        if coarse > _SINGLE:  # its distance from the maximum, twice
+            variance += np.square(scores - top.astype(np.float32)) * (2 * coarse**2 / 3)
+        of_exp = _EXP_ERROR**2 / 3 + (self.exp.ulps * ULP) ** 2
+        variance += (4 * np.square(_SINGLE * top) / 3 + of_exp).astype(np.float32)
         return np.asarray(variance)
 
     def _key_sums(
-        self, q: Array, scores: Array, p: Array, top: Array, total: Array, hidden: Array | None, keys: slice
+        self, p: Array, w: Array, total: Array, hidden: Array | None, keys: slice
     ) -> dict[str, Array]:
-        """Over these keys, all that the variance needs. w is each key's variance of p."""
+        """Over these keys, all that the variance needs. w, p's relative variance, becomes its variance."""
         p = np.maximum(p, _NEGLIGIBLE, dtype=np.float32)
         if hidden is not None:
-            np.copyto(scores, 0, where=hidden)
             np.copyto(p, 0, where=hidden)
-        p_squared, w = np.square(p), self._score_variance(q, scores, top, keys)
-        w *= p_squared
+        w *= (p_squared := np.square(p))
         # A kernel may divide by the sum before it rounds p, which then turns subnormal that much sooner.
         rounded_at = np.maximum(p, np.maximum(self.p_in.tiny * total, _NEGLIGIBLE).astype(np.float32))
         w += np.square(rounded_at, out=rounded_at) * (self.p_in.unit**2 / 3) + self.exp.absolute**2
@@ -108,42 +125,78 @@ class Attention:
         return sums | {"w²": np.einsum("ij,ij->i", w, w)[:, None] * np.square(sums["w"], dtype=np.float64)}
 
     def _of_sums(
-        self, o: Array, total: Array, sums: Mapping[str, Array], seen: Array
+        self, o: Array, total: Array, of_keys: Array, sums: Mapping[str, Array], first: Array, end: Array
     ) -> tuple[Variance, Shift, Amount]:
-        """What adding up p·v and p brings, before the division; and the variance of the sum of p."""
+        """What adding up p·v and p brings, before the division; and the variance of the sum of p.
+
+        `of_keys` is that sum without the sink.
+        """
+        seen = end - first
         sums_in, p_in, squares, p_squares = self.sums_in, self.p_in, sums["p²v²"], sums["p²"]
         steps = np.maximum(np.minimum(seen - 2, _MOST_DRIFT / sums_in.unit), seen // _SMALLEST_TILE)
         variance, shift = dot_variance(o * total, squares, seen, sums_in, steps), Shift()
         if self.arithmetic.truncates:
-            more, shift = truncation(o * total, squares, seen, self.v_signs[seen[:, 0]])
+            signs = self.v_signs[end[:, 0]] - self.v_signs[first[:, 0]]
+            more, shift = truncation(o * total, squares, seen, signs)
             variance += more
         if self.arithmetic.flushes:
             variance += Variance(sums["p² lost v²"])
         # These errors scale a whole row: the sum's, and that of p which are all equal and so round alike.
         factor = dot_variance(total, p_squares, seen, sums_in, steps)
-        alike = (seen > 2) & (p_squares * seen < np.square(total) * (1 + max(4 * p_in.unit**2, 4 * _SINGLE)))
-        factor += Variance(alike * np.square(p_in.unit * total * np.maximum(1, p_in.tiny * total)) / 3)
+        alike = (seen > 2) & (
+            p_squares * seen < np.square(of_keys) * (1 + max(4 * p_in.unit**2, 4 * _SINGLE))
+        )
+        factor += Variance(alike * np.square(p_in.unit * np.maximum(of_keys, seen * p_in.tiny * total)) / 3)
         return variance + replace(factor, by_row=factor.total).map(np.square(o).__mul__), shift, factor.total
 
-    def of(self, q: Array, seen: Array) -> tuple[Estimate, Estimate]:
-        """The output, and the log-sum-exp as a column. Query i sees the first seen[i] keys."""
-        q, seen, head, keys = q.astype(np.float64), seen[:, None], q.shape[1], max(1, seen.max())
-        scores = q / np.sqrt(head) @ self.k[:keys].T
-        np.copyto(scores[:, seen.min() :], -np.inf, where=np.arange(seen.min(), keys) >= seen)
-        top = np.where(seen > 0, scores.max(axis=1, keepdims=True), 0)
-        tiles = [
-            (tile, scores[:, tile].astype(np.float32))
-            for tile in row_blocks(keys, len(q), _TILE, multiple=256)
-        ]
-        p = np.exp(np.subtract(scores, top, out=scores), out=scores)
-        total = np.maximum(p.sum(axis=1, keepdims=True), 1)
-        o = p @ self.v[:keys] / total
+    def _of_sink(self, sinks: Array, top: Array, p: Array, total: Array) -> tuple[Array, Array]:
+        """The variance of the sink's p; and how far it may be off in all rows alike."""
+        unit = self.scores_in.unit
+        relative = 2 * np.square(unit * (sinks - top)) + 4 * np.square(_SINGLE * top) + _EXP_ERROR**2
+        rounded_at = np.maximum(p, self.p_in.tiny * total)
+        variance = (np.square(p) * relative + np.square(self.p_in.unit * rounded_at)) / 3
+        lost = np.where(p < self.p_in.tiny, p, 0) if self.arithmetic.flushes else 0
+        return variance + self.exp.absolute**2, p * (
+            (unit + ULP) * np.abs(sinks) + self.exp.ulps * ULP
+        ) + lost
 
-        sums, largest = dict[str, Array](), np.zeros_like(top)
-        for tile, single in tiles:
-            hidden = np.arange(tile.start, tile.stop) >= seen if tile.stop > seen.min() else None
-            for name, part in self._key_sums(q, single, p[:, tile], top, total, hidden, tile).items():
+    def of(
+        self, q: Array, seen: Array, first: Array | None = None, sinks: Array | None = None
+    ) -> tuple[Estimate, Estimate]:
+        """The output, and the log-sum-exp as a column.
+
+        Query i sees the keys before seen[i], from first[i] on, and sinks[i] as one more score.
+        """
+        q, end, head = q.astype(np.float64), seen[:, None], q.shape[1]
+        first = np.zeros_like(end) if first is None else np.minimum(first[:, None], end)
+        stop = max(1, int(end.max()))
+        start, is_blind = min(int(first.min()), stop - 1), first == end
+        scores, tiles = q * self.scale @ self.k[start:stop].T, []
+        for tile in row_blocks(stop - start, len(q), _TILE, multiple=256):
+            keys, single = slice(start + tile.start, start + tile.stop), scores[:, tile].astype(np.float32)
+            if self.softcap:
+                scores[:, tile] = self._capped(scores[:, tile])
+            hidden = None
+            if keys.stop > end.min() or keys.start < first.max():
+                hidden = ((places := np.arange(keys.start, keys.stop)) >= end) | (places < first)
+                np.copyto(scores[:, tile], -np.inf, where=hidden)
+                np.copyto(single, 0, where=hidden)
+            tiles.append((tile, keys, single, hidden))
+        top = scores.max(axis=1, keepdims=True)
+        top = np.where(is_blind, 0, top) if sinks is None else np.maximum(top, sinks := sinks[:, None])
+        p = np.exp(np.subtract(scores, top, out=scores), out=scores)
+        of_keys, of_sink = p.sum(axis=1, keepdims=True), 0 if sinks is None else np.exp(sinks - top)
+        total = np.maximum(of_keys + of_sink, 1)
+        o = p @ self.v[start:stop] / total
+
+        sums, largest, drift = dict[str, Array](), np.zeros_like(top), np.zeros(())
+        for tile, keys, single, hidden in tiles:
+            relative = self._score_variance(q, single, top, keys, sinks is not None)
+            for name, part in self._key_sums(p[:, tile], relative, total, hidden, keys).items():
                 sums[name] = sums.get(name, np.zeros(1)) + part
+            if self.softcap:  # p of scores at the cap are nearly equal, and so round alike
+                is_at_cap = self.softcap - np.abs(self._capped(single)) < 4 * self.p_in.unit
+                drift = drift + self.p_in.unit * p[:, tile].sum(axis=1, keepdims=True, where=is_at_cap)
             largest = np.maximum(largest, np.abs(single).max(axis=1, keepdims=True))
         w_sum, shift, lost_sum = sums["w"], Shift(), sums.get("lost p", np.zeros(()))
         if "lost p" in sums:
@@ -151,22 +204,38 @@ class Attention:
         # A kernel's sum takes p before it is rounded or after, which gives Σw·v² or Σw·(v − o)².
         from_p = sums["wv²"] + np.maximum(o * o * w_sum - 2 * o * sums["wv"], 0)
         shared = np.sqrt(np.minimum(1 / self.v_rank + sums["w²"] / np.square(np.maximum(w_sum, 1e-37)), 1))
-        from_sums, more, of_total = self._of_sums(o, total, sums, seen)
+        from_sums, more, of_total = self._of_sums(o, total, of_keys, sums, first, end)
+        if sinks is not None:
+            w_sink, sink_drift = self._of_sink(sinks, top, np.asarray(of_sink), total)
+            drift = drift + sink_drift
+            # The keys' share of the sum errs as a whole, and the sink's does not follow it.
+            w_sink += np.square(of_sink * _SINGLE * self._of_scores(head) * top)
+            from_sums, of_total = (
+                from_sums + Variance(o * o * w_sink, by_row=o * o * w_sink),
+                of_total + w_sink,
+            )
+        if drift.any():
+            more += Shift(by_row=o * drift)
         variance = (Variance(from_p, by_row=from_p * shared) + from_sums).map((1 / np.square(total)).__mul__)
         shift = (shift + more).map((1 / total).__mul__)
         if self.reciprocal.ulps or self.reciprocal.absolute:
             shift += Shift(by_row=o * (self.reciprocal.ulps * ULP + self.reciprocal.absolute * total))
 
-        too_large = largest * np.sqrt(head) > 0.99 * self.scores_in.largest
+        too_large = largest / self.scale > 0.99 * self.scores_in.largest
         too_large |= total * max(1.0, np.abs(o).max()) > self.sums_in.largest / 2
         overflow = too_large * np.uint8(UPWARD | DOWNWARD)
-        lse = self._log_sum_exp(top, total, (w_sum + of_total) / np.square(total), lost_sum / total, head)
-        lse = replace(lse, value=np.where(seen > 0, lse.value, -np.inf), overflow=overflow)
-        return Estimate(o, variance, overflow, shift=shift), lse.exact_where(seen == 0)
+        logarithm, is_empty = np.log(total), is_blind & (sinks is None)
+        # Constants and functions err alike in every row.
+        reach = _SINGLE * self._of_scores(head) * np.abs(top) + (self.log.ulps + 2) * ULP * logarithm
+        reach += self.log.absolute + _EXP_ERROR + self.exp.ulps * ULP + self.cap_error + drift / total
+        lse = Estimate(
+            np.where(is_empty, -np.inf, top + logarithm),
+            Variance((w_sum + of_total) / np.square(total)),
+            overflow,
+            shift=Shift.up_to(reach, -reach - lost_sum / total),
+        )
+        return Estimate(o, variance, overflow, shift=shift), lse.exact_where(is_empty)
 
-    def _log_sum_exp(self, top: Array, total: Array, variance: Array, lost: Array, head: int) -> Estimate:
-        """`variance` and `lost` are relative to the sum. Constants and functions err alike in every row."""
-        logarithm, of_scores = np.log(total), 4 + head / 8 * self.arithmetic.truncates
-        reach = _SINGLE * of_scores * np.abs(top) + (self.log.ulps + 2) * ULP * logarithm + self.log.absolute
-        reach += _EXP_ERROR + self.exp.ulps * ULP
-        return Estimate(top + logarithm, Variance(variance), shift=Shift.up_to(reach, -reach - lost))
+    def _of_scores(self, head: int) -> float:
+        """The roundings by which a row's scores may all be off alike."""
+        return 4 + head / 8 * self.arithmetic.truncates

@@ -98,6 +98,8 @@ def fields_from(
             choices: Sequence[Value] = sorted(
                 {a // b for a in lengths for b in lengths if a and b and a % b == 0}
             )
+        elif field.when_off and not field.is_real:
+            choices = (False, True) if field.is_flag else sorted({0, *(s.shape[-1] for _, s in pairs)})
         else:
             choices = field.choices
         if (

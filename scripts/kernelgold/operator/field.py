@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from kernelgold.numerics.formats import dtype_name
 from kernelgold.system.errors import Refusal, unknown
@@ -39,6 +40,8 @@ class Field:
     needs: tuple[str, Value] | None = None  # it has an effect only when that field has that value
     per: tuple[str, str] | None = None  # config may give the first name instead: this ÷ the second field
     real: bool = False  # any finite number, as with a float for its default
+    # For an option whose default means "off": from the case, what a kernel is told then.
+    when_off: Callable[[Any], Value] | None = None
 
     @property
     def is_real(self) -> bool:

@@ -118,6 +118,7 @@ def contiguous(shape: Sequence[int]) -> tuple[int, ...]:
 class Call:
     arguments: list[Argument] = field(default_factory=list)
     values: dict[str, object] = field(default_factory=dict)  # fields, tuning keys, rank and ranks
+    off: list[str] = field(default_factory=list)  # values that give way to a parameter's default
     guards: list[str] = field(default_factory=list)
     function: str = ""  # FILE.py:NAME or module:NAME
     folders: list[str] = field(default_factory=list)  # where else its module may be

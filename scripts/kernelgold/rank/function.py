@@ -83,8 +83,10 @@ def error_line(error: BaseException) -> str:
     return f"{type(error).__name__}{where}" + (f": {text[:300]}" if text else "")
 
 
-def parameters_of(function: Callable[..., Any], known: Collection[str]) -> tuple[list[str], list[str]]:
-    """Those that we fill: by position, and by keyword."""
+def parameters_of(
+    function: Callable[..., Any], known: Collection[str], off: Collection[str] = ()
+) -> tuple[list[str], list[str]]:
+    """Those that we fill: by position, and by keyword. One in `off` keeps its default, if it has one."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -92,7 +94,7 @@ def parameters_of(function: Callable[..., Any], known: Collection[str]) -> tuple
     plain = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
     if lacking := [one.name for one in plain if one.name not in known and one.default is one.empty]:
         raise Refusal(*(f"the function has an {unknown('parameter', name, known)}" for name in lacking))
-    filled = [one for one in plain if one.name in known]
+    filled = [one for one in plain if one.name in known and (one.name not in off or one.default is one.empty)]
     by_position = [one.name for one in filled if one.kind == one.POSITIONAL_ONLY]
     return by_position, [one.name for one in filled if one.name not in by_position]
 
@@ -119,7 +121,7 @@ class NamedFunction:
     def __init__(self, function: Callable[..., Any], call: Call, arrays: NumpyArrays) -> None:
         self._function, self._arrays = function, arrays
         tensors = {argument.name: argument for argument in call.arguments}
-        self._by_position, self._by_keyword = parameters_of(function, {**tensors, **call.values})
+        self._by_position, self._by_keyword = parameters_of(function, {**tensors, **call.values}, call.off)
         asked = [name for name in (*self._by_position, *self._by_keyword) if name in tensors]
         self._outputs = {name: own for name, own in tensors.items() if not own.is_input or own.result}
         self.written = [name for name in self._outputs if name in asked]

@@ -128,6 +128,7 @@ class Calls:
         return Call(
             arguments=list(self._arguments(rank).values()),
             values={**kernel.values_for(case), "rank": rank, "ranks": case.ranks},
+            off=list(kernel.options_off(case)),
             guards=list(kernel.guards),
             function=f"{named_file(where, kernel.source) or where}:{name}" if is_file else kernel.function,
             folders=[

@@ -87,7 +87,8 @@ def without_trials(status: Status, reason: str, seed: int, verdict: VerdictRecor
 
 
 def _named(case: Case) -> Named:
-    return Named(case=case.name, fields=dict(case.values))
+    off = [own.name for own in case.family.fields if own.when_off and case.values[own.name] == own.default]
+    return Named(case=case.name, fields={name: own for name, own in case.values.items() if name not in off})
 
 
 def _shared(finding: Finding) -> list[str]:

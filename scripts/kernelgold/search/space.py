@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.limits import Among, Bound, Limits
 from kernelgold.operator.family import Case, Declined, Family, Unjudgeable, make_case, without_idle_options
-from kernelgold.operator.field import Field, Value
+from kernelgold.operator.field import Field, Value, spell
 from kernelgold.rank.function import error_line
 from kernelgold.search.cost import Cost
 from kernelgold.system.errors import ERRORS, Refusal
@@ -84,6 +84,22 @@ def _axis(family: Family, field: Field, asked: Limits, only: Limits) -> Axis | N
     return _range(field, bounds, asked, MOST_RANKS if field.name == family.ranks else LARGEST)
 
 
+def _with_needs(family: Family, asked: Limits) -> Limits:
+    """An option that is asked for brings what it needs, or a PASS would not speak for it."""
+    rules = list(asked.rules)
+    for field in family.fields:
+        own = [rule for rule in asked.rules if rule.field == field.name]
+        if not field.needs or all(isinstance(r, Among) and set(r.values) == {field.default} for r in own):
+            continue
+        other, wanted = field.needs
+        listed = [rule.values for rule in asked.rules if isinstance(rule, Among) and rule.field == other]
+        if not listed:
+            rules.append(Among(other, [wanted]))
+        elif wanted not in listed[0]:
+            raise Refusal(f"{field.name} has no effect without {other} {spell(wanted)}")
+    return replace(asked, rules=rules)
+
+
 @contextmanager
 def declining(case: Case) -> Iterator[None]:
     """An operator's code was written for usual cases, and may raise anything on the others."""
@@ -108,6 +124,7 @@ class Space:
         held: Collection[str] = (),
         axes: Sequence[Axis] = (),
     ) -> None:
+        asked = _with_needs(family, asked)
         self.family, self.kernel, self._asked, self.starts, self.held = family, kernel, asked, starts, held
         own = axes or (_axis(family, field, asked, kernel.only) for field in family.fields)
         self.axes = {axis.name: axis for axis in own if axis}
@@ -156,7 +173,7 @@ class Space:
         tuning, most = self.kernel.tuning_for(case), most or self.most
         if reason := self.kernel.why_unsupported(case):
             raise Refusal(reason)
-        effective = {**case.values, **tuning, **values}  # an option that is idle keeps to its range too
+        effective = {**tuning, **case.values, **values}  # an option that is idle keeps to its range too
         if broken := next(filter(None, (rule.broken_by(effective) for rule in self._asked.rules)), None):
             raise Refusal(f"the search takes {broken}")
         with declining(case):

@@ -121,7 +121,7 @@ def _refuse_if_too_large(case: Case) -> None:
         raise Refusal(f"{case} has no outputs, so there is nothing to audit")
     for what, amount, most in (
         ("output elements", sum(output.tensor.size for output in outputs), _MOST_OUTPUT),
-        ("golden elements", sum(tensor.size for tensor in case.family.tensors(case)), _MOST_GOLDEN),
+        ("golden elements", sum(own.size * own.filled for own in case.family.tensors(case)), _MOST_GOLDEN),
         ("operations", work.amount if work and work.unit == "flop" else 0, _MOST_FLOP),
     ):
         if amount > most:

@@ -1,19 +1,22 @@
 """Where each sequence's queries and keys lie in the tensors."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from kernelgold import Array, Case, Folder, Tensor
 
+WRAP = 2**31  # elements of 16 bits, at which an int32 offset overflows, or a uint32 one in bytes
 _TILES = (128, 64, 16)
 
 
 def _edges(case: Case) -> list[tuple[int, int]]:
     s0, s1 = case.s0, case.s1
     pairs = [(s0, max(1, min(s0, s1) // 2)), (1, 0), (0, s1), (1, 1)]
-    steps = [step + off for step in (case.page, *_TILES) if step for off in (1, -1)]
+    steps = [step + off for step in (case.window, case.page, *_TILES) if step for off in (1, -1)]
     pairs += [(min(s0, length), length) for length in steps if length < s1]
     return list(dict.fromkeys([*pairs, (max(1, s0 - 1), s1 - 1), (0, 0)]))
 
@@ -39,6 +42,19 @@ def pages_each(case: Case) -> int:
     return int(-(-case.s1 // case.page))
 
 
+def pages_drawn(case: Case) -> int:
+    """With one to spare, so that there is always an unused one."""
+    return int(case.batch * pages_each(case) + 1)
+
+
+def scale_of(case: Case) -> float:
+    return float(case.scale or case.head_size**-0.5)
+
+
+def value_size(case: Case) -> int:
+    return int(case.head_size_v or case.head_size)
+
+
 def _axes(case: Case, position: str, longest: int, total: int, head: dict[str, int]) -> dict[str, int]:
     sequence, places = {"sequence": case.batch}, {position: longest}
     by_layout = {"bsnd": sequence | places | head, "bnsd": sequence | head | places}
@@ -53,22 +69,31 @@ def query_axes(case: Case) -> dict[str, int]:
 
 def tensors(case: Case) -> Iterator[Tensor]:
     column, head = {"column": case.head_size}, {"key head": case.kv_heads}
-    if case.page:  # with one to spare, so that there is always an unused one
-        keys = {"page": case.batch * pages_each(case) + 1, "key": case.page} | head
+    filled = pages_drawn(case) / case.pool if case.pool else 1
+    if case.page:
+        keys = {"page": case.pool or pages_drawn(case), "key": case.page} | head
     else:
         keys = _axes(case, "key", case.s1, int(lengths(case)[1].sum()) if case.layout == "tnd" else 0, head)
     yield Tensor("q.bin", case.dtype, query_axes(case) | column)
-    yield from (Tensor(f"{name}.bin", case.dtype, keys | column) for name in "kv")
+    yield Tensor("k.bin", case.dtype, keys | column, filled=filled)
+    if not case.latent:
+        yield Tensor("v.bin", case.dtype, keys | {"column": value_size(case)}, filled=filled)
     yield from (Tensor(f"{name}_len.bin", "int32", {"sequence": case.batch}) for name in ("q", "kv"))
     if case.page:
         yield Tensor("block_table.bin", "int32", {"sequence": case.batch, "block": pages_each(case)})
+    if case.sinks:
+        yield Tensor("sinks.bin", "float32", {"head": case.heads})
 
 
 def keys_seen(case: Case, queries: Array, q_len: int, kv_len: int) -> Array:
-    """By each of these queries of a sequence. They are always its first keys."""
+    """Each of these queries of a sequence sees the keys before this one."""
     return np.asarray(
         np.clip(queries + 1 + kv_len - q_len, 0, kv_len) if case.causal else np.full_like(queries, kv_len)
     )
+
+
+def first_seen(window: int, seen: Array) -> Array:
+    return np.maximum(seen - window, 0) if window else np.zeros_like(seen)
 
 
 class Sequences:
@@ -78,6 +103,8 @@ class Sequences:
         self.case, self.golden = case, golden
         self.q_len, self.kv_len = (golden[f"{name}_len.bin"][:].tolist() for name in ("q", "kv"))
         self.table = golden["block_table.bin"][:] if case.page else np.empty((case.batch, 0), int)
+        self.sinks = golden["sinks.bin"][:] if case.sinks else None
+        self.wraps = False  # a page's offset in bytes is taken modulo 2³², as a faulty kernel would
 
     def _read(self, file: str, index: int, lengths: list[int], more: int) -> Array:
         if self.case.layout == "tnd":
@@ -91,18 +118,22 @@ class Sequences:
     def queries(self, index: int) -> Array:
         return self._read("q.bin", index, self.q_len, 0)
 
-    def in_pages(self, file: str, pages: Array) -> Array:
+    def _in_pages(self, file: str, pages: Array) -> Array:
         stored = self.golden[file]
-        return np.concatenate([stored[:0], *(stored[page : page + 1] for page in pages)]).reshape(
-            -1, *stored.shape[2:]
-        )
+        starts = pages.astype(np.int64) * math.prod(stored.shape[1:])
+        parts = (replace(stored, first=int(at))[:1] for at in (starts % WRAP if self.wraps else starts))
+        return np.concatenate([stored[:0], *parts]).reshape(-1, *stored.shape[2:])
 
-    def cache(self, index: int, more: int = 0) -> list[Array]:
+    def keys_and_values(self, read: Callable[[str], Array]) -> tuple[Array, Array]:
+        k = read("k.bin")
+        return k, k[..., : value_size(self.case)] if self.case.latent else read("v.bin")
+
+    def cache(self, index: int, more: int = 0) -> tuple[Array, Array]:
         """Its keys and its values, with up to `more` of what follows them."""
         if not self.case.page:
-            return [self._read(file, index, self.kv_len, more) for file in ("k.bin", "v.bin")]
+            return self.keys_and_values(lambda file: self._read(file, index, self.kv_len, more))
         pages = self.table[index, : -(-(length := self.kv_len[index] + more) // self.case.page)]
-        return [self.in_pages(file, pages)[:length] for file in ("k.bin", "v.bin")]
+        return self.keys_and_values(lambda file: self._in_pages(file, pages)[:length])
 
     def place(self, index: tuple[int, ...]) -> tuple[int, int, int]:
         """The sequence, query and head of an output's element."""

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from kernelgold import Array, Attention, Case, Estimate, Folder, in_parallel, rearranged, row_blocks
-from kernelgold.families.attention.layout import Sequences, keys_seen
+from kernelgold.families.attention.layout import Sequences, first_seen, keys_seen, value_size
 
 _SCORES, _RESULTS = 1 << 19, 1 << 20  # elements that are worked on at once
 Pair = tuple[Estimate, ...]  # the output and the log-sum-exp, as [query, head, column]
@@ -19,24 +19,31 @@ def _joined(pairs: Sequence[Pair], axis: int) -> Pair:
 class _Sequence:
     def __init__(self, sequences: Sequences, index: int, rounding: Mapping[str, str]) -> None:
         self._case, self._rounding = sequences.case, rounding
+        self._sinks = sequences.sinks
         self._q, (self._k, self._v) = sequences.queries(index), sequences.cache(index)
         self._group = self._case.heads // self._case.kv_heads
 
     def _nothing(self, rows: int, heads: int) -> Pair:
-        return Estimate(np.zeros((rows, heads, self._case.head_size))), Estimate(
-            np.full((rows, heads, 1), -np.inf)
-        )
+        o = np.zeros((rows, heads, value_size(self._case)))
+        return Estimate(o), Estimate(np.full((rows, heads, 1), -np.inf))
 
     def of(self, rows: slice, heads: slice) -> Pair:
         """These heads have one key head. Rows past the sequence's length are as if they saw no key."""
-        q, count = self._q[rows, heads], heads.stop - heads.start
-        seen = keys_seen(self._case, rows.start + np.arange(len(q)), len(self._q), len(self._k))
-        if not seen.any():
+        case, q, count = self._case, self._q[rows, heads], heads.stop - heads.start
+        seen = keys_seen(case, rows.start + np.arange(len(q)), len(self._q), len(self._k))
+        if not (seen.any() or (case.sinks and len(q))):
             return self._nothing(rows.stop - rows.start, count)
-        k, v = (x[: seen.max(), heads.start // self._group] for x in (self._k, self._v))
-        attention, pairs = Attention(k, v, self._case.dtype, self._rounding), []
+        first = first_seen(case.window, seen)
+        k, v = (
+            x[first[0] : seen[-1], heads.start // self._group] if seen.any() else np.zeros((1, x.shape[2]))
+            for x in (self._k, self._v)
+        )
+        attention, pairs = Attention(k, v, case.dtype, self._rounding, case.scale, case.softcap), []
+        ends = (np.stack([seen, first]) - first[0])[..., None].repeat(count, 2)
         for part in row_blocks(len(q), count * len(k), _SCORES, multiple=max(1, 64 // count)):
-            results = attention.of(q[part].reshape(-1, q.shape[2]), seen[part].repeat(count))
+            sinks = None if self._sinks is None else np.tile(self._sinks[heads], len(q[part])).astype(float)
+            end, start = ends[:, part].reshape(2, -1)
+            results = attention.of(q[part].reshape(-1, q.shape[2]), end, start, sinks)
             pairs.append(
                 tuple(rearranged(lambda x: x.reshape(-1, count, x.shape[1]), one) for one in results)
             )
@@ -61,7 +68,7 @@ def reference(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Iterat
     sequences, by_head = Sequences(case, golden), case.layout == "bnsd"
 
     def rows_of_o(x: Array) -> Array:
-        return (x.swapaxes(0, 1) if by_head else x).reshape(-1, case.head_size)
+        return (x.swapaxes(0, 1) if by_head else x).reshape(-1, value_size(case))
 
     for index in range(case.batch):
         sums = []

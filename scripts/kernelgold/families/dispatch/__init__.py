@@ -131,7 +131,8 @@ def _vendor_rule(case: Case, golden: Folder, output: Output, actual: Rows) -> bo
 
 def from_model(model: Model, given: Mapping[str, Value]) -> Iterator[dict[str, Value]]:
     """The experts are shared out among the ranks."""
-    yield {"experts": model.experts, "h": model.hidden, "topk": model.topk, "pes": model.tp}
+    model.require_known("experts")
+    yield {"experts": model.experts, "h": model.expert_hidden, "topk": model.topk, "pes": model.tp}
 
 
 FAMILY = Family(

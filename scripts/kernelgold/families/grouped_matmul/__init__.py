@@ -65,9 +65,10 @@ def _work(case: Case) -> Work:
 
 def _from_model(model: Model, given: object) -> Iterator[dict[str, int]]:
     """The gate and up projections together, and the down projection, of the experts on one rank."""
+    model.require_known("experts")
     experts = {"experts": model.share(model.experts, "experts")}
-    yield experts | {"k": model.hidden, "n": 2 * model.expert_width}
-    yield experts | {"k": model.expert_width, "n": model.hidden}
+    yield experts | {"k": model.expert_hidden, "n": model.projections * model.expert_width}
+    yield experts | {"k": model.expert_width, "n": model.expert_hidden}
 
 
 FAMILY = Family(

@@ -128,10 +128,11 @@ def _vendor_limits(case: Case, tuning: object) -> Iterator[str]:
 
 def _from_model(model: Model, given: Mapping[str, object]) -> Iterator[dict[str, int]]:
     """A dense layer's gate and up projections follow an all-gather, and its down projection is reduced."""
+    model.require_known("dense layers")
     width = model.share(model.width, "columns")
     gathers = str(given.get("op")).startswith("allgather")
     yield {"pes": model.tp} | (
-        {"k": model.hidden, "n": 2 * width} if gathers else {"k": width, "n": model.hidden}
+        {"k": model.hidden, "n": model.projections * width} if gathers else {"k": width, "n": model.hidden}
     )
 
 

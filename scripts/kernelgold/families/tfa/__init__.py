@@ -76,9 +76,10 @@ def _vendor_limits(case: Case, tuning: Mapping[str, Value]) -> Iterator[str]:
         yield f"only cube_s0 that divides s0 and is a multiple of 2 × tile_s1 / 128 ({step}), not {cube_s0}"
 
 
-def _from_model(model: Model, given: object) -> Iterator[dict[str, int]]:
+def _from_model(model: Model, given: Mapping[str, Value]) -> Iterator[dict[str, int]]:
     model.require_plain_attention()
-    yield {"head_size": model.head_size}
+    model.require_all_keys_seen(int(given.get("s1", 0)))
+    yield from ({"head_size": layer.head_size} for layer in model.layers)
 
 
 FAMILY = Family(

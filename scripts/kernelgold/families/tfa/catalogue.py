@@ -49,6 +49,7 @@ class Method:
     subtracts_maximum: bool = True
     unit: TensorCore | None = None
     exp_bits: int = 24
+    softcap: float = 0.0
 
 
 def _online(scores: Array, v: Array, tiles: Sequence[slice], method: Method) -> tuple[Array, Array, Array]:
@@ -74,13 +75,19 @@ def _online(scores: Array, v: Array, tiles: Sequence[slice], method: Method) -> 
     return top, total, o
 
 
-def attend(q: Array, k: Array, v: Array, seen: Array, method: Method, dtype: str) -> tuple[Array, Array]:
-    """The output and the log-sum-exp. k is [head size, keys], and query i sees the first seen[i] keys."""
-    head, keys = method.head_columns or slice(None), k.shape[1]
-    c = np.float32(method.scale * (np.log2(np.e) if method.exp2 else 1) / np.sqrt(len(k)))
+def attend(
+    q: Array, k: Array, v: Array, seen: Array, method: Method, dtype: str, first: Array | None = None
+) -> tuple[Array, Array]:
+    """The output and the log-sum-exp. k is [head size, keys], and query i sees keys first[i] to seen[i]."""
+    head, keys, base = method.head_columns or slice(None), k.shape[1], np.log2(np.e) if method.exp2 else 1
+    c = np.float32(method.scale * base / np.sqrt(len(k)))
     product = method.unit.product(q, k, dtype) if method.unit else q[:, head] @ k[head]
     scores = round_to(product, method.scores) * c
+    if cap := np.float32(method.softcap * base):
+        scores = cap * np.tanh(scores / cap)
     scores[np.arange(keys) >= seen[:, None]] = -np.inf
+    if first is not None:
+        scores[np.arange(keys) < first[:, None]] = -np.inf
     if method.lost_keys:
         scores[:, method.lost_keys] = -np.inf
     tiles = spans(keys, method.tile)[:: -1 if method.backwards else 1]

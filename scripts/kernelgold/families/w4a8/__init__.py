@@ -4,7 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelgold import Capture, Case, Family, Field, Folder, Host, Output, Rows, Tensor, Work, lazy, paired
+from kernelgold import (
+    Capture,
+    Case,
+    Family,
+    Field,
+    Folder,
+    Host,
+    Model,
+    Output,
+    Rows,
+    Tensor,
+    Work,
+    lazy,
+    paired,
+)
 from kernelgold.families.w4a8.golden import captured_tensors, from_capture, generate, tensors
 
 _DATA = "examples/36_w4a8_matmul_msd/data"
@@ -35,6 +49,11 @@ def _vendor_limits(case: Case, tuning: object) -> Iterator[str]:
         yield f"only layout zn, not {case.layout}"
     if case.group != 256:
         yield f"only group 256, not {case.group}"
+
+
+def _from_model(model: Model, given: object) -> Iterator[dict[str, int]]:
+    model.require_known("dense layers")
+    yield {"k": model.hidden, "n": model.projections * model.share(model.width, "columns")}
 
 
 FAMILY = Family(
@@ -71,7 +90,7 @@ FAMILY = Family(
     ),
     work=lambda case: Work(2 * case.m * case.n * case.k, "flop"),
     locate=lambda case, golden, output, index: f"16×16 tile ({index[0] // 16}, {index[1] // 16})",
-    from_model=lambda model, given: [{"k": model.hidden, "n": 2 * model.share(model.width, "columns")}],
+    from_model=_from_model,
     vendor_rule=_vendor_rule,
     vendor_limits=_vendor_limits,
     catalogue=lazy(f"{__name__}.catalogue", "catalogue"),

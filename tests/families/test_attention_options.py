@@ -1,0 +1,148 @@
+"""window, softcap, scale, sinks, head_size_v, latent and pool."""
+
+import re
+
+import numpy as np
+import pytest
+
+from helpers import FAMILIES, case_of, make_golden, patterns_of, verdict_of
+from hosted import verdict_when_hosted
+from kernelgold import Refusal
+from kernelgold.commands.audit.emulator import emulator_of
+from kernelgold.config.kernel import Kernel
+from kernelgold.config.limits import read_limits
+from kernelgold.config.load import ConfigSources, load_config
+from kernelgold.search.space import Space
+from kernelgold.search.start import ordinary_case
+from kernelgold.testing import capture
+from serving_cases import attention
+from torch_support import require_torch
+
+PREFILL = {"batch": 3, "lengths": "ragged", "causal": True}
+DECODE = {"batch": 1, "s0": 1, "s1": 5000, "head_size": 128, "page": 128, "causal": True}
+LATENT = {"kv_heads": 1, "head_size": 576, "head_size_v": 512, "latent": True, "scale": 0.1352}
+ALL = {"window": 50, "softcap": 30, "scale": 0.1, "sinks": True, "head_size_v": 24, "lse": True}
+FAULTS = [
+    ({"window": 64}, "the window is one key too wide", "its window is one key too wide"),
+    ({"window": 64}, "the window is one key too narrow", "its window is one key too narrow"),
+    ({"softcap": 50}, "the cap is left out", "its scores are not capped"),
+    ({"scale": 144**-0.5}, "scale is not used", "its scale is 1/√head_size, and not 0.08333"),
+    ({"head_size_v": 24}, "the scale is that of head_size_v", "its scale is 1/√head_size_v"),
+    (LATENT, "the scale is that of head_size_v", "its scale is 1/√head_size_v, and not 0.1352"),
+    ({"sinks": True}, "the sink is left out", "its sink is left out"),
+    (
+        {"sinks": True},
+        "the sink is taken by the key head's number",
+        r"head [123]: it has the sink of head [01]",
+    ),
+    (
+        {"sinks": True, "lse": True},
+        "the sink is left out of the log-sum-exp",
+        "the sink is left out of the log",
+    ),
+]
+
+
+def fails_saying(target, fault, says):
+    with emulator_of(case_of(target), {}) as emulator:
+        verdict = verdict_of(emulator, fault)
+    assert verdict["status"] == "FAIL"
+    assert re.search(says, " | ".join(patterns_of(verdict))), patterns_of(verdict)
+
+
+@pytest.mark.parametrize("shape", [PREFILL, DECODE], ids=["prefill", "decode"])
+@pytest.mark.parametrize(("options", "fault", "says"), FAULTS)
+def test_each_fault_fails_with_its_cause_named(shape, options, fault, says):
+    fails_saying(attention(**shape | options), fault, says)
+
+
+@pytest.mark.parametrize(("options", "fault", "says"), [*FAULTS[:3], *FAULTS[6:]])
+def test_the_options_still_matter_when_all_are_on(options, fault, says):
+    fails_saying(attention(**PREFILL | ALL, layout="bnsd", page=16), fault, says)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("options", "fault", "says"), FAULTS[:2])
+def test_one_key_of_a_long_window_shows_in_a_single_row(options, fault, says, seed):
+    fails_saying(attention(**DECODE, window=4096, heads=1, kv_heads=1, seed=seed), fault, says)
+
+
+def test_a_wrong_page_is_found_under_all_options():
+    fails_saying(attention(**PREFILL | ALL | {"window": 139}, page=16), "one wrong page", "in place of page")
+
+
+def test_a_page_offset_that_overflows_is_named_and_the_pool_takes_no_disk(tmp_path):
+    target = attention(**DECODE | LATENT | {"s1": 300, "batch": 2}, pool=30_000)
+    fails_saying(target, "a page's offset overflows 32 bits", "the offset of a page overflows 32 bits")
+    make_golden(case_of(target), tmp_path)
+    stat = (tmp_path / "k.bin").stat()
+    assert stat.st_size > 2**32 and stat.st_blocks * 512 < 2**22
+
+
+@pytest.mark.parametrize("fault", ["the scores scaled by 1.01", "the output scaled by 1.005"])
+@pytest.mark.parametrize("options", [{"sinks": True}, {"softcap": 50}, {"window": 30}, LATENT])
+def test_another_fault_is_not_taken_for_one_of_these(options, fault):
+    with emulator_of(case_of(attention(**PREFILL | options)), {}) as emulator:
+        verdict = verdict_of(emulator, fault)
+    assert verdict["status"] == "FAIL" and not re.search(r"head \d+: it", " ".join(patterns_of(verdict)))
+
+
+@pytest.mark.parametrize(
+    ("fields", "says"),
+    [
+        ({"latent": True, "head_size_v": 64}, "head_size_v (64) must be at most head_size (32)"),
+        ({"pool": 99}, "pool counts pages, so it needs page"),
+        ({"pool": 3, "page": 16}, "pool (3) must be from 109"),
+        ({"softcap": -1}, "softcap must be at least 0"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(fields, says):
+    with pytest.raises(Refusal, match=re.escape(says)):
+        attention(**fields)
+
+
+def test_an_option_that_is_off_leaves_a_default_and_a_tuning_key_alone(tmp_path):
+    require_torch()
+    seen = []
+
+    def kernel(o, head_size_v, scale=None, window=-1, softcap=None, sinks=None):
+        seen.append((head_size_v, scale, window, softcap, sinks is None))
+
+    runs = [({}, {}), ({}, {"window": 9}), ({"scale": 2, "sinks": True, "head_size_v": 8}, {})]
+    for index, (options, tuning) in enumerate(runs):
+        verdict_when_hosted(
+            attention(batch=1, **options), kernel, tmp_path / str(index), tuning=tuning, guards=[]
+        )
+    assert seen == [(32, None, -1, None, True), (32, None, 9, None, True), (8, 2.0, -1, None, False)]
+
+
+def test_only_speaks_of_the_case_where_a_tuning_key_has_an_options_name(tmp_path):
+    (file := tmp_path / "config.yaml").write_text(
+        "kernels: {attention: {mine: {command: ['true'], tuning: {window: 8}, only: {window: 0}}}}\n"
+        f"cases: {{attention: [{attention().partition('/')[2]}]}}"
+    )
+    (case,) = load_config(ConfigSources([file])).cases
+    kernel = Kernel.declared(case.family, "mine", {"tuning": {"window": 8}, "only": {"window": 0}})
+    assert kernel.why_unsupported(case) is None and kernel.values_for(case)["window"] == 8
+    assert "only window 0, not 5" in kernel.why_unsupported(case.replace(window=5, causal=True))
+
+
+def test_a_search_turns_on_what_an_option_needs():
+    def space(**asked):
+        family = FAMILIES["attention"]
+        return Space(family, Kernel("mine"), read_limits(family, asked, {}))
+
+    assert ordinary_case(space(window=2)).name.endswith("+causal+window-2")
+    assert "+" not in ordinary_case(space(window=0)).name
+    with pytest.raises(Refusal, match="window has no effect without causal"):
+        space(window={"max": 9}, causal=False)
+
+
+def test_a_capture_brings_its_sinks_and_the_size_of_its_values(tmp_path):
+    q, k, v = (np.ones((1, 5, 2, size), np.float16) for size in (16, 16, 8))
+    capture(tmp_path / "one.safetensors", q=q, k=k, v=v, sinks=np.ones(2, np.float32), scale=0.5)
+    (file := tmp_path / "config.yaml").write_text(
+        f"captures: {{one: {tmp_path}/one.safetensors}}\ncases: {{attention: [{{capture: one}}]}}"
+    )
+    (case,) = load_config(ConfigSources([file])).cases
+    assert case.name.endswith("_D_16+capture-one+dtype-float16+head_size_v-8+scale-0.5+sinks")
