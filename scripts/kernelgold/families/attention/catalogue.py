@@ -131,9 +131,9 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
         faulty["the window is one key too narrow"] = mistaken(wider_window=-1)
     if case.softcap:
         faulty["the cap is left out"] = kernel(softcap=0)
-    if case.scale:
+    if not math.isclose(gain, 1):
         faulty["scale is not used"] = kernel(scale=1)
-    if value_size(case) != case.head_size:
+    if value_size(case) != case.head_size and not math.isclose(scale_of(case), case.head_size_v**-0.5):
         faulty["the scale is that of head_size_v"] = kernel(scale=(case.head_size / case.head_size_v) ** 0.5)
     if case.sinks:
         faulty["the sink is left out"] = mistaken(without_sink="o")
