@@ -183,3 +183,20 @@ def test_compressed_keys_are_said_to_be_left_out():
     ]
     (notice,) = load_config(ConfigSources([Path("config.yaml")])).notices
     assert "has compress_rates" in notice and "only the window" in notice
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"softmax_scale": 0.5}, {"logit_cap": 30}, {"scale_attn": False}, {"position": "relative_key_query"}],
+)
+def test_keys_of_models_with_their_own_code_are_not_passed_over(keys):
+    Path("config.json").write_text(json.dumps({"hidden_size": 64, "num_attention_heads": 2} | keys))
+    with pytest.raises(Refusal, match=f"has {next(iter(keys))}: "):
+        names(None, "attention", **DECODE)
+
+
+@pytest.mark.parametrize(
+    ("model", "n"), [("BertConfig", 3072), ("RecurrentGemmaConfig", 7680), ("GemmaConfig", 49152)]
+)
+def test_a_dense_layer_has_a_gate_only_where_the_model_has(model, n):
+    assert f"_N_{n}_" in names((model, {}), "w4a8", m=1, group=2)[0]

@@ -1,5 +1,6 @@
 """window, softcap, scale, sinks, head_size_v, latent and pool."""
 
+import json
 import re
 
 import numpy as np
@@ -9,6 +10,7 @@ from helpers import FAMILIES, case_of, make_golden, patterns_of, verdict_of
 from hosted import verdict_when_hosted
 from kernelgold import Refusal
 from kernelgold.commands.audit.emulator import emulator_of
+from kernelgold.commands.cli import main
 from kernelgold.config.kernel import Kernel
 from kernelgold.config.limits import read_limits
 from kernelgold.config.load import ConfigSources, load_config
@@ -65,6 +67,13 @@ def test_the_options_still_matter_when_all_are_on(options, fault, says):
 @pytest.mark.parametrize(("options", "fault", "says"), FAULTS[:2])
 def test_one_key_of_a_long_window_shows_in_a_single_row(options, fault, says, seed):
     fails_saying(attention(**DECODE, window=4096, heads=1, kv_heads=1, seed=seed), fault, says)
+
+
+@pytest.mark.parametrize(
+    "options", [{"softcap": 50}, {"softcap": 30, "heads": 1, "kv_heads": 1}, ALL, DECODE | ALL]
+)
+def test_a_mask_that_comes_before_the_cap_is_found(options):
+    fails_saying(attention(**PREFILL | options), "the mask comes before the cap", "it masks before it caps")
 
 
 def test_a_wrong_page_is_found_under_all_options():
@@ -124,7 +133,8 @@ def test_only_speaks_of_the_case_where_a_tuning_key_has_an_options_name(tmp_path
     (case,) = load_config(ConfigSources([file])).cases
     kernel = Kernel.declared(case.family, "mine", {"tuning": {"window": 8}, "only": {"window": 0}})
     assert kernel.why_unsupported(case) is None and kernel.values_for(case)["window"] == 8
-    assert "only window 0, not 5" in kernel.why_unsupported(case.replace(window=5, causal=True))
+    assert "only window 0, not 5" in kernel.why_unsupported(windowed := case.replace(window=5, causal=True))
+    assert "would hide the case's" in Kernel("mine", tuning={"window": 8}).why_unsupported(windowed)
 
 
 def test_a_search_turns_on_what_an_option_needs():
@@ -136,6 +146,46 @@ def test_a_search_turns_on_what_an_option_needs():
     assert "+" not in ordinary_case(space(window=0)).name
     with pytest.raises(Refusal, match="window has no effect without causal"):
         space(window={"max": 9}, causal=False)
+
+
+def test_one_command_tries_each_listed_window_and_says_how_to_repeat_a_failure(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        "def run(v, o, window):\n    o[:] = 0 if window else v[:, :1, :1]\n"  # right for one key
+    )
+    words = [
+        "test",
+        f"{tmp_path}/mine.py:run",
+        "--against",
+        "attention",
+        "--set",
+        "arrays=numpy",
+        "--trials",
+        "12",
+    ]
+    fields = "window=0,8 causal=false,true batch=1 s0=1 s1=1 heads=1 kv_heads=1 head_size=8 inputs=normal"
+    assert main([*words, *(word for field in fields.split() for word in ("--field", field))]) == 1
+    assert re.search("again .* --field causal=True --field window=8", capsys.readouterr().out)
+
+
+def test_a_model_leaves_a_captures_options_and_checks_its_length(tmp_path):
+    def name(model, **values):
+        capture(
+            tmp_path / "one.safetensors", **dict.fromkeys("qkv", np.ones((1, 5, 2, 16), np.float16)), **values
+        )
+        (tmp_path / "config.json").write_text(
+            json.dumps({"hidden_size": 32, "num_attention_heads": 2} | model)
+        )
+        (file := tmp_path / "config.yaml").write_text(
+            f"captures: {{one: {tmp_path}/one.safetensors}}\n"
+            f"cases: {{attention: [{{capture: one, model: {tmp_path}}}]}}"
+        )
+        return load_config(ConfigSources([file])).cases[0].name
+
+    assert name({}, causal=True, scale=0.5, window=-1).endswith("+causal+dtype-float16+scale-0.5")
+    with pytest.raises(Refusal, match="window has no effect without causal"):
+        name({}, window=3)
+    with pytest.raises(Refusal, match="attention_chunk_size: 4, so a query sees only some of 5 keys"):
+        name({"attention_chunk_size": 4})
 
 
 def test_a_capture_brings_its_sinks_and_the_size_of_its_values(tmp_path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -13,8 +13,7 @@ _SCORES_AT_ONCE = 1 << 23
 _MASK = 2048  # the side of the mask that stands for any causal one
 
 
-@dataclass(frozen=True)
-class _Softmax:
+class _Softmax(NamedTuple):
     causal: bool
     window: int
     scale: float

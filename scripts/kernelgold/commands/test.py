@@ -78,7 +78,7 @@ def _again(call: argparse.Namespace, family: Family, found: Found) -> Iterator[s
     given = [
         own.name
         for own in family.fields
-        if own.name in ("dtype", "inputs") or values[own.name] != own.default
+        if own.name in ("dtype", "inputs") or values.get(own.name, own.default) != own.default
     ]
     words = ["kernelgold", "test", call.kernel, "--against", call.against, *call.tensors]
     words += [word for name in given for word in ("--field", f"{name}={values[name]}")]

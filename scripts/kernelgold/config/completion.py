@@ -6,7 +6,7 @@ from functools import cache
 
 from kernelgold.operator.capture_files import read_capture
 from kernelgold.operator.captures import capture_file, fields_from, problems_with
-from kernelgold.operator.family import CAPTURE, Case, Family, make_case, without_idle_options
+from kernelgold.operator.family import CAPTURE, Case, Family, idle_options, make_case, without_idle_options
 from kernelgold.operator.field import Field, Value
 from kernelgold.operator.model import Model
 from kernelgold.operator.model_keys import IGNORED
@@ -52,13 +52,21 @@ class Completion:
         ignored = str(own.pop(IGNORED, "") if IGNORED in outside else "").split()
         model, dtype = model.without(*ignored), _dtype(family, model)
         filled = family.data.from_model(model, own) if family.data.from_model else _by_name(family, model)
-        return [self._case(family, {**dtype, **sizes, **own}) for sizes in filled]
+        cases = [self._case(family, {**dtype, **sizes, **own}) for sizes in filled]
+        for case in cases if CAPTURE in own and family.data.from_model else ():
+            sizes = {field.name: case.values[field.name] for field in family.fields if field.is_size}
+            list(family.data.from_model(model, sizes | own))  # it may refuse the capture's sizes
+        return cases
 
     def _case(self, family: Family, values: dict[str, Value]) -> Case:
         if CAPTURE not in outside_keys(family) & values.keys():
             return make_case(family, without_idle_options(family, values))
         captured = self._capture(path := capture_file(str(values[CAPTURE]), self._captures))
-        case = make_case(family, without_idle_options(family, fields_from(family, values, captured, path)))
+        found = fields_from(family, values, captured, path)
+        for name, sentence in idle_options(family, found).items():
+            if name not in values and family.field(name).when_off:
+                raise Refusal(f"in {path}, {sentence}")
+        case = make_case(family, without_idle_options(family, found))
         if problems := list(problems_with(case, captured, path)):
             raise Refusal(*problems)
         return case

@@ -176,4 +176,10 @@ class Kernel:
 
     def why_unsupported(self, case: Case) -> str | None:
         skipped = case.family.suite and case.family.suite.why_skipped(case)
-        return skipped or self.absent or self.only.why_not(case, self.tuning_for(case))
+        return skipped or self.absent or self.only.why_not(case, self.tuning_for(case)) or self._clash(case)
+
+    def _clash(self, case: Case) -> str | None:
+        for name in (own.name for own in case.family.fields if own.name in self.tuning):
+            if case.values[name] not in (case.family.field(name).default, self.tuning[name]):
+                return f"the kernel's `tuning` has {name}, which would hide the case's: rename that key"
+        return None

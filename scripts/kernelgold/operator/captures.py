@@ -76,7 +76,9 @@ def fields_from(
 ) -> dict[str, Value]:
     """`given`, and the fields that the capture settles. Each size is tried as a prime, to see its axes."""
     values = {
-        f.name: f.read(captured.values[f.name]) for f in family.fields if f.name in captured.values
+        f.name: f.read(captured.values[f.name])
+        for f in family.fields
+        if f.name in captured.values and not (f.when_off and captured.values[f.name] == "-1")  # a usual "off"
     } | dict(given)
     usual = {f.name: f.default if f.default is not None else (*f.choices, 1)[0] for f in family.fields}
     sizes = [f.name for f in family.fields if f.is_size and f.name not in values]

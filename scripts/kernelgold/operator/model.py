@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -49,7 +50,9 @@ class Model:
         """The value of the first of these keys that is set."""
         if (key := self._first(*names)) is None:
             raise Refusal(f"{self.path} has no {what}: none of {', '.join(names)} is set")
-        if type(size := self.config[key]) is not int or size < 1:
+        if isinstance(size := self.config[key], list) and size and size.count(size[0]) == len(size):
+            size = size[0]  # the same for each layer
+        if type(size) is not int or size < 1:
             raise Refusal(f"{self.path}: {key} must be a whole number above 0, not {json.dumps(size)}")
         return size
 
@@ -77,7 +80,9 @@ class Model:
     def require_known(self, part: str) -> None:
         """`part` is "attention", "experts" or "dense layers"."""
         problem = f"which may change its {part} in a way that kernelgold does not know"
-        if unknown := keys.unknown_keys(self.config, part, self.config.get(keys.IGNORED, ())):
+        if unknown := keys.unknown_keys(
+            self.config, part, keys.implied_by(self.config.get("model_type")).get(keys.IGNORED, ())
+        ):
             raise Refusal(*(self.refusal(key, problem).problems[0] for key in unknown))
 
     @property
@@ -91,12 +96,18 @@ class Model:
     @property
     def width(self) -> int:
         """Of a dense feed-forward layer."""
-        return self.size("feed-forward width", *keys.WIDTH)
+        own = ["shared_intermediate_size"] if self.config.get("model_type") == "granitemoehybrid" else []
+        return self.size("feed-forward width", *own, *keys.WIDTH) // (
+            2 if self.config.get(keys.HOLDS_GATE) else 1
+        )
 
     @property
     def projections(self) -> int:
         """Into a feed-forward layer or an expert: gate and up, or up alone."""
-        return 1 if self.config.get(keys.UNGATED) else 2
+        activation = str(self.config.get(self._first(*keys.ACTIVATION) or ""))
+        is_gemma = "gemma" in str(self.config.get("model_type"))
+        is_gated = is_gemma or not re.match("gelu|relu|xielu", activation)
+        return 2 if self.config.get(keys.GATED, is_gated) else 1
 
     @property
     def experts(self) -> int:
@@ -157,11 +168,18 @@ class Model:
         if self.latent_rank:
             return self.size("head size", "qk_nope_head_dim") + self.rope_size
         is_given = any(map(self.config.get, keys.HEAD_SIZE))
-        return self.size("head size", *keys.HEAD_SIZE) if is_given else self.hidden // self.heads
+        return self.size("head size", *keys.HEAD_SIZE) if is_given else self._by_heads()
+
+    def _by_heads(self) -> int:
+        if self.hidden < self.heads:
+            raise Refusal(f"{self.path} has more heads ({self.heads}) than its hidden size ({self.hidden})")
+        return self.hidden // self.heads
 
     @property
     def value_size(self) -> int:
-        return self.size("", "v_head_dim") if self.config.get("v_head_dim") else self.key_size
+        if self.config.get("v_head_dim"):
+            return self.size("", "v_head_dim")
+        return self._by_heads() if self.latent_rank else self.key_size
 
     @property
     def head_size(self) -> int:

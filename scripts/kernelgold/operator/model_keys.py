@@ -18,6 +18,7 @@ WIDTH = (
     "d_ff",
     "ffn_hidden_size",
     "ffn_dim",
+    "mlp_intermediate_size",
 )
 EXPERTS = ("n_routed_experts", "num_experts", "num_local_experts", "moe_num_experts")
 EXPERT_WIDTH = ("moe_intermediate_size", "expert_ffn_hidden_size", "intermediate_size", "ffn_hidden_size")
@@ -30,13 +31,15 @@ TOPK = (
     "num_experts_per_token",
     "experts_per_token",
 )
+ACTIVATION = ("mlp_hidden_act", "hidden_act", "hidden_activation", "activation_function", "dense_act_fn")
 # Each says that only some layers have the window.
 PATTERNS = ("sliding_window_pattern", "_sliding_window_pattern", "global_attn_every_n_layers")
 # Beyond so many keys, a query no longer sees all of them.
 MOST_KEYS = ("attention_chunk_size", "index_topk", "indexer_budget")
 COMPRESSION = ("compress_rates", "compress_ratios")
 # Keys of our own, for what only the code says.
-SINKS, SHARES_KEYS, UNGATED, IGNORED = "has_sinks", "values_are_keys", "ungated", "ignore_keys"
+SINKS, SHARES_KEYS, IGNORED = "has_sinks", "values_are_keys", "ignore_keys"
+GATED, HOLDS_GATE = "is_gated_act", "width_holds_gate"
 
 _GEMMA = {"head_dim": 256, "query_pre_attn_scalar": 256, "num_attention_heads": 8, "num_key_value_heads": 4}
 _IMPLIED: dict[str, dict[str, Any]] = {
@@ -53,11 +56,12 @@ _IMPLIED: dict[str, dict[str, Any]] = {
     "gpt_oss": {SINKS: True, PATTERNS[0]: 2},
     "granite(moe)?_swa|flint|hy_v4": {SINKS: True},
     "deepseek_v4": {SINKS: True, SHARES_KEYS: True},
-    "bloom": {"alibi": True},
+    "bloom": {"alibi": True, GATED: False},
     "mamba2": {"layer_types": ["mamba"]},
     "llama4.*": {IGNORED: ["attn_scale", "attn_temperature_tuning"]},  # they scale q before the kernel
-    "apertus.*|arcee|biogpt|bloom|codegen|ergo|falcon|fuyu|gpt2|gpt_bigcode|gpt_neox|gptj|jais2|nanochat"
-    "|nemotron(_h)?|opt|persimmon|phi|starcoder2": {UNGATED: True},
+    "bitnet|modernbert.*|grok.*": {GATED: True},
+    "recurrent_gemma|moshi": {GATED: True, HOLDS_GATE: True},
+    "ergo|falcon": {GATED: False},
 }
 
 _OF_ATTENTION = (
@@ -73,19 +77,20 @@ _OF_WIDTHS = (*WIDTH, *EXPERT_WIDTH)
 _PARTS = {
     "attention": (
         r"attn|attention|alibi|window|slid|sink|soft_?cap|query_(pre|scal|key)|^index|sparse_config|compress|^local_|chunk_(size|len)"
-        r"|blocksparse|log_scaling|relative|(^|_)(heads?|kv|qk|swa|mup|rel|gqa)(_|$)",
+        r"|blocksparse|softmax|logit_cap|log_scaling|relative|(^|_)(heads?|kv|qk|swa|mup|rel|gqa)(_|$)",
         _OF_ATTENTION,
-        r"^(linear|mlp|moe|gate|full_attn|resampler|conv)_|^chunk_size|^(final|output)_logit|^logits?_|lm_head"
+        r"^(linear|mlp|moe|gate|full_attn|resampler|conv)_|^chunk_size|^(final|output)_logit|lm_head"
+        r"|^logits?_(scal|soft_cap|mup)"
         r"|attn_layer_|kv_(shared|source)_layers|_attention_(interval|every_n_layers|gate)$|^parallel_attn$"
         r"|attn_(output_gate|type_list)|^attention_(in|out|value)_(multiplier|scale)$|^attention_hidden_size$"
         r"|^index(er)?_(n_heads|kv_heads|head_dim|types|compress_ratio|topk_freq|topk_pattern)$|ngram|sinkhorn"
-        r"|cross_att|flash_att|implementation|fp32|upcast|^apply_query_key_layer_scaling$|expert|_init$",
+        r"|cross_att|flash_att|implementation|fp32|upcast|_fusion$|^num_ln_|^apply_query_key_layer_scaling$|expert|_init$",
     ),
     "experts": (
         r"expert|(^|_)moe(_|$)|top_?k",
         (*EXPERTS, *_OF_WIDTHS, *TOPK, "moe_latent_size"),
         r"shared?_|router|routed_scal|group|layer|^(norm_)?topk_(prob|method)$|selection|renormalize|combine"
-        r"|swiglu_limit|^index|^top_k$|^(enable_moe_block|is_moe)$|aux_free|capacity|implementation|gate",
+        r"|swiglu_limit|^index|^top_k$|^(enable_moe_block|is_moe)$|aux_free|dtype|capacity|implementation|gate",
     ),
     "dense layers": (
         r"intermediate|(^|_)(ffn?|mlp)(_|$)",
@@ -104,13 +109,18 @@ def implied_by(model_type: object) -> dict[str, Any]:
     return next((keys for types, keys in _IMPLIED.items() if re.fullmatch(types, str(model_type))), {})
 
 
+def _is_on(key: str, value: object) -> bool:
+    """The value "vision" says that it is for images alone. `scale_attn: false` drops the usual scale."""
+    return not value if key == "scale_attn" else bool(value) and value not in ("vision", "default")
+
+
 def unknown_keys(config: Mapping[str, Any], part: str, ignored: Collection[str]) -> list[str]:
     """Those that are set and look as if they shaped that part of the model."""
     suspect, read, harmless = _PARTS[part]
     return [
         key
         for key, value in config.items()
-        if value and value != "vision" and key not in (*read, *ignored)  # "vision": for images alone
-        if re.search(suspect, key) or (part == "attention" and value in ("alibi", "ALIBI", "relative_key"))
+        if key not in (*read, *ignored) and _is_on(key, value)
+        if re.search(suspect, key) or (part == "attention" and re.match("(?i)alibi|relative_key", str(value)))
         if not (re.search(harmless, key) or _ELSEWHERE.search(key))
     ]

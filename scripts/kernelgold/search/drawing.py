@@ -106,7 +106,8 @@ class Drawing:
         }
         listed = {axis.name: axis.listed for axis in space.free if axis.listed}
         for name in (name for name in listed if name != "inputs"):
-            yield from (self._toward({**sizes, name: value}) for value in listed[name])
+            needed = dict(filter(None, [space.family.field(name).needs]))
+            yield from (self._toward({**sizes, **needed, name: value}) for value in listed[name])
         for axis in space.sizes:
             numbers = (axis.low, axis.high, max(1, axis.low), (1 << 16) - 1, 1 << 16)
             yield from (self._alone(axis, number) for number in dict.fromkeys(numbers) if axis.has(number))

@@ -131,6 +131,8 @@ def catalogue(case: Case, golden: Folder, rounding: Mapping[str, str]) -> Catalo
         faulty["the window is one key too narrow"] = mistaken(wider_window=-1)
     if case.softcap:
         faulty["the cap is left out"] = kernel(softcap=0)
+    if case.softcap and case.causal and (case.s0 > 1 or 0 < case.window < case.s1):
+        faulty["the mask comes before the cap"] = kernel(masks_before_cap=True)
     if not math.isclose(gain, 1):
         faulty["scale is not used"] = kernel(scale=1)
     if value_size(case) != case.head_size and not math.isclose(scale_of(case), case.head_size_v**-0.5):

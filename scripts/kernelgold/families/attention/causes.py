@@ -30,14 +30,21 @@ class _Row:
     scale: float
     softcap: float
     sink: float
+    masked: slice | None = None  # keys of which those that it does not see have the score −softcap
 
     def scores(self, k: Array) -> Array:
         scores = k.astype(np.float64) @ self.q * self.scale
         return np.asarray(self.softcap * np.tanh(scores / self.softcap) if self.softcap else scores)
 
     def output(self) -> Array:
-        k, v = (x[max(0, self.first) : max(0, self.seen), self.key_head] for x in (self.k, self.v))
-        p = np.exp((scores := self.scores(k)) - (top := scores.max(initial=max(self.sink, -1e300))))
+        k, v = (
+            x[self.masked or slice(max(0, self.first), max(0, self.seen)), self.key_head]
+            for x in (self.k, self.v)
+        )
+        scores = self.scores(k)
+        if self.masked:
+            scores[: self.first] = scores[self.seen :] = -self.softcap
+        p = np.exp(scores - (top := scores.max(initial=max(self.sink, -1e300))))
         return np.asarray(p @ v.astype(np.float64) / max(p.sum() + np.exp(self.sink - top), 1))
 
 
@@ -61,9 +68,10 @@ def _of_masks(case: Case, row: _Row, query: int, kv_len: int) -> Iterator[tuple[
         yield from ((what, replace(row, seen=seen, first=seen - case.window)) for what, seen in ends.items())
 
 
-def _of_scores(case: Case, row: _Row) -> Iterator[tuple[str, _Row]]:
+def _of_scores(case: Case, row: _Row, kv_len: int) -> Iterator[tuple[str, _Row]]:
     if case.softcap:
         yield "its scores are not capped", replace(row, softcap=0)
+        yield "it masks before it caps, so masked keys count", replace(row, masked=slice(kv_len))
     names = {size: str(size) for size in _HEAD_SIZES}
     names |= {value_size(case): "head_size_v", case.head_size: "head_size"}
     for size, name in names.items():
@@ -139,7 +147,7 @@ def _mistake(sequences: Sequences, place: tuple[int, int, int], actual: Array, e
         softcap=case.softcap,
         sink=-np.inf if sinks is None else float(sinks[head]),
     )
-    tried = [*_of_masks(case, row, query, kv_len), *_of_scores(case, row)]
+    tried = [*_of_masks(case, row, query, kv_len), *_of_scores(case, row, kv_len)]
     for other in range(case.kv_heads):
         tried.append((f"it read key head {other} in place of {row.key_head}", replace(row, key_head=other)))
     tried += _of_pages(sequences, row, index) if case.page and seen else ()

@@ -6,21 +6,28 @@ from kernelgold import Array, Case
 from kernelgold.families.attention.layout import scale_of
 
 _MOST_GAIN, _LARGEST = 64, 2.0**14  # both keep the inputs within float16
-_CAP_LEVELS = (0.6, -0.8, 0.9, -0.5, 0.7)  # by head, as shares of the cap
+# Multiples of the cap. At −3, a masked score that is capped afterwards weighs as much as the others.
+_CAP_LEVELS = (0.6, -3, 0.9, -0.5, 0.7, -0.8)
 _SINK_SPREAD = 2
 
 
-def _cap_levels(case: Case) -> Array:
-    """What all scores of each head are moved by, to where tanh bends. A single column cannot do that.
+def _cap_unit(case: Case) -> float:
+    """A single column cannot move all of a row's scores."""
+    return min(case.softcap, _LARGEST * scale_of(case)) if case.head_size > 1 else 0.0
 
-    Sinks follow the scores, and one of another head must still count. So with sinks all heads move alike.
+
+def _cap_levels(case: Case, positions: Array) -> Array:
+    """By query and head, what a row's scores are moved by, to where tanh bends.
+
+    A sink follows its head's scores, and another head's must still count. So then only the last head differs.
     """
-    levels = np.resize(_CAP_LEVELS[:1] if case.sinks else _CAP_LEVELS, case.heads) * (case.head_size > 1)
-    return np.asarray(levels * min(case.softcap, _LARGEST * scale_of(case)))
+    heads = np.arange(case.heads)
+    turns = heads == max(2, case.heads - 1) if case.sinks else positions[:, None] + heads
+    return np.asarray(np.take(_CAP_LEVELS, turns.astype(int), mode="wrap"))
 
 
-def emphasised(case: Case, name: str, x: Array, behind: Array) -> Array:
-    """x is [place, head, column], and `behind` is 1 at a sequence's last key.
+def emphasised(case: Case, name: str, x: Array, positions: Array, lengths: Array) -> Array:
+    """x is [place, head, column]. Each place has its position, and its sequence's number of keys.
 
     The last two columns carry the changes, since latent attention's values are the first ones.
     """
@@ -29,13 +36,12 @@ def emphasised(case: Case, name: str, x: Array, behind: Array) -> Array:
     if case.scale and name == "q":  # the scores keep their usual size
         x *= gain
     if case.softcap and case.head_size > 1 and name != "v":
-        size = np.abs(levels := _cap_levels(case)).max()
-        x[..., -2] = levels / size if name == "q" else size / scale
+        x[..., -2] = _cap_levels(case, positions) if name == "q" else _cap_unit(case) / scale
     # The keys at the edge of the last query's window get a weight that a long window would not give them.
     if case.window and case.head_size > 2 and name == "q":
         x[..., -1] = 2 * gain
     if case.window and case.head_size > 2 and name == "k":
-        x[np.isin(behind, (case.window, case.window + 1)), :, -1] += min(
+        x[np.isin(lengths - positions, (case.window, case.window + 1)), :, -1] += min(
             np.log(case.window) / (2 * gain * scale), _LARGEST
         )
     return x
@@ -44,7 +50,7 @@ def emphasised(case: Case, name: str, x: Array, behind: Array) -> Array:
 def drawn_sinks(case: Case) -> Array:
     """Near the log-sum-exp of a head's longest rows, so that both count, and no two alike."""
     usual = {"peaked": min(100 + 3 * ((case.s1 - 1) // 128), 4000), "positive": 0.36 * case.head_size**0.5}
-    score = usual.get(case.inputs, 0) + (_cap_levels(case) if case.softcap else 0)
+    score = usual.get(case.inputs, 0) + _cap_levels(case, np.zeros(1)) * _cap_unit(case)
     score = case.softcap * np.tanh(score / case.softcap) if case.softcap else score
     random = np.random.default_rng((case.seed, 2))
     places = (random.permutation(case.heads) + random.uniform(0.4, 0.6)) / case.heads

@@ -100,8 +100,8 @@ def generate(case: Case) -> Iterator[dict[str, Array]]:
     q_len, kv_len = lengths(case)
 
     def values(name: str, block: tuple[int, int], sequences: Array, positions: Array) -> Array:
-        behind = np.append(kv_len, 0)[sequences] - positions
-        return emphasised(case, name, _drawn(case, name, block, positions), behind)
+        x = _drawn(case, name, block, positions)
+        return emphasised(case, name, x, positions, np.append(kv_len, 0)[sequences])
 
     return _files(case, values, q_len, kv_len, drawn_sinks(case) if case.sinks else None)
 

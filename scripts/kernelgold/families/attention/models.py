@@ -29,7 +29,7 @@ def from_model(model: Model, given: Mapping[str, Value]) -> Iterator[dict[str, V
             if layer.latent_rank and given.get("latent", form["latent"]) != form["latent"]:
                 continue
             size = int(form["head_size"])
-            yield form | {
+            fields = form | {
                 "heads": model.share(layer.heads, "heads"),
                 "head_size_v": 0 if form["head_size_v"] == size else form["head_size_v"],
                 "scale": 0.0 if math.isclose(layer.scale, size**-0.5) else layer.scale,
@@ -38,3 +38,4 @@ def from_model(model: Model, given: Mapping[str, Value]) -> Iterator[dict[str, V
                 "softcap": layer.softcap,
                 "sinks": layer.has_sinks,
             }
+            yield {name: value for name, value in fields.items() if value}  # a capture may have the others

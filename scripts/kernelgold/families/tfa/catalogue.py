@@ -50,6 +50,7 @@ class Method:
     unit: TensorCore | None = None
     exp_bits: int = 24
     softcap: float = 0.0
+    masks_before_cap: bool = False
 
 
 def _online(scores: Array, v: Array, tiles: Sequence[slice], method: Method) -> tuple[Array, Array, Array]:
@@ -85,9 +86,10 @@ def attend(
     scores = round_to(product, method.scores) * c
     if cap := np.float32(method.softcap * base):
         scores = cap * np.tanh(scores / cap)
-    scores[np.arange(keys) >= seen[:, None]] = -np.inf
+    masked = -cap if method.masks_before_cap else -np.inf
+    scores[np.arange(keys) >= seen[:, None]] = masked
     if first is not None:
-        scores[np.arange(keys) < first[:, None]] = -np.inf
+        scores[np.arange(keys) < first[:, None]] = masked
     if method.lost_keys:
         scores[:, method.lost_keys] = -np.inf
     tiles = spans(keys, method.tile)[:: -1 if method.backwards else 1]
