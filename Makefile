@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint benchmark test-install test-oldest test-cluster test-aarch64
+.PHONY: run test test-slow lint benchmark test-install test-oldest test-cluster test-torch-npu test-aarch64
 
 run: .venv/installed
 	$(BIN)/snakemake -j8 all
@@ -30,6 +30,9 @@ test-oldest: .venv/installed
 
 test-cluster: .venv-slurm/installed
 	bash .ci/cluster
+
+test-torch-npu:
+	PYTHON=$(PYTHON) bash .ci/torch-npu
 
 test-aarch64: .venv/installed-test
 	bash .ci/aarch64

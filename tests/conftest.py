@@ -4,6 +4,8 @@ import pytest
 
 from small import small_workspace
 
+collect_ignore = [] if "STAND_IN_HOME" in os.environ else ["npu"]
+
 
 def pytest_configure():
     """Idle OpenMP and OpenBLAS threads sleep at once. Spinning, they take the cores of the other workers."""

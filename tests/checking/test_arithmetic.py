@@ -12,6 +12,7 @@ from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.commands.cli import main
 from kernelgold.numerics.arithmetic import DEVICE_DEFAULTS, IEEE
 from kernelgold.numerics.emulation import cast_of, keep_bits
+from torch_support import require_torch
 
 TFA = "tfa/case_float_H_128_S0_128_S1_1024"
 CAST = "operands and sums cast as the hardware may"
@@ -164,7 +165,9 @@ def test_a_function_has_the_error_that_its_operator_gives_it(tmp_path, error, sp
 
 
 def test_torchs_gelu_needs_erfs_absolute_error(tmp_path):
-    torch = pytest.importorskip("torch")
+    require_torch()
+    import torch
+
     x = (3 * X).astype("f4")
 
     def gelu(**error):

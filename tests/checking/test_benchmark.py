@@ -72,7 +72,9 @@ def test_the_rivals_get_the_probes_and_no_rule_gets_its_own_answer():
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int32"])
 def test_the_benchmarks_assert_close_is_torchs(dtype):
-    torch = pytest.importorskip("torch")
+    require_torch()
+    import torch
+
     answers = []
     for golden, error in [(golden, 1.5**power) for golden in (0.0, 3.0) for power in range(-34, 3)]:
         pair = np.array([golden + error]), np.array([golden])

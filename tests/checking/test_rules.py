@@ -11,6 +11,7 @@ from kernelgold.numerics.emulation import truncate
 from kernelgold.numerics.formats import round_to
 from kernelgold.system.errors import Refusal
 from kernelgold.trial.text import verdict_lines
+from torch_support import require_torch
 
 X = np.random.default_rng(0).standard_normal((32, 64))
 AXES = {"token": 32, "column": 64}
@@ -153,7 +154,9 @@ def top_k(folder, scores, **rule):
 
 
 def test_torchs_topk_on_bfloat16_logits(tmp_path):
-    torch = pytest.importorskip("torch")
+    require_torch()
+    import torch
+
     check, order = top_k(tmp_path, kg.Estimate(LOGITS))
     values, ids = torch.topk(torch.from_numpy(LOGITS.astype("f4")).bfloat16(), 4)
     assert (ids.numpy() != order[:, :4]).any()

@@ -110,6 +110,22 @@ def test_options_that_do_not_fit_are_refused(fields, says):
         attention(**fields)
 
 
+def test_a_kernel_may_say_that_an_empty_rows_log_sum_exp_is_plus_infinity():
+    with emulator_of(case_of(attention(lengths="edges", causal=True, lse=True)), {}) as emulator:
+        usual = next(iter(emulator.right.values()))()
+        plus = usual | {"lse.bin": np.where(np.isinf(usual["lse.bin"]), np.inf, usual["lse.bin"])}
+        assert verdict_of(emulator, plus, empty_lse="+inf")["status"] == "PASS"
+        for results, declared, says in (
+            (plus, "-inf", "unless the kernel says `empty_lse: +inf`"),
+            (usual, "+inf", "plus infinity"),
+        ):
+            verdict = verdict_of(emulator, results, empty_lse=declared)
+            assert verdict["status"] == "FAIL" and says in " ".join(patterns_of(verdict))
+        plus["lse.bin"][np.isfinite(usual["lse.bin"])] = np.inf
+        assert verdict_of(emulator, plus, empty_lse="+inf")["status"] == "FAIL"
+    assert Kernel.declared(FAMILIES["attention"], "mine", {"empty_lse": "+inf"}).criteria.empty_lse == "+inf"
+
+
 def test_an_option_that_is_off_leaves_a_default_and_a_tuning_key_alone(tmp_path):
     require_torch()
     seen = []

@@ -12,7 +12,7 @@ from guarded import CASE, SAYS, function, program, workspace_with
 from helpers import ROOT
 from kernelgold import Refusal, numpy_dtype
 from kernelgold.config.load import ConfigSources, load_config
-from torch_support import pretend_npu, require_torch
+from torch_support import require_torch
 
 pytestmark = pytest.mark.slow
 
@@ -38,14 +38,12 @@ def workspace(tmp_path_factory):
         f"cpu-{name}": program(name)
         for name in (*SAYS, "right", "discards_a_read", "crashes_later", "misnames")
     }
-    kernels |= {f"acl-{name}": program(name, "twice_on_acl", device="sim") for name in (*SAYS, "right")}
     kernels |= {
         "numpy-strided": function("right", padded_strides=True),
         "cpu-strided": program("right", padded_strides=True),
         "numpy-once": function("accumulates", guards={"second_call": False}),
         "numpy-unguarded": function("spoils", guards=False),
         "numpy-bare": function("right", python=str(root / "bare/bin/python")),
-        "acl-failing": program("right", "twice_on_acl", device="sim", env={"STAND_IN_FAILS": "1"}),
         "cpu-claiming": program("right", device="sim"),
     }
     workspace = workspace_with(root, kernels)
@@ -54,7 +52,7 @@ def workspace(tmp_path_factory):
 
 
 @pytest.mark.parametrize("fault", SAYS)
-@pytest.mark.parametrize("host", ["numpy", "cpu", "acl"])
+@pytest.mark.parametrize("host", ["numpy", "cpu"])
 def test_each_fault_fails_and_the_report_says_which(workspace, host, fault):
     verdict = workspace.verdict(CASE, f"{host}-{fault}")
     assert verdict["status"] == "FAIL"
@@ -64,7 +62,7 @@ def test_each_fault_fails_and_the_report_says_which(workspace, host, fault):
 
 @pytest.mark.parametrize(
     "kernel",
-    ["numpy-right", "numpy-returns", "cpu-right", "acl-right", "numpy-strided", "cpu-strided", "numpy-bare"],
+    ["numpy-right", "numpy-returns", "cpu-right", "numpy-strided", "cpu-strided", "numpy-bare"],
 )
 def test_right_kernels_pass_with_all_guards_and_a_time(workspace, kernel):
     verdict = workspace.verdict(CASE, kernel)
@@ -102,7 +100,6 @@ def test_the_report_says_what_was_not_guarded(workspace):
         ("numpy-returns_nothing", "FAIL", "the function returned nothing, and it must return y"),
         ("numpy-asks_for_too_much", "CRASH", "unknown parameter 'widht'; did you mean 'width'?"),
         ("cpu-misnames", "CRASH", "this case has no tensor 'z' (valid: x, y)"),
-        ("acl-failing", "CRASH", "aclrtSynchronizeDevice failed with 507015: the stand-in says no"),
         ("cpu-claiming", "CRASH", "the kernel's device is sim, and this host's backend is for another"),
     ],
 )
@@ -147,19 +144,17 @@ def test_a_program_on_the_header_has_several_ranks_and_the_dtype_that_the_file_w
     assert workspace.verdict(case, "wrong")["reason"].startswith("it reads before the start of a [5, 33]")
 
 
-def test_torch_on_the_cpu_and_on_a_pretend_card(tmp_path):
+def test_torch_on_the_cpu(tmp_path):
     require_torch()
-    card = {"device": "npu", "env": pretend_npu(tmp_path)}
     faults = ("writes_past", "reads_past", "leaves_rows", "spoils", "accumulates")
     kernels = {name: function(name, arrays="torch") for name in (*faults, "right", "ignores_strides")}
     kernels["by_the_storage-right"] = function("goes_by_the_storage", arrays="torch")
-    kernels |= {f"npu-{name}": function(name, arrays="torch", **card) for name in (*faults, "right")}
-    workspace = workspace_with(tmp_path, kernels, devices={"npu": [3]})
+    workspace = workspace_with(tmp_path, kernels)
     workspace.snakemake(status=1)
     for name in kernels:
         verdict = workspace.verdict(CASE, name)
         assert verdict["status"] == ("PASS" if name.endswith("right") else "FAIL"), verdict
-        assert verdict["reason"].startswith(SAYS.get(name.removeprefix("npu-"), ""))
+        assert verdict["reason"].startswith(SAYS.get(name, ""))
 
 
 def test_a_triton_kernel_under_the_interpreter_and_a_torch_extension(tmp_path):

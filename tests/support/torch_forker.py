@@ -1,5 +1,6 @@
 """Imports torch once, then forks the ranks of each run that a line of JSON on stdin asks for."""
 
+import importlib
 import json
 import os
 import signal
@@ -33,6 +34,8 @@ def start(words, env, cwd, log):
         os._exit(status)
 
 
+for module in sys.argv[1:]:
+    importlib.import_module(module)
 for line in sys.stdin:
     pids = [start(**rank) for rank in json.loads(line)]
     print(json.dumps([os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]), flush=True)

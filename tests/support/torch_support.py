@@ -1,4 +1,4 @@
-"""Runs of the torch host program for tests, and pretend installs of torch_npu."""
+"""Runs of the torch host program for tests, and broken installs of torch_npu."""
 
 import json
 import os
@@ -12,36 +12,27 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import yaml
 
-from helpers import VECTORS, case_of, make_golden
+from helpers import case_of, make_golden
 from kernelgold import Launch
 from kernelgold.checking.criteria import Criteria
 from kernelgold.checking.expecting.golden import Golden
 from kernelgold.config.kernel import as_environment
 from kernelgold.machine.ports import lease_ports
+from kernelgold.numerics.arithmetic import IEEE
 from kernelgold.operator.arguments import inputs_of
+from kernelgold.running.times import reported_time
 from kernelgold.trial.trial import run_trial, wrote
 
 HERE = Path(__file__).parent
+NPU_BASELINE = "matmul_allreduce_M_130_N_24_K_64_PE_2+baseline-npu+dtype-bfloat16"
 FIRST_CARD = 1  # so that a card is never mistaken for a rank
 
 
 def require_torch():
     if find_spec("torch") is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("torch is not installed")
-
-
-def pretend_npu(folder, cards=16):
-    """The environment in which torch_npu is the pretend one."""
-    (folder / "site").mkdir(parents=True)
-    shutil.copy(HERE / "torch_pretend_npu.py", folder / "site" / "torch_npu.py")
-    (folder / "npu.log").touch()
-    return {
-        "PYTHONPATH": str(folder / "site"),
-        "PRETEND_NPU_CARDS": str(cards),
-        "PRETEND_NPU_LOG": str(folder / "npu.log"),
-        "PRETEND_NPU_SCHEMAS": str(VECTORS / "torch_npu_schemas.txt"),
-    }
 
 
 def broken_torch_npu(
@@ -58,17 +49,57 @@ def broken_torch_npu(
 
 
 @contextmanager
-def forker():
-    """Gives a function that runs commands side by side, and returns their exit statuses."""
+def forker(*modules):
+    """Gives a function that runs commands side by side, and returns their exit statuses.
+
+    `modules` are imported before the fork.
+    """
     env = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "OPENBLAS_NUM_THREADS": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, HERE / "torch_forker.py"], env=env, **pipes) as process:
+    with subprocess.Popen([sys.executable, HERE / "torch_forker.py", *modules], env=env, **pipes) as process:
 
         def run(*commands):
             print(json.dumps(commands, default=str), file=process.stdin, flush=True)
             return json.loads(process.stdout.readline())
 
         yield run
+
+
+def passing(ranks, fork, rounding=(), **env):
+    ended = ranks.run(fork, **env)
+    assert not any(ended.statuses), ended.logs
+    verdict = ranks.verdict(**dict(rounding))
+    assert verdict["status"] == "PASS", verdict["reason"]
+    assert os.listdir(ranks.cwd) == ["report.csv"]
+    assert len((ranks.cwd / "report.csv").read_text().splitlines()) == 2
+    assert reported_time(ranks.cwd).kernel_us
+
+
+def assert_one_line(text, *phrases):
+    assert len(text.splitlines()) == 1, text
+    assert all(phrase in text for phrase in phrases), text
+
+
+def npu_golden(fork, folder, env):
+    words = ["kernelgold", "golden", "matmul", NPU_BASELINE, "--out", "made"]
+    env = env | {"KERNELGOLD_LOCK_DIR": str(folder / "locks")}
+    (status,) = fork({"words": words, "env": env, "cwd": folder, "log": folder / "log"})
+    return status, (folder / "log").read_text()
+
+
+def calibrated(fork, folder, *words, **env):
+    env["KERNELGOLD_LOCK_DIR"] = str(folder / "locks")
+    (status,) = fork(
+        {"words": ["kernelgold", "calibrate", *words], "env": env, "cwd": folder, "log": folder / "log"}
+    )
+    return status, (folder / "log").read_text()
+
+
+def arithmetic_in(status, text):
+    assert status == 0, text
+    keys = yaml.safe_load(text.splitlines()[-1])["arithmetic"]
+    IEEE.declaring(keys)
+    return keys
 
 
 @dataclass

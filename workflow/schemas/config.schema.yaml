@@ -136,6 +136,10 @@ properties:
           intermediates: {type: string}
           deterministic: {type: boolean}
           ignore_padding: {type: boolean}
+          empty_lse:
+            description: what the kernel writes as the log-sum-exp of a row that sees no key
+            type: string
+            enum: ["-inf", "+inf", "inf"]
           dumps: {type: boolean}
           success: {type: string, minLength: 1}
   devices:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
-from kernelgold.baselines.method import device, is_fused
+from kernelgold.baselines.method import causal_mask, device, is_fused
 
 _FUSED = "npu_fused_infer_attention_score"
 _SCORES_AT_ONCE = 1 << 23
+_MOST_HEADS, _LARGEST_GROUP, _LARGEST_BATCH, _MOST_DECODE_KEYS, _WIDEST_PAGE = 256, 64, 65536, 262144, 65535
 _MASK = 2048  # the side of the mask that stands for any causal one
 
 
@@ -29,9 +31,17 @@ def _limit(
     s1: int,
     layout: str,
     page: int,
+    heads: int,
+    kv_heads: int,
     plain: bool,
 ) -> str | None:
-    """Cautious ones of our own."""
+    """The manual's, and then cautious ones of our own."""
+    if heads > _MOST_HEADS or heads // kv_heads > _LARGEST_GROUP:
+        return f"takes up to {_MOST_HEADS} heads, and {_LARGEST_GROUP} for each key head"
+    if len(q_len) > _LARGEST_BATCH or (s0 == 1 and s1 > _MOST_DECODE_KEYS):
+        return f"takes up to {_LARGEST_BATCH:,} sequences, and {_MOST_DECODE_KEYS:,} keys for one query"
+    if page and kv_heads * q.shape[-1] > _WIDEST_PAGE:
+        return f"takes pages whose kv_heads × head_size is at most {_WIDEST_PAGE:,}"
     if not plain:
         return "is used without window, softcap, sinks, head_size_v and latent"
     if layout == "tnd" or q.shape[-1] > 512 or q.shape[-1] % 16:
@@ -97,15 +107,13 @@ def run(
     how = _Softmax(causal, window, scale or q.shape[-1] ** -0.5, softcap, sinks)
     plain = not (window or softcap) and sinks is None and v is not None and v.shape == k.shape
     v = k[..., : o.shape[-1]] if v is None else v
-    if is_fused(_FUSED, ("A2", "A3", "950"), lambda: _limit(q, queries, keys, s0, s1, layout, page, plain)):
+    limit = partial(_limit, q, queries, keys, s0, s1, layout, page, heads, kv_heads, plain)
+    if is_fused(_FUSED, ("A2", "A3", "950"), limit, needs="softmax_lse_flag"):
         options = (
             {"block_table": block_table, "block_size": page, "actual_seq_lengths_kv": keys} if page else {}
         )
         if causal and s0 > 1:
-            options = {
-                "atten_mask": device().place(torch.ones(_MASK, _MASK, dtype=torch.bool).triu(1)),
-                "sparse_mode": 3,
-            }
+            options = {"atten_mask": causal_mask(_MASK, _MASK, 0), "sparse_mode": 3}
         result, lse = torch.ops.npu.npu_fused_infer_attention_score(
             q,
             *(x.flatten(2) if page else x for x in (k, v)),

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import torch
 
-from kernelgold.baselines.method import is_fused
+from kernelgold.baselines.method import device, is_fused
 from kernelgold.baselines.w4a8 import int4_values
 
 _CHIPS = {"w4a8": ("A2", "A3"), "mxfp8": ("950",)}
+_NEEDS = {"w4a8": "tuning_config", "mxfp8": "scale_dtype"}  # parameters that came with these forms
 _MOST_EXPERTS, _LONGEST = 1024, 65535
 
 
-def _limit(experts: int, n: int, k: int, quant: str, group: int) -> str | None:
+def _limit(experts: int, n: int, k: int, quant: str, group: int, groups: str) -> str | None:
+    if groups == "short":
+        return "takes only groups that cover all tokens"
     if experts > _MOST_EXPERTS or max(n, k) > _LONGEST:
         return f"takes up to {_MOST_EXPERTS:,} experts, and n and k up to {_LONGEST:,}"
     return (
@@ -38,16 +42,28 @@ def _fused_options(quant: str, scale: Any, per_token_scale: Any, bias: Any) -> d
     return options
 
 
+@cache
+def _fp8_values() -> torch.Tensor:
+    return device().place(torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn).float())
+
+
+def _from_fp8(x: torch.Tensor) -> torch.Tensor:
+    """A2 and A3 cannot cast it."""
+    return _fp8_values()[x.view(torch.uint8).long()] if device().kind == "npu" else x.float()
+
+
 def _powers(e8m0: torch.Tensor) -> torch.Tensor:
     """Each for its 32 elements along the last axis."""
-    return (e8m0.view(torch.uint8).int() << 23).view(torch.float32).flatten(-2).repeat_interleave(32, -1)
+    return (
+        (e8m0.view(torch.uint8).int() * (1 << 23)).view(torch.float32).flatten(-2).repeat_interleave(32, -1)
+    )
 
 
 def _product(x: torch.Tensor, w: torch.Tensor, quant: str, scale: Any, token: Any) -> torch.Tensor:
     if quant == "none":
         return x.float() @ w.float()
     if quant == "mxfp8":
-        return (x.float() * _powers(token)) @ (w.float() * _powers(scale.transpose(0, 1)).T)
+        return (_from_fp8(x) * _powers(token)) @ (_from_fp8(w) * _powers(scale.transpose(0, 1)).T)
     if quant == "w8a8":  # in float32, sums of 1,024 such products are exact
         parts = zip(x.split(1024, 1), w.split(1024))
         return (
@@ -71,10 +87,14 @@ def run(
     scale: Any = None,
     per_token_scale: Any = None,
     bias: Any = None,
+    groups: str = "",
 ) -> None:
     remark = ", which needs `rounding: {accumulate: float16}`" if quant == "w4a8" else ""
-    limit = _limit(len(weight), y.shape[1], x.shape[1], quant, group)
-    if is_fused("npu_grouped_matmul", _CHIPS.get(quant, ("A2", "A3", "950")), lambda: limit, remark):
+    limit = _limit(len(weight), y.shape[1], x.shape[1], quant, group, groups)
+    chips, needs = _CHIPS.get(quant, ("A2", "A3", "950")), _NEEDS.get(quant, "group_list_type")
+    if is_fused("npu_grouped_matmul", chips, lambda: limit, remark, needs):
+        if quant == "w4a8" and not group_list_type:  # it takes counts, and would misread running totals
+            group_list, group_list_type = group_list - torch.cat([group_list[:1] * 0, group_list[:-1]]), 1
         (result,) = torch.ops.npu.npu_grouped_matmul(
             [x],
             [weight.view(torch.int32) if quant == "w4a8" else weight],

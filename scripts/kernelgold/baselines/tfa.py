@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from kernelgold.baselines.method import device, is_fused
+from kernelgold.baselines.method import causal_mask, device, is_fused
 
 _WIDEST_HEAD, _LONGEST = 512, 1 << 20
 _SCORES_AT_ONCE = 1 << 23
@@ -21,15 +21,15 @@ def run(q: torch.Tensor, kt: torch.Tensor, v: torch.Tensor, causal: bool, align:
     shift = s1 - s0 if causal and align == "bottom_right" else 0
     # The first rows may see no key. They give zeros, where a softmax would give NaN or an average.
     blind, scale, o = max(0, -shift), head_size**-0.5, q.new_zeros(q.shape, dtype=torch.float32)
-    keys, last_seen = (device().place(index) for index in (torch.arange(s1), torch.arange(s0) + shift))
     remark = ", whose float16 result needs `rounding: {output: float16}`"
     if is_fused("npu_fusion_attention", ("A2", "A3", "950"), lambda: _limit(s0, s1, head_size), remark):
         heads = (tensor[None, None] for tensor in (q[blind:], kt, v))
-        mask = keys > last_seen[blind:, None] if causal else None
+        mask = causal_mask(s0 - blind, s1, shift + blind) if causal else None
         o[blind:] = torch.ops.npu.npu_fusion_attention(*heads, 1, "BNSD", atten_mask=mask, scale=scale)[0][
             0, 0
         ]
         return o
+    keys, last_seen = (device().place(index) for index in (torch.arange(s1), torch.arange(s0) + shift))
     wide_k, wide_v, step = kt.float(), v.float(), max(1, _SCORES_AT_ONCE // s1)
     for rows in (slice(first, first + step) for first in range(blind, s0, step)):
         scores = (q[rows].float() @ wide_k.T).mul_(scale)

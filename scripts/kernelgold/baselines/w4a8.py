@@ -8,7 +8,7 @@ from kernelgold.baselines.method import is_fused
 
 
 def int4_values(packed: torch.Tensor) -> torch.Tensor:
-    pairs = packed.short()
+    pairs = packed.int()  # an NPU has no remainder of int16
     nibbles = torch.stack([pairs % 16, pairs // 16], dim=-1).flatten(-2)
     return (nibbles + 8) % 16 - 8
 
@@ -35,7 +35,7 @@ def run(
         b = torch.cat(b.reshape(n // 64, k, 32).unbind(), dim=1)
     high, low = int4_values(a).reshape(m, 2, k).unbind(dim=1)
     x_less_8, token_scale = 16 * high + low, token_scale[:, None]
-    if is_fused("npu_quant_matmul", ("A2", "A3"), lambda: _limit(n, k, group)):
+    if is_fused("npu_quant_matmul", ("A2", "A3"), lambda: _limit(n, k, group), needs="group_sizes"):
         # The operator splits x itself, and so needs the bias too. It takes weights packed in int32.
         operands = ((x_less_8 + 8).to(torch.int8), b.view(torch.int32), scale.view(torch.int64))
         return torch.ops.npu.npu_quant_matmul(

@@ -51,6 +51,7 @@ class Declared:
     arithmetic: Arithmetic
     judge: Judge
     ignore_padding: bool
+    empty_is_plus_inf: bool = False  # where the reference is −inf
 
     def with_rounding(self, place: str, format: str) -> Declared:
         return replace(self, rounding={**self.rounding, place: format})
@@ -61,6 +62,7 @@ class Criteria:
     rounding: Rounding = field(default_factory=dict)
     judge: Judge = "kernelgold"
     ignore_padding: bool = False
+    empty_lse: str = "-inf"  # what the output lse has in a row that sees no key
     dumps: bool = False
     success: str | None = None
     arithmetic: Arithmetic = IEEE
@@ -84,7 +86,8 @@ class Criteria:
         for pattern, own in self.outputs.items():
             if names_output(pattern, output):
                 rounding, judge = {**rounding, **own.rounding}, own.judge or judge
-        return Declared(rounding, self.arithmetic, judge, self.ignore_padding)
+        is_plus = output.reference == "lse" and self.empty_lse != "-inf"
+        return Declared(rounding, self.arithmetic, judge, self.ignore_padding, is_plus)
 
 
 def names_output(pattern: str, output: Output) -> bool:

@@ -4,6 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -101,6 +102,7 @@ def _check(arguments: argparse.Namespace) -> int:
 
     case, _ = _case(arguments)
     criteria = read_criteria(case.family, arguments.rounding, arguments.arithmetic, arguments.intermediates)
+    criteria = replace(criteria, empty_lse=arguments.empty_lse)
     for folder in (arguments.golden, arguments.output):
         if not folder.is_dir():
             raise Refusal(f"{folder} is no folder")
@@ -146,6 +148,12 @@ def _test(arguments: argparse.Namespace) -> int:
     from kernelgold.commands.test import run_test
 
     return run_test(arguments)
+
+
+def _selftest(arguments: argparse.Namespace) -> int:
+    from kernelgold.commands.selftest import run_selftest
+
+    return run_selftest(arguments.out, arguments.python)
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
@@ -259,6 +267,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--golden", metavar="DIR", type=Path, required=True)
     check.add_argument("--output", metavar="DIR", type=Path, required=True)
     check.add_argument("--json", metavar="FILE", type=Path, help="write the verdict, and heat maps beside it")
+    check.add_argument(
+        "--empty-lse", choices=("-inf", "+inf", "inf"), default="-inf", help="as the kernel key"
+    )
 
     audit = command(_audit, "show which faults the check would catch on a case", on_case=True)
     for sub in (check, audit):
@@ -277,6 +288,16 @@ def _parser() -> argparse.ArgumentParser:
     calibrate = command(_calibrate, "measure a device's arithmetic with torch", on_case=False)
     calibrate.add_argument("--device", choices=("cpu", "npu", "cuda"), required=True)
     calibrate.add_argument("--card", metavar="N", type=int, help="which card; by default any that is free")
+
+    selftest = command(_selftest, "try the baselines, the guards and calibrate on your NPUs", on_case=False)
+    selftest.add_argument(
+        "--out",
+        metavar="FILE",
+        type=Path,
+        default=Path("kernelgold-selftest.json"),
+        help="the file to send us",
+    )
+    selftest.add_argument("--python", metavar="PROGRAM", help="the one that has torch_npu, if not this one")
 
     shrink = command(_shrink, "find the smallest case on which a kernel still fails", on_case=True)
     shrink.add_argument("--kernel", metavar="NAME", required=True, help="as the config names it")

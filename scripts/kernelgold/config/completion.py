@@ -53,8 +53,8 @@ class Completion:
         model, dtype = model.without(*ignored), _dtype(family, model)
         filled = family.data.from_model(model, own) if family.data.from_model else _by_name(family, model)
         cases = [self._case(family, {**dtype, **sizes, **own}) for sizes in filled]
-        for case in cases if CAPTURE in own and family.data.from_model else ():
-            sizes = {field.name: case.values[field.name] for field in family.fields if field.is_size}
+        if CAPTURE in own and family.data.from_model and cases:
+            sizes = {field.name: cases[0].values[field.name] for field in family.fields if field.is_size}
             list(family.data.from_model(model, sizes | own))  # it may refuse the capture's sizes
         return cases
 

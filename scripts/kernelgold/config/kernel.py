@@ -127,6 +127,7 @@ class Kernel:
                 key: own.pop(key)
                 for key in (
                     "ignore_padding",
+                    "empty_lse",
                     "dumps",
                     "success",
                     "deterministic",

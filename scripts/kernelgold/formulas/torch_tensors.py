@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,12 +12,14 @@ from weakref import WeakSet
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_map
 
 from kernelgold.formulas.tracing import Call
 from kernelgold.numerics.formats import Array
 
 WITHOUT_VALUES = WeakSet[Any]()  # the storages of a rehearsal's outlines
+_CARDS = r"(npu|cuda)(:\d+)?"
 PRODUCTS = {"mm", "bmm", "mv", "dot"}
 
 
@@ -65,10 +69,27 @@ def inputs_of(inputs: Mapping[Any, tuple[Array, str]], leaves: Collection[Any]) 
 class _Functions(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, operators: DispatchMode) -> None:
         super().__init__()
-        self._operators = operators
+        self._operators, self._copies = operators, dict[int, tuple[torch.Tensor, torch.Tensor]]()
+        self._may_meet_cards = "torch_npu" in sys.modules or torch.cuda.is_initialized()
+
+    def _on_host(self, arg: Any) -> Any:
+        """A reference runs on the CPU, also if it keeps weights on a card or names one."""
+        if isinstance(arg, torch.device | str):
+            return torch.device("cpu") if re.fullmatch(_CARDS, str(arg)) else arg
+        if not (torch.is_tensor(arg) and re.fullmatch(_CARDS, arg.device.type)):
+            return arg
+        if id(arg) not in self._copies:
+            with _disable_current_modes():
+                self._copies[id(arg)] = arg, arg.detach().cpu().requires_grad_(arg.requires_grad)
+        return self._copies[id(arg)][1]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), options: Any = None) -> Any:
-        return self._operators.call(getattr(function, "__name__", ""), function, args, options or {})
+        name, options = getattr(function, "__name__", ""), options or {}
+        if self._may_meet_cards and name != "__set__":
+            args, options = tree_map(self._on_host, (args, options))
+            if name in ("npu", "cuda"):
+                return args[0]
+        return self._operators.call(name, function, args, options)
 
 
 class DispatchMode(TorchDispatchMode):  # type: ignore[misc]

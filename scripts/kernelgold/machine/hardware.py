@@ -50,10 +50,14 @@ def cpu_name() -> str:
     return model[1].strip() if model else platform.machine()
 
 
+def device_nodes() -> list[str]:
+    return [name for name in os.listdir("/dev") if re.fullmatch(r"davinci\d+", name)]
+
+
 def _npus() -> Accelerators:
     table = output_of("npu-smi", "info")
     listed = read_chips(table)
-    nodes = [name for name in os.listdir("/dev") if re.fullmatch(r"davinci\d+", name)]
+    nodes = device_nodes()
     # A scheduler or container denies access to the cards that are not ours.
     usable = [
         int(name.removeprefix("davinci")) for name in nodes if os.access(f"/dev/{name}", os.R_OK | os.W_OK)

@@ -63,6 +63,12 @@ def varied(bits: Bits, dtype: str, seed: int) -> Bits:
 def _numbers(bits: Bits, dtype: str) -> NDArray[np.float64]:
     if dtype == "bfloat16":
         return (bits.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
+    if dtype == "float8_e5m2":
+        return (bits.astype(np.uint16) << 8).view(np.float16).astype(np.float64)
+    if dtype == "float8_e4m3fn":  # as a float16 whose exponent is 8 too small
+        wide = bits.astype(np.uint16)
+        numbers = ((wide & 0x80) << 8 | (wide & 0x7F) << 7).view(np.float16).astype(np.float64) * 256
+        return np.where(bits & 0x7F == 0x7F, np.nan, numbers)
     is_plain = dtype in ("float16", "float32", "float64", "int8", "int16", "int32", "int64")
     return (bits.view(dtype) if is_plain else bits).astype(np.float64)
 

@@ -5,8 +5,11 @@ include_directories(../kernels/include)
 
 add_executable(twice twice.cpp)
 
-add_executable(twice_on_acl twice.cpp stand_in/acl.cpp)
-target_include_directories(twice_on_acl PRIVATE stand_in)
-target_compile_definitions(twice_on_acl PRIVATE ON_ACL)
+if(DEFINED ENV{ASCEND_HOME_PATH})
+  add_executable(twice_on_acl twice.cpp)
+  target_include_directories(twice_on_acl PRIVATE $ENV{ASCEND_HOME_PATH}/include)
+  target_link_libraries(twice_on_acl PRIVATE $ENV{ASCEND_HOME_PATH}/libascendcl.so)
+  target_compile_definitions(twice_on_acl PRIVATE ON_ACL)
+endif()
 
 add_executable(sums sums.cpp)

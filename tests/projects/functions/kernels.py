@@ -18,7 +18,7 @@ def _flat(x, first, count):
     memory = (ctypes.c_float * count).from_address(_address(x) + 4 * first)
     if isinstance(x, np.ndarray):
         return np.ctypeslib.as_array(memory)
-    return sys.modules["torch"].frombuffer(memory, dtype=x.dtype).as_subclass(type(x))
+    return sys.modules["torch"].frombuffer(memory, dtype=x.dtype)
 
 
 def returns(x):
@@ -80,7 +80,7 @@ def accumulates(x, y):
 
 
 def caches(x, y):
-    y[:] = _kept.setdefault(id(x), returns(x))
+    y[:] = _kept.setdefault((_address(x), x.shape), returns(x))
 
 
 def raises_later(x, y):

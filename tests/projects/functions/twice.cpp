@@ -41,7 +41,8 @@ int main() {
   };
   return host.run([&] {
 #ifdef ON_ACL
-    standInLaunch(host.backend.stream, [&] { kernel(const_cast<float*>(input), output); });
+    static auto launched = [&] { kernel(const_cast<float*>(input), output); };
+    aclrtLaunchHostFunc(host.backend.stream, [](void*) { launched(); }, nullptr);
 #else
     kernel(const_cast<float*>(input), output);
 #endif

@@ -58,6 +58,15 @@ def _exact(records: Array) -> Estimate:
     return Estimate(records["value"], rest=rest_in(records))
 
 
+def _with_plus_inf(records: Rows) -> Rows:
+    def read(rows: slice) -> Array:
+        own = records[rows].copy()
+        own["value"][np.isneginf(own["value"])] = np.inf
+        return own
+
+    return ComputedRows(records.shape, records.dtype, read)
+
+
 @dataclass(frozen=True)
 class Subject:
     golden: Golden
@@ -249,6 +258,7 @@ class Subject:
 
     def _compared(self, records: Rows, has_format: str | None) -> Comparison:
         output, declared = self.output, self.declared
+        records = _with_plus_inf(records) if declared.empty_is_plus_inf else records
         match rule := rule_of(output):
             case TopK():
                 largest = Largest(self.actual, records, self.rows, sorted=rule.sorted, has_format=has_format)

@@ -31,7 +31,7 @@ def _constraints(case: Case) -> Iterator[str]:
     if case.latent and case.head_size_v > case.head_size:
         yield f"with latent, head_size_v ({case.head_size_v}) must be at most head_size ({case.head_size})"
     for name in (name for name in ("softcap", "scale") if case.values[name]):
-        if not 1e-6 <= case.values[name] <= 1e6:
+        if not 1e-6 <= float(case.values[name]) <= 1e6:
             yield f"{name} must be 0 for off, or lie from 1e-6 to 1e6"
     if case.pool and not case.page:
         yield "pool counts pages, so it needs page"

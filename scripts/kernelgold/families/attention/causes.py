@@ -181,6 +181,9 @@ def explain(
     where = f"sequence {sequence}, query {query}, head {head}"
     if not keys_seen(case, np.array([query]), sequences.q_len[sequence], sequences.kv_len[sequence])[0]:
         due = "zero" if output.reference == "o" else "its sink" if case.sinks else "minus infinity"
+        if due == "minus infinity" and np.isinf(written := actual[index[-1]]):
+            due += " unless the kernel says `empty_lse: +inf`"
+            due = due if written > 0 else "plus infinity, as the kernel's `empty_lse` says"
         found = f"{where} sees no key, so it must be {due}"
     else:
         is_nan = case.padding == "nan" and np.isnan(actual[index[-1]])
