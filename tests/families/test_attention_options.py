@@ -8,7 +8,7 @@ import pytest
 
 from helpers import FAMILIES, case_of, make_golden, patterns_of, verdict_of
 from hosted import verdict_when_hosted
-from kernelgold import Refusal
+from kernelgold import Attention, Refusal, numpy_dtype
 from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.commands.cli import main
 from kernelgold.config.kernel import Kernel
@@ -212,3 +212,16 @@ def test_a_capture_brings_its_sinks_and_the_size_of_its_values(tmp_path):
     )
     (case,) = load_config(ConfigSources([file])).cases
     assert case.name.endswith("_D_16+capture-one+dtype-float16+head_size_v-8+scale-0.5+sinks")
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(("size", "is_single"), [(1, True), (40, False)])
+def test_a_large_reference_takes_float32_only_where_that_changes_nothing(dtype, size, is_single):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 600, 64)).astype(numpy_dtype(dtype))
+    rounding, seen = {"scores": "float32", "p": dtype, "accumulate": "float32"}, np.arange(600)
+    own = Attention(k, v, dtype, rounding, scale=size / 8)
+    assert own._is_single_enough(q.astype(float), 599) == is_single
+    for large, small in zip(own.of(q, seen), own.of(q[-50:], seen[-50:]), strict=True):
+        sigma = np.sqrt(small.variance.total)
+        assert (np.abs(large.value[-50:] - small.value) <= 0.03 * sigma).all()
+        assert np.allclose(np.sqrt(large.variance.total[-50:]), sigma, rtol=0.01, atol=0)

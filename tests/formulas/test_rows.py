@@ -129,7 +129,7 @@ def test_rows_that_are_apart_are_cut(library, text):
 
 @pytest.mark.parametrize(("library", "text"), listed("entangled"))
 def test_any_others_are_not(library, text):
-    cut, _ = evaluated(library, text)[0]._cut()
+    cut = evaluated(library, text)[0]._cut().keys
     assert not set(re.findall(r"\b(?:x|ids)\b", text)) <= set(cut)
 
 

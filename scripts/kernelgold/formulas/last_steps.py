@@ -74,6 +74,11 @@ def before_quantising(results: Sequence[Result], wanted: Sequence[Wanted]) -> li
     return list(map(real, results))
 
 
+def is_exact(result: Result, wanted: Wanted) -> bool:
+    """But for the output's own rounding."""
+    return not _before_rounding(result.step, wanted.formats).inexact
+
+
 def estimate_for(result: Result, wanted: Wanted) -> Estimate:
     step, is_whole = result.step, "int" in wanted.dtype
     if result.is_double and (wanted.dtype in (DOUBLE, "") or is_whole) and step.format not in FORMATS:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kernelgold.formulas.operations import Operations, rounding
-from kernelgold.formulas.steps import Error, Step, are_same, derived, finite, same, widened
+from kernelgold.formulas.steps import Error, Step, are_same, derived, finite, same, some_of, widened
 from kernelgold.numerics.formats import DOUBLE, SINGLE, Array, format_of, half_step, round_to
 from kernelgold.numerics.uncertainty import Amount
 
@@ -59,8 +59,10 @@ class Measured:
         """Whole numbers may be a degree or a count."""
 
         def moved(values: Array) -> Array:
-            if values.dtype.kind != "f" or (keeps_whole and not (values % 1).any()):
+            if values.dtype.kind != "f" or (keeps_whole and (values == np.rint(values)).all()):
                 return values
+            if not by:
+                return round_to(values, format)
             return round_to(np.asarray(values * (1 + by * self._random.uniform(-1, 1, values.shape))), format)
 
         return [moved(step.value) for step in self._steps]
@@ -125,7 +127,9 @@ class Measured:
 
         def error() -> Error:
             size = np.abs(finite(self._exact))
-            usual = np.maximum(size, np.median(size[size > 0]) if size.any() else format.tiny)
+            usual = np.maximum(
+                size, np.median(some_of(size[size > 0], _ENOUGH**2)) if size.any() else format.tiny
+            )
             is_so = bool(lost(0, _OF_FLOAT32 * (usual if may_cancel else size)).any())
             self._own.ledger.rounds_within |= is_so
             if not (is_so and is_allowed):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelgold.formulas.ledger import Ledger
-from kernelgold.formulas.steps import Error, Step, derived, finite, moved, same, widened
+from kernelgold.formulas.steps import Error, Step, are_same, derived, finite, moved, same, some_of, widened
 from kernelgold.formulas.tails import sparing_tails
 from kernelgold.numerics import estimate, sums
 from kernelgold.numerics.arithmetic import accuracy_of, assumed, is_left_out
@@ -66,12 +66,20 @@ def rounding(x: Step, format: str) -> Step:
     if x.format == format or (x.format and not to.quantised and to.holds(format_of(x.format))):
         return x
     shown_by = SINGLE if format == DOUBLE else format  # in float64 even a rounded result looks exact
-    if not x.inexact and np.array_equal(round_to(x.value, shown_by), x.value, equal_nan=True):
+    parts = () if x.inexact else (x.value,) if to.quantised else (some_of(x.value, _LOOKED_AT), x.value)
+    if parts and all(are_same(round_to(part, shown_by), part).all() for part in parts):
         return derived(same, [x], kind="rounding", format=format, is_sum=x.is_sum)
 
     def error() -> Error:
-        own = Error.of(estimate.rounded(Estimate(x.value, is_sum=x.is_sum), format))
-        own = replace(own, sigma=np.minimum(own.sigma, np.abs(np.nan_to_num(x.value))))  # 0 is a number too
+        size, arithmetic = np.abs(x.value), assumed()
+        is_usual = (
+            not to.quantised and size.max(initial=0) < to.largest and size.min(initial=np.inf) >= to.tiny
+        )
+        if is_usual and not (arithmetic.ties_away and x.is_sum):
+            own = Error(size * (to.unit / 3**0.5))
+        else:
+            own = Error.of(estimate.rounded(Estimate(x.value, is_sum=x.is_sum), format))
+            own = replace(own, sigma=np.minimum(own.sigma, np.nan_to_num(size)))  # 0 is a number too
         if own.ends or to.quantised or not _has_few_values(x.value):
             return own
         # Equal values all round one way, which is no noise.
@@ -81,7 +89,7 @@ def rounding(x: Step, format: str) -> Step:
 
 
 def _has_few_values(values: Array) -> bool:
-    some = np.abs(values.flat[:: 1 + values.size // _LOOKED_AT])
+    some = np.abs(some_of(values, _LOOKED_AT))
     return bool(0 < _FEW * len(np.unique(some[some > 0])) <= np.count_nonzero(some))
 
 
@@ -179,8 +187,7 @@ class Operations:
 
     def _approximate(self, exact: Step, relative: Amount, absolute: float, in_tails: Amount = np.inf) -> Step:
         def ends(absolute: Amount) -> tuple[Array, Array]:
-            reach = relative * exact.value + np.copysign(absolute, exact.value)
-            reach = np.nan_to_num(reach, posinf=0, neginf=0)
+            reach = finite(relative * exact.value + np.copysign(absolute, exact.value))
             return reach, -reach
 
         def error() -> Error:

@@ -5,22 +5,23 @@ Noise is drawn at random, from a fixed seed. An error with a direction is put at
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelgold.formulas.sharing import Sample
-from kernelgold.formulas.steps import Step, derived, in_order, same
+from kernelgold.formulas.steps import Step, derived, finite, in_order, same
 from kernelgold.formulas.tails import TAIL_ERROR
 from kernelgold.numerics.estimate import DOWNWARD, UPWARD, Estimate
 from kernelgold.numerics.formats import Array, format_of, half_step
 from kernelgold.numerics.tensors import matrix_shape
-from kernelgold.numerics.uncertainty import Amount, Shift, Variance, is_zero
+from kernelgold.numerics.uncertainty import Amount, Shift, Variance
 
 REPLICAS, _HEAVY_REPLICAS = 32, 4
-_LOUDER = 4.0
+_LOUDER = 4
 _ALONE = 24  # steps whose errors are each put in by themselves
 _SPARE_SIGNS = 1 << 16
 _NEAR = 2.5  # times the furthest that a value was seen to move: a few roundings have a bounded sum
@@ -48,29 +49,42 @@ class Spread(NamedTuple):
         return np.asarray(self.value + self.shift.high + self.reach)
 
 
+def _in_quadrature(a: Amount, b: Amount) -> Array:
+    """`hypot` is slow, and only needed where a square overflows."""
+    both = np.asarray(np.sqrt(np.square(a) + np.square(b)))
+    return both if np.isfinite(both).all() else np.asarray(np.hypot(a, b))
+
+
+@lru_cache(4)
+def _sign_pool(size: int) -> Array:
+    return np.random.default_rng(0).integers(0, 2, size, np.int8) * np.int8(2) - np.int8(1)
+
+
 class _Replicas:
     def __init__(self, result: Step) -> None:
         self._result, self._steps, self._random = result, in_order([result]), np.random.default_rng(0)
         self._errors = {step: step.error() for step in self._steps if step.error}
         self._last_use = {argument: step for step in self._steps for argument in step.arguments}
         size = max(step.value.size for step in self._steps) + _SPARE_SIGNS
-        self._pool = self._random.integers(0, 2, size, np.int8) * np.int8(2) - np.int8(1)
+        self._pool = _sign_pool(-(-size // _SPARE_SIGNS) * _SPARE_SIGNS)
+        self._users = Counter(argument for step in self._steps for argument in step.arguments)
         self.overflow = np.zeros(result.value.shape, np.uint8)
 
-    def _signs(self, step: Step) -> Array:
+    def _signs(self, like: Array) -> Array:
         """±1, with which one error alone gives its σ exactly."""
-        first = self._random.integers(_SPARE_SIGNS)
-        return np.asarray(self._pool[first : first + step.value.size].reshape(step.value.shape))
+        first = int(self._random.random() * _SPARE_SIGNS)
+        return self._pool[first : first + like.size].reshape(like.shape)
 
     def _deviation(self, changes: Mapping[Step, Change]) -> Array:
         """Of the result, with these steps' values changed. An infinity or NaN that it gives is excused."""
         values: dict[Step, Array] = {}
         for step in self._steps:
-            if any(argument in values for argument in step.arguments):
+            if not values.keys().isdisjoint(step.arguments):
                 assert step.compute
-                values[step] = step.compute(*(values.get(one, one.value) for one in step.arguments))
-                for argument in (one for one in step.arguments if self._last_use[one] is step):
-                    values.pop(argument, None)
+                values[step] = step.compute(*[values.get(one, one.value) for one in step.arguments])
+                for argument in step.arguments:
+                    if self._last_use[argument] is step:
+                        values.pop(argument, None)
             if step in changes:
                 values[step] = np.asarray(changes[step](values.get(step, step.value)))
         exact = self._result.value
@@ -83,18 +97,47 @@ class _Replicas:
             deviation = np.where(finite, deviation, 0)
         return deviation
 
-    def _noisy(self, sigmas: Mapping[Step, Amount], replica: int) -> Array:
+    def _merged(self, sigmas: Mapping[Step, Amount]) -> dict[Step, Amount]:
+        """Errors that fall on one value in turn, as those of a sum and its roundings do, need one draw."""
+        merged = {step: sigma for step, sigma in sigmas.items() if np.any(sigma)}
+        for step in (step for step in self._steps if step.compute is same):
+            is_alone = (before := step.arguments[0]) in merged and self._users[before] == 1
+            if is_alone and not (self._spread_of(before) or self._spread_of(step)):
+                earlier, own = merged.pop(before), merged.get(step)
+                merged[step] = earlier if own is None else _in_quadrature(earlier, own)
+        return merged
+
+    def _spread_of(self, step: Step) -> Change | None:
+        return self._errors[step].spread if step in self._errors else None
+
+    def _noisy(self, sigmas: Mapping[Step, Amount], count: int) -> Iterator[Array]:
         """Every other one is louder, and scaled back. It shows what lies past a kink, such as relu's."""
-        louder = _LOUDER if replica % 2 else 1.0
 
-        def change(step: Step) -> Change:
-            spread = self._errors[step].spread or same
-            return lambda values: values + spread(louder * sigmas[step] * self._signs(step))
+        def change(step: Step, louder: int, values: Array) -> Array:
+            signs = self._signs(step.value)
+            noise = sigmas[step] * (signs if louder == 1 else signs * np.int8(louder))
+            noise = spread(noise) if (spread := self._spread_of(step)) else noise
+            noise += values
+            return noise
 
-        return (
-            self._deviation({step: change(step) for step, sigma in sigmas.items() if not is_zero(sigma)})
-            / louder
-        )
+        changes = [{step: partial(change, step, louder) for step in sigmas} for louder in (1, _LOUDER)]
+        for at in range(count if sigmas else 0):
+            deviation = self._deviation(changes[at % 2])
+            deviation *= 1 / _LOUDER if at % 2 else 1
+            yield deviation
+
+    def _variance(self, sigmas: Mapping[Step, Amount], count: int, sample: Sample | None = None) -> Array:
+        """The result's own error needs no replica, since nothing is computed from it."""
+        result, merged = self._result, self._merged(sigmas)
+        own = 0.0 if self._spread_of(result) else merged.pop(result, 0.0)
+        variance, own_part = np.zeros(result.value.shape), sample.part(own) if sample else np.zeros(())
+        for deviation in self._noisy(merged, count):
+            if sample:
+                sample.add_part(sample.part(deviation) + own_part * self._signs(own_part))
+            variance += np.square(deviation, out=deviation)
+        variance /= count
+        variance += np.square(own)
+        return variance
 
     def _ends(self, step: Step, ends: Ends, tail_ends: Ends | None) -> Ends:
         """A tail matters only if a result is made of it. Added to something larger, it may be lost."""
@@ -107,8 +150,8 @@ class _Replicas:
     def _directed(self, step: Step, ends: Ends) -> tuple[Shift, bool]:
         """Its shift, and whether its elements' errors meet in a result, which makes them noise too."""
         a, b = (self._deviation({step: lambda values, end=end: values + end}) for end in ends)
-        mixed = self._deviation({step: lambda values: values + np.where(self._signs(step) > 0, *ends)})
-        slack = 1e-3 * np.abs(a - b) + 1e-15 * np.abs(np.nan_to_num(self._result.value))
+        mixed = self._deviation({step: lambda values: values + np.where(self._signs(step.value) > 0, *ends)})
+        slack = 1e-3 * np.abs(a - b) + 1e-15 * np.abs(finite(self._result.value))
         at_a, at_b = np.abs(mixed - a) <= slack, np.abs(mixed - b) <= slack
         if not (at_a | at_b).all():
             return Shift.up_to(a, b), True
@@ -159,8 +202,8 @@ class _Replicas:
     def spread(self) -> Spread:
         value, (sigmas, shifts) = self._result.value, self._noise_and_shifts()
         variance, furthest = np.zeros(value.shape), np.zeros(value.shape)
-        for at in range(REPLICAS if any(map(np.any, sigmas.values())) else 0):
-            variance += np.square(deviation := self._noisy(sigmas, at)) / REPLICAS
+        for deviation in self._noisy({step: own for step, own in sigmas.items() if np.any(own)}, REPLICAS):
+            variance += np.square(deviation) / REPLICAS
             np.maximum(furthest, np.abs(deviation), out=furthest)
         shift = sum([*shifts, *self._overflows()], Shift()).loose()
         return Spread(value, np.sqrt(variance), shift, _NEAR * furthest, self.overflow)
@@ -173,9 +216,7 @@ class _Replicas:
         for step in single if len(single) <= _ALONE and value.size > 1 else ():
             shifts.append(self._as_shift(step))
             sigmas[step] = 0.0
-        variance, sample = np.zeros(value.shape), Sample(value)
-        for at in range(REPLICAS if any(map(np.any, sigmas.values())) else 0):
-            variance += np.square(sample.add(self._noisy(sigmas, at))) / REPLICAS
+        variance = self._variance(sigmas, REPLICAS, sample := Sample(value))
         by_row, by_column, widely = sample.shares()
         shifts += [Shift.up_to(reach := REACH * widely * np.sqrt(variance), -reach)] if widely else []
         shifts.sort(key=lambda shift: -np.abs(shift.by_row).sum())  # only the first keeps its rows together
@@ -190,7 +231,7 @@ class _Replicas:
         heavy = {step: error.heavy for step, error in self._errors.items() if np.any(error.heavy)}
         if not (heavy and variance.any()):
             return 0.0
-        own = sum(np.square(self._noisy(heavy, at)) for at in range(_HEAVY_REPLICAS)) / _HEAVY_REPLICAS
+        own = self._variance(heavy, _HEAVY_REPLICAS)
         shares = np.divide(own, variance, out=np.zeros_like(variance), where=variance > 0)
         axis = -1 if variance.ndim > 1 else None
         mean = shares.sum(axis, keepdims=True) / np.maximum((variance > 0).sum(axis, keepdims=True), 1)

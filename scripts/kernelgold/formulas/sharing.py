@@ -1,6 +1,7 @@
 """How much of their error the elements of a row, or of a column, have in common across the replicas."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -25,24 +26,38 @@ def _shares(errors: Array, picked: Array, length: int) -> Array:
     squares, chance = _correlation(errors)
     common = max(0.0, squares.mean() - chance.mean() / math.sqrt(len(squares)))
     own = np.sqrt(np.clip(np.maximum(squares - 2 * chance, common), 0, 1))
+    if len(picked) == length:
+        return np.asarray(own)
     shares = np.full(length, np.quantile(own, 0.9))
     shares[picked] = own
     return shares
+
+
+@lru_cache(16)
+def _picked(rows: int, columns: int) -> list[Array]:
+    random = np.random.default_rng(0)
+    pairs = (rows, _ROWS), (columns, _COLUMNS)
+    return [np.sort(random.choice(length, min(length, most), replace=False)) for length, most in pairs]
 
 
 class Sample:
     def __init__(self, value: Array) -> None:
         shape = value.shape
         self._shape, self._matrix, self._errors = shape, matrix_shape(shape), list[Array]()
-        random = np.random.default_rng(0)
-        self._rows, self._columns = (
-            np.sort(random.choice(length, min(length, most), replace=False))
-            for length, most in zip(self._matrix, (_ROWS, _COLUMNS), strict=True)
-        )
-        self._signs = np.sign(np.nan_to_num(value.reshape(self._matrix)[np.ix_(self._rows, self._columns)]))
+        self._rows, self._columns = _picked(*self._matrix)
+        self._places = self._rows[:, None] * self._matrix[1] + self._columns
+        self._signs = np.sign(np.nan_to_num(self.part(value)))
+
+    def part(self, values: Amount) -> Array:
+        """The elements that are looked at."""
+        whole = values if np.shape(values) == self._shape else np.broadcast_to(values, self._shape)
+        return np.asarray(np.ravel(whole).take(self._places))
+
+    def add_part(self, part: Array) -> None:
+        self._errors.append(part)
 
     def add(self, deviation: Array) -> Array:
-        self._errors.append(deviation.reshape(self._matrix)[np.ix_(self._rows, self._columns)])
+        self.add_part(self.part(deviation))
         return deviation
 
     def centred(self) -> "Sample":

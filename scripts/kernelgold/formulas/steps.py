@@ -34,13 +34,13 @@ class Error:
     def of(estimate: Estimate) -> Error:
         value, variance, shift = estimate.value, estimate.variance, estimate.shift.loose()
         sigma, heavy = (
-            part if is_zero(part) else np.nan_to_num(np.sqrt(part), posinf=0)
-            for part in (variance.total, variance.heavy)
+            part if is_zero(part) else finite(np.sqrt(part)) for part in (variance.total, variance.heavy)
         )
-        ends = np.where(value < 0, shift.low, shift.high), np.where(value < 0, shift.high, shift.low)
+        pairs = ((shift.low, shift.high), (shift.high, shift.low)) if shift else ()
+        ends = [np.where(value < 0, *pair) for pair in pairs]
         bits = np.where(np.isfinite(value), estimate.overflow, 0) if np.any(estimate.overflow) else 0
         overflowed = np.choose(bits, [value, np.inf, -np.inf, np.nan]) if np.any(bits) else None
-        return Error(sigma, heavy, ends if shift else None, overflowed=overflowed)
+        return Error(sigma, heavy, (ends[0], ends[1]) if ends else None, overflowed=overflowed)
 
 
 @dataclass(eq=False)
@@ -99,6 +99,8 @@ def widened(values: Any) -> Array:
     array = np.asarray(values)
     if array.dtype.kind == "c" or array.dtype.kind in "OSU":
         raise Unfollowed(f"an array of {array.dtype}")
+    if array.dtype == np.float64:
+        return array
     if "float" in array.dtype.name:
         return array.astype(np.float64, copy=False)
     return array.astype(np.int8) if array.dtype.name.endswith("int4") else array
@@ -108,7 +110,8 @@ def derived(compute: Callable[..., Any], arguments: Sequence[Step], **more: Any)
     def as_array(*values: Array) -> Array:
         return np.asarray(compute(*values))
 
-    return Step(widened(as_array(*(step.value for step in arguments))), as_array, arguments, **more)
+    own = same if compute is same else as_array
+    return Step(widened(own(*(step.value for step in arguments))), own, arguments, **more)
 
 
 def moved(compute: Callable[..., Any], arguments: Sequence[Step]) -> Step:
@@ -144,7 +147,14 @@ def same(values: Array) -> Array:
 
 
 def finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, 0.0)
+    return (
+        np.asarray(values) if (is_finite := np.isfinite(values)).all() else np.where(is_finite, values, 0.0)
+    )
+
+
+def some_of(values: Array, count: int) -> Array:
+    """About so many, evenly."""
+    return np.asarray(values.flat[:: 1 + values.size // count])
 
 
 def are_same(a: Array, b: Array) -> Array:
@@ -170,13 +180,12 @@ def bound(args: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Callabl
     def rebuilt(arg: Any, leaf: Callable[[Any], Any]) -> Any:
         if is_leaf(arg):
             return leaf(arg)
+        if isinstance(arg, (list, tuple)):
+            items = [rebuilt(item, leaf) for item in arg]
+            return items if isinstance(arg, list) else tuple(items)
         if isinstance(arg, dict):
             return {key: rebuilt(item, leaf) for key, item in arg.items()}
-        if isinstance(arg, slice):
-            return slice(*rebuilt((arg.start, arg.stop, arg.step), leaf))
-        if isinstance(arg, list | tuple):
-            return (list if isinstance(arg, list) else tuple)(rebuilt(item, leaf) for item in arg)
-        return arg
+        return slice(*rebuilt((arg.start, arg.stop, arg.step), leaf)) if isinstance(arg, slice) else arg
 
     leaves: list[Any] = []
     rebuilt(args, leaves.append)

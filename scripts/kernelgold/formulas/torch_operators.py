@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,21 @@ _ROUND_ONCE = {*MOVES, *PRODUCTS, "_to_copy", "addmm", "baddbmm"} - {
 }
 
 
+@cache
 def base_name(operator: Any) -> str:
     """That of an operator in place is its usual form's."""
     name: str = operator.overloadpacket.__name__
     name = name if operator.namespace == "aten" else f"{operator.namespace}::{name}"
     return name if name.endswith("__") else name.removesuffix("_")
+
+
+def _is_dtype(arg: Any) -> bool:
+    return isinstance(arg, torch.dtype)
+
+
+@cache
+def _defaults(operator: Any) -> dict[str, Any]:
+    return {one.name: one.default_value for one in operator._schema.arguments}
 
 
 class CoreCall:
@@ -56,7 +66,7 @@ class CoreCall:
         self._strides = [tensor.stride() for tensor in tensors]
         self._are_complex = [tensor.is_complex() for tensor in tensors]
         own, own_options = self._with_tensors(*steps)
-        defaults = {one.name: one.default_value for one in operator._schema.arguments}
+        self._names_dtypes, defaults = bool(bound((args, options), _is_dtype)[0]), _defaults(operator)
         self._args, self._given = own, defaults | dict(zip(defaults, own, strict=False)) | own_options
 
     def _result(self, tensors: Sequence[torch.Tensor], at: int, to: torch.dtype | None = None) -> Array:
@@ -71,9 +81,11 @@ class CoreCall:
 
         pairs = zip(tensors, self._are_complex, strict=True)
         given = self._with_tensors(*(torch.view_as_complex(x) if is_so else x for x, is_so in pairs))
-        dtypes, with_dtypes = bound(given, lambda arg: isinstance(arg, torch.dtype))
-        own, options = with_dtypes(*map(changed, dtypes))
-        made = bound(self._operator(*own, **options), torch.is_tensor)[0][at]
+        if self._names_dtypes:
+            dtypes, with_dtypes = bound(given, _is_dtype)
+            given = with_dtypes(*map(changed, dtypes))
+        made = self._operator(*given[0], **given[1])
+        made = made if torch.is_tensor(made) else bound(made, torch.is_tensor)[0][at]
         is_wide = made.dtype == torch.float64 or not (made.is_floating_point() or made.is_complex())
         array: Array = made.detach().resolve_neg().numpy() if is_wide else values_of(made)
         return array

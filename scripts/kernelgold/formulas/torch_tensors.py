@@ -45,7 +45,7 @@ def values_of(tensor: torch.Tensor) -> Array:
 
 
 def tensor_of(values: Array) -> torch.Tensor:
-    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    return torch.from_numpy(values if values.flags.carray else np.require(values, requirements=["C", "W"]))
 
 
 def plain(values: Array, dtype: str) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""One head of plain attention in float64, with no tiles. docs/error-model.md explains its variance."""
+"""One head of plain attention, with no tiles. docs/error-model.md explains its variance."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,6 +18,7 @@ _NEGLIGIBLE = 2.0**-40  # smaller p are raised to this in the variance, which ke
 _SLIGHT = 1e-3  # a variance below this share of that of rounding p is not worth a matrix product
 _TILE = 1 << 17  # scores that are worked on together, so that they stay in the cache
 _TANH_ERROR = 4 * _SINGLE  # absolute, since kernels take tanh from exp and then subtract
+_MANY_SCORES = 1 << 18  # fewer are always computed in float64
 _SMALLEST_TILE = 16
 _MOST_DRIFT = 0.07  # units times steps: a sum that drifts further one key at a time must be taken in tiles
 
@@ -43,6 +44,7 @@ class Attention:
         self.cap_error = softcap * (_TANH_ERROR + tanh.ulps * ULP + tanh.absolute)
         self.k, self.v = k, v = k.astype(np.float64), v.astype(np.float64)
         self.k_squared, self.v_single, self.v_squared = (x.astype(np.float32) for x in (k * k, v, v * v))
+        self.k_single, self.k_longest = k.astype(np.float32), self.k_squared.sum(axis=1).max()
         self.k_largest, gram = self.k_squared.max(axis=0), v.T @ v
         self.v_rank = np.trace(gram) ** 2 / max(np.square(gram).sum(), 1e-300) or 1.0
         self.scores_in, self.p_in = format_of(rounding["scores"]), format_of(rounding["p"])
@@ -62,14 +64,31 @@ class Attention:
     def _capped(self, scores: Array) -> Array:
         return self.softcap * np.tanh(scores / self.softcap) if self.softcap else scores
 
+    def _roundings(self, head: int) -> tuple[float, float]:
+        """Of a score, by its terms and by its size. The second has those of scaling it and of exp too."""
+        of_terms, of_score = (head / 2 + 2) / 3, (head / 3 + 4) / 3
+        if self.arithmetic.truncates:
+            return 4 * of_terms + head**2 / 192, 4 * of_score + head**2 / 64
+        return of_terms, of_score
+
+    def _is_single_enough(self, q: Array, keys: int) -> bool:
+        """Whether all that float32 loses in the scores is slight beside the rounding of p."""
+        if len(q) * keys < _MANY_SCORES or self.softcap or self.scores_in.unit > _SINGLE:
+            return False
+        if self.arithmetic.flushes and (self.k_lost.any() or self._subnormal_squares(q).any()):
+            return False
+        q_squared, (of_terms, of_score) = np.square(q * self.scale), self._roundings(q.shape[1])
+        most = (
+            of_terms * (q_squared @ self.k_largest) + (of_score + 2) * q_squared.sum(axis=1) * self.k_longest
+        )
+        variance = _SINGLE**2 * most.max() + _EXP_ERROR**2 + (self.exp.ulps * ULP) ** 2
+        return bool(variance < _SLIGHT * self.p_in.unit**2 / 3)
+
     def _score_variance(self, q: Array, scores: Array, top: Array, keys: slice, has_sink: bool) -> Array:
         """Of each scaled score less its row's maximum, in float32. That is p's relative variance."""
         head, squares, coarse = q.shape[1], np.square(scores), self.scores_in.unit
         q_squared = np.square(q * self.scale).astype(np.float32)
-        # The dot product; then scaling it, subtracting the row's maximum, and exp.
-        of_terms, of_score = (head / 2 + 2) / 3, (head / 3 + 4) / 3
-        if self.arithmetic.truncates:
-            of_terms, of_score = 4 * of_terms + head**2 / 192, 4 * of_score + head**2 / 64
+        of_terms, of_score = self._roundings(head)
         variance = squares * (_SINGLE**2 * of_score)
         if (q_squared @ self.k_largest).max() * _SINGLE**2 * of_terms > _SLIGHT * self.p_in.unit**2 / 3:
             variance += q_squared @ self.k_squared[keys].T * (_SINGLE**2 * of_terms)
@@ -93,24 +112,32 @@ class Attention:
         return np.asarray(variance)
 
     def _key_sums(
-        self, p: Array, w: Array, total: Array, hidden: Array | None, keys: slice
+        self, p: Array, w: Array | None, total: Array, hidden: Array | None, keys: slice
     ) -> dict[str, Array]:
-        """Over these keys, all that the variance needs. w, p's relative variance, becomes its variance."""
+        """Over these keys, all that the variance needs. w, p's relative variance, becomes its variance.
+
+        It is None where it is slight.
+        """
         p = np.maximum(p, _NEGLIGIBLE, dtype=np.float32)
         if hidden is not None:
             np.copyto(p, 0, where=hidden)
-        w *= (p_squared := np.square(p))
+        p_squared, of_rounding = np.square(p), self.p_in.unit**2 / 3
+        sums = {"p²": p_squared.sum(axis=1, keepdims=True).astype(np.float64)}
+        sums["p²v²"] = p_squared @ self.v_squared[keys]
+        if self.arithmetic.flushes:
+            lost = self.v_lost[keys]
+            sums["p² lost v²"] = p_squared @ lost if lost.any() else np.zeros_like(sums["p²v²"])
+        if w is None and self.p_in.tiny * total.max() < _NEGLIGIBLE and not self.exp.absolute:
+            of_squares = {"w": sums["p²"], "wv": p_squared @ self.v_single[keys], "wv²": sums["p²v²"]}
+            sums |= {name: of_rounding * own.astype(np.float64) for name, own in of_squares.items()}
+            np.maximum(p_squared, _NEGLIGIBLE, out=p_squared)  # or its squares would underflow
+            return sums | {"w²": of_rounding**2 * np.einsum("ij,ij->i", p_squared, p_squared)[:, None]}
+        w = np.zeros_like(p) if w is None else np.multiply(w, p_squared, out=w)
         # A kernel may divide by the sum before it rounds p, which then turns subnormal that much sooner.
         rounded_at = np.maximum(p, np.maximum(self.p_in.tiny * total, _NEGLIGIBLE).astype(np.float32))
-        w += np.square(rounded_at, out=rounded_at) * (self.p_in.unit**2 / 3) + self.exp.absolute**2
+        w += np.square(rounded_at, out=rounded_at) * of_rounding + self.exp.absolute**2
         if hidden is not None:
             np.copyto(w, 0, where=hidden)
-        sums = {
-            "p²": p_squared.sum(axis=1, keepdims=True, dtype=np.float64),
-            "p²v²": p_squared @ self.v_squared[keys],
-        }
-        if self.arithmetic.flushes:
-            sums["p² lost v²"] = p_squared @ self.v_lost[keys]
         if self.arithmetic.flushes and not self.p_in.quantised and self.p_in.tiny > _NEGLIGIBLE:
             # Any of these may be lost, from the sum of p too or not: about half of them, and noise.
             small = np.where(p < self.p_in.tiny, p, 0)
@@ -171,27 +198,31 @@ class Attention:
         first = np.zeros_like(end) if first is None else np.minimum(first[:, None], end)
         stop = max(1, int(end.max()))
         start, is_blind = min(int(first.min()), stop - 1), first == end
-        scores, tiles = q * self.scale @ self.k[start:stop].T, []
+        is_single, tiles = sinks is None and self._is_single_enough(q, stop - start), []
+        k, v = (self.k_single, self.v_single) if is_single else (self.k, self.v)
+        scores = np.matmul((q * self.scale).astype(k.dtype), k[start:stop].T)
         for tile in row_blocks(stop - start, len(q), _TILE, multiple=256):
-            keys, single = slice(start + tile.start, start + tile.stop), scores[:, tile].astype(np.float32)
+            keys = slice(start + tile.start, start + tile.stop)
+            single = np.zeros((len(q), 1), np.float32) if is_single else scores[:, tile].astype(np.float32)
             if self.softcap:
                 scores[:, tile] = self._capped(scores[:, tile])
             hidden = None
             if keys.stop > end.min() or keys.start < first.max():
                 hidden = ((places := np.arange(keys.start, keys.stop)) >= end) | (places < first)
                 np.copyto(scores[:, tile], -np.inf, where=hidden)
-                np.copyto(single, 0, where=hidden)
+                np.copyto(single, 0, where=is_single or hidden)
             tiles.append((tile, keys, single, hidden))
         top = scores.max(axis=1, keepdims=True)
         top = np.where(is_blind, 0, top) if sinks is None else np.maximum(top, sinks := sinks[:, None])
         p = np.exp(np.subtract(scores, top, out=scores), out=scores)
-        of_keys, of_sink = p.sum(axis=1, keepdims=True), 0 if sinks is None else np.exp(sinks - top)
+        top, of_keys = top.astype(np.float64), p.sum(axis=1, keepdims=True).astype(np.float64)
+        of_sink = 0 if sinks is None else np.exp(sinks - top)
         total = np.maximum(of_keys + of_sink, 1)
-        o = p @ self.v[start:stop] / total
+        o = p @ v[start:stop] / total
 
         sums, largest, drift = dict[str, Array](), np.zeros_like(top), np.zeros(())
         for tile, keys, single, hidden in tiles:
-            relative = self._score_variance(q, single, top, keys, sinks is not None)
+            relative = None if is_single else self._score_variance(q, single, top, keys, sinks is not None)
             for name, part in self._key_sums(p[:, tile], relative, total, hidden, keys).items():
                 sums[name] = sums.get(name, np.zeros(1)) + part
             if self.softcap:  # p of scores at the cap are nearly equal, and so round alike

@@ -14,7 +14,7 @@ Amount: TypeAlias = Array | float
 
 
 def is_zero(amount: Any) -> bool:
-    return np.ndim(amount) == 0 and amount == 0
+    return getattr(amount, "ndim", 0) == 0 and amount == 0
 
 
 def _plus(a: Amount, b: Amount) -> Amount:
@@ -56,7 +56,8 @@ class Shift:
         low: Amount = 0.0
         high: Amount = 0.0
         for amount in amounts:
-            if np.any(finite := np.where(np.isfinite(amount), amount, 0)):
+            is_finite = np.isfinite(amount)
+            if np.any(finite := amount if is_finite.all() else np.where(is_finite, amount, 0)):
                 low, high = np.minimum(low, finite), np.maximum(high, finite)
         return Shift(low, high)
 

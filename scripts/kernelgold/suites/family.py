@@ -215,7 +215,7 @@ class _TaskFormula(Formula):
             raise
         except ERRORS as error:
             raise NoVerdict(f"the task's reference cannot be judged: {cause_of(error)}") from None
-        exchange()[0].doubt = doubt or exchange()[0].doubt
+        exchange().remarks.doubt = doubt or exchange().remarks.doubt
 
 
 def family_of_task(survey: Survey) -> Family:

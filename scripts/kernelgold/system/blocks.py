@@ -2,15 +2,16 @@
 
 import ctypes
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,6 +25,14 @@ def row_blocks(rows: int, row_size: int, block_size: int = 1 << 20, multiple: in
     """Cut `rows` into slices of about `block_size` elements, each but the last a multiple of `multiple`."""
     step = max(1, block_size // max(1, row_size) // multiple) * multiple
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def runs_of(rows: Iterable[int]) -> list[slice]:
+    """Of ascending numbers."""
+    runs: list[slice] = []
+    for row in map(int, rows):
+        runs.append(slice(runs.pop().start if runs and runs[-1].stop == row else row, row + 1))
+    return runs
 
 
 def thread_count() -> int:
@@ -43,8 +52,14 @@ def one_blas_thread() -> AbstractContextManager[object]:
     """BLAS threads spin when cores are shared, and their number changes the last bits of a product."""
     if all(os.environ.get(name) == "1" for name in ("KERNELGOLD_THREADS", *ONE_THREAD)):
         return nullcontext()  # as in a small job, which would spend more time on finding the libraries
-    limits: AbstractContextManager[object] = threadpool_limits(limits=1, user_api="blas")
+    limits: AbstractContextManager[object] = _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
     return limits
+
+
+@lru_cache(1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and only an import brings more."""
+    return ThreadpoolController()
 
 
 @cache

@@ -54,6 +54,9 @@ def _notes(judged: Sequence[Judged], criteria: Criteria) -> Iterator[str]:
     yield from dict.fromkeys(file.output.note for file in judged if file.output.note)
     if (remarks := _remarks(judged)).measured:
         yield f"measured, and not derived from a rule: the error of {', '.join(remarks.measured)}"
+    examined = next((file.subject.golden.examined for file in judged if file.subject and file.is_wrong), None)
+    if examined and examined.repeating:
+        yield f"{examined.repeating:,} more rows only repeat errors of other rows, and are not counted"
     if remarks.followed:
         yield f"the reference follows the kernel's choices at near-ties, in {remarks.followed:,} places"
     if remarks.unfollowed:

@@ -171,10 +171,8 @@ class PlainCall:
         evaluation = Evaluation(call, inputs, wanted, self._arrays, leaves=leaves)
         for block in evaluation.blocks():
             for own, (estimate, dtype) in zip(outputs, block, strict=True):
-                shape = estimate.value.shape
-                self._require_like(
-                    own, (*own.true_shape[:1], *shape[1:]) if evaluation.is_cut else shape, dtype
-                )
+                shape, cut = estimate.value.shape, evaluation.axes_cut
+                self._require_like(own, (*own.true_shape[:cut], *shape[1:]) if cut else shape, dtype)
             yield {own.file: estimate for own, (estimate, _) in zip(outputs, block, strict=True)}
 
     def _require_empty(self, outputs: Sequence[Tensor]) -> None:
@@ -192,7 +190,15 @@ class PlainCall:
         tensors = in_memory({str(key): x for key, x in self._inputs.items()}, "input ")
         hooks: dict[str, Any] = {"locate": _by_numbers, "require_empty": self._require_empty}
         return Golden(
-            "call", "", tensors, (), self._estimates, {"output": SINGLE}, takes_any_outputs=True, hooks=hooks
+            "call",
+            "",
+            tensors,
+            (),
+            self._estimates,
+            {"output": SINGLE},
+            takes_any_outputs=True,
+            is_plain=True,
+            hooks=hooks,
         )
 
 

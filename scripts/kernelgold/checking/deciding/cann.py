@@ -43,22 +43,33 @@ def accepts(comparison: Comparison, actual: Rows) -> bool:
                 )
             yield actual[rows][judged], wanted[judged]
 
-    return meets_standard(blocks(), storage.grid_name if storage else actual.dtype.name, storage is not None)
+    settled = (
+        0
+        if comparison.examined is None or comparison.is_sample
+        else comparison.rows - len(comparison.examined)
+    )
+    dtype = storage.grid_name if storage else actual.dtype.name
+    return meets_standard(blocks(), dtype, storage is not None, settled * comparison.shape[1])
 
 
-def meets_standard(blocks: Iterable[tuple[Array, Array]], dtype: str, is_computed: bool) -> bool:
-    """For blocks of an output and its golden. A dtype for which the standard has no limits must be equal."""
-    close = judged = 0
+def meets_standard(
+    blocks: Iterable[tuple[Array, Array]], dtype: str, is_computed: bool, settled: int = 0
+) -> bool:
+    """For blocks of an output and its golden. A dtype for which the standard has no limits must be equal.
+
+    So many other elements are `settled`: they are known to be correctly rounded.
+    """
+    close = judged = settled
     with np.errstate(all="ignore"):
         for block in blocks:
             got, wanted = (part.astype(np.float64) for part in block)
             same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-            error = np.where(same, 0, np.nan_to_num(np.abs(got - wanted), nan=np.inf, posinf=np.inf))
+            error = np.where(same, 0, np.fmin(np.abs(got - wanted), np.inf))
             if dtype not in _LIMITS:
                 if (error > (is_computed and dtype in _OFF_BY_ONE)).any():
                     return False
                 continue
-            (rtol, atol, cap), size = _LIMITS[dtype], np.nan_to_num(np.abs(wanted), posinf=0)
+            (rtol, atol, cap), size = _LIMITS[dtype], np.where(np.isfinite(wanted), np.abs(wanted), 0)
             if (error > np.maximum(cap, 2 * _ULPS * half_step(size, format_of(dtype)))).any():
                 return False
             close, judged = close + int((error <= atol + rtol * size).sum()), judged + error.size

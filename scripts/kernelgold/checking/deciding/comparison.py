@@ -13,7 +13,7 @@ from kernelgold.checking.deciding.axes import TILE, Axes
 from kernelgold.checking.expecting.records import rest_in
 from kernelgold.numerics.formats import FORMATS, ROUNDINGS, Array, Format, rest_of
 from kernelgold.numerics.tensors import Rows
-from kernelgold.system.blocks import in_parallel, row_blocks
+from kernelgold.system.blocks import in_parallel, row_blocks, runs_of
 
 Result = TypeVar("Result")
 
@@ -29,6 +29,8 @@ class Comparison:
     tolerance: Tolerance | None = None
     axes: Axes = Axes()  # noqa: RUF009
     unjudged: Rows | None = None
+    examined: Array | None = None  # the rows that have records, if screening has settled the others
+    is_sample: bool = False  # it has not, and these stand for them
 
     mismatches = "elements that differ in their bits"  # what reports call those of a copy
 
@@ -62,7 +64,11 @@ class Comparison:
         return False if self.unjudged is None else self.unjudged[rows]
 
     def blocks(self) -> list[slice]:
-        return row_blocks(*self.shape, block_size=1 << (19 if self.is_copy else 17), multiple=TILE)
+        blocks = row_blocks(*self.shape, block_size=1 << (19 if self.is_copy else 17), multiple=TILE)
+        if (rows := self.examined) is None:
+            return blocks
+        parts = (rows[slice(*np.searchsorted(rows, [own.start, own.stop]))] for own in blocks)
+        return [run for part in parts for run in runs_of(part)]
 
     def map(self, work: Callable[[Errors], Result]) -> Iterator[Result]:
         """`work` on each block, in order; but not on those of an exact comparison that are right."""

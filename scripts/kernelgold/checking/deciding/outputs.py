@@ -20,12 +20,14 @@ from kernelgold.checking.deciding.statistics import NOT_FINITE, Measurement, mea
 from kernelgold.checking.deciding.subject import Subject, files_needed
 from kernelgold.checking.expecting.golden import Golden
 from kernelgold.checking.verdict import State
-from kernelgold.numerics.formats import MX, format_of
+from kernelgold.numerics.formats import MX, SINGLE, format_of
+from kernelgold.numerics.remarks import Screening
 from kernelgold.numerics.tensors import Folder, Rows, Tensor
 from kernelgold.operator.output import Output
 from kernelgold.system.errors import Refusal, unknown
 from kernelgold.system.text import percent
 
+_SCREENED = 1 << 20  # elements
 _COARSEST = 0.1  # the resolution that a plain reference must leave
 
 
@@ -90,6 +92,9 @@ def _judge(subject: Subject) -> Judged:
         vendor = measurement.passed
     judged = Judged(output, "right", "", subject, comparison, measurement, vendor)
     problem = "" if measurement.passed else _problem(measurement, output.tensor.size)
+    if problem and comparison.is_sample and comparison.examined is not None:
+        elements = len(comparison.examined) * comparison.shape[1]
+        problem = f"in a sample of rows, {_problem(measurement, elements)}"
     if rule and subject.declared.judge == "vendor" and not measurement.failed(NOT_FINITE):
         if vendor or (
             comparison.rows < subject.actual.shape[0] and rule(subject.actual.window(0, comparison.rows))
@@ -209,6 +214,53 @@ def _judge_layout(
     return _judge_layout(replace(golden, followed=followed, keep=None), layout, folder, criteria)
 
 
+def _may_be_screened(golden: Golden, layout: Sequence[Output], folder: Folder, criteria: Criteria) -> bool:
+    def is_plain(output: Output) -> bool:
+        tensor, declared = output.tensor, criteria.of(golden.rounding, output)
+        return (
+            tensor.dtype in ("float16", "bfloat16")
+            and declared.rounding["output"] in (tensor.dtype, SINGLE)
+            and declared.judge == "kernelgold"
+            and output == Output(tensor, reference=output.reference or "?", note=output.note)
+            and folder.size_of(tensor.file) == tensor.nbytes
+        )
+
+    is_large = sum(output.tensor.size for output in layout) >= _SCREENED
+    are_distinct = len({output.reference for output in layout}) == len(golden.outputs)
+    return (
+        golden.is_plain and not golden.screening and is_large and are_distinct and all(map(is_plain, layout))
+    )
+
+
+def _is_surely_wrong(file: Judged) -> bool:
+    """A sample says where the fault lies only if it is in every row."""
+    comparison, measurement = file.comparison, file.measurement
+    if not (comparison and measurement and comparison.examined is not None):
+        return False
+    return measurement.wrong_rows >= (len(comparison.examined) if comparison.is_sample else 1)
+
+
+def _judge_screened(
+    golden: Golden, layout: Sequence[Output], folder: Folder, criteria: Criteria
+) -> list[Judged]:
+    """By some rows, if they leave no doubt: all is right, or an element is wrong. Else by all rows."""
+    if _may_be_screened(golden, layout, folder, criteria):
+        written = folder.holding(output.tensor for output in layout)
+        screening = Screening({str(own.reference): written[own.tensor.file] for own in layout})
+        screened, declared = (
+            replace(golden, screening=screening, keep=None),
+            criteria.of(golden.rounding, layout[0]),
+        )
+        if screened.references(declared.rounding, declared.arithmetic):
+            judged = _judge_layout(screened, layout, folder, criteria)
+            is_settled = not (screening.choice and screening.choice.is_sample)
+            if any(map(_is_surely_wrong, judged)) or (
+                is_settled and all(own.state == "right" for own in judged)
+            ):
+                return judged
+    return _judge_layout(golden, layout, folder, criteria)
+
+
 def _layouts_written(outputs: Iterable[Output], folder: Folder) -> Iterator[list[list[Output]]]:
     """For each set of files of which the program wrote any, the layouts that consist of that set."""
     by_files: dict[frozenset[str], list[list[Output]]] = {}
@@ -236,7 +288,7 @@ def judge_outputs(golden: Golden, folder: Folder, criteria: Criteria) -> list[Ju
     for layouts in _layouts_written(golden.outputs, folder):
         tried = []
         for layout in layouts:
-            tried.append(_judge_layout(golden, layout, folder, criteria))
+            tried.append(_judge_screened(golden, layout, folder, criteria))
             if all(file.state == "right" for file in tried[-1]):
                 break
         judged += min(tried, key=lambda files: sum(file.state != "right" for file in files))

@@ -21,11 +21,11 @@ class Sharpness:
     blunt: Array  # it has elements that could be halved, and none of them surely would
 
     @staticmethod
-    def joined(parts: Sequence[Sharpness]) -> Sharpness:
-        sharp, blunt = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in ("sharp", "blunt")
-        )
-        return Sharpness(np.min([part.scales for part in parts], axis=0), sharp, blunt)
+    def joined(parts: Sequence[tuple[slice, Sharpness]], length: int) -> Sharpness:
+        sharp, blunt = np.zeros((2, length), bool)
+        for rows, part in parts:
+            sharp[rows], blunt[rows] = part.sharp, part.blunt
+        return Sharpness(np.min([part.scales for _, part in parts], axis=0), sharp, blunt)
 
 
 def has_size(expected: Array, grid: Format) -> Array:
@@ -45,7 +45,7 @@ def sharpness_of(errors: Errors, comparison: Comparison) -> Sharpness:
     picked = picked[:: 1 + len(picked) // _LOOKED_AT]
 
     def some(values: Array | float) -> Array:
-        return np.asarray(np.broadcast_to(values, size.shape).flat[picked])
+        return np.asarray(np.broadcast_to(values, size.shape).ravel().take(picked))
 
     wanted, got, allowed = some(size), np.abs(some(errors.actual)), some(errors.allowed)
     highest, lowest = wanted + some(outer) + allowed, wanted - some(inner) - allowed

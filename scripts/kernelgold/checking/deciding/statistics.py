@@ -37,6 +37,7 @@ class Measurement:
     wrong: int
     worst: Worst | None
     noise: NoiseTests | None
+    wrong_rows: int
     sharpness: Sharpness | None  # None if the comparison is exact, or an element is wrong
 
     @property
@@ -78,6 +79,7 @@ class _Counts:
     inexact: int
     worst: Worst
     largest: float  # among the finite ratios
+    wrong_rows: int = 0
 
 
 def _counts(errors: Errors) -> _Counts:
@@ -97,7 +99,8 @@ def _counts(errors: Errors) -> _Counts:
     unbounded = np.isinf(errors.ratio)
     not_finite = int((unbounded & (~np.isfinite(errors.actual) | np.isinf(errors.expected))).sum())
     largest = float(errors.ratio.max(where=~unbounded, initial=0))
-    return _Counts(int(errors.wrong.sum()), not_finite, int(unbounded.sum()) - not_finite, worst, largest)
+    wrong, inexact = errors.wrong, int(unbounded.sum()) - not_finite
+    return _Counts(int(wrong.sum()), not_finite, inexact, worst, largest, int(wrong.any(axis=1).sum()))
 
 
 def measure(comparison: Comparison) -> Measurement:
@@ -109,7 +112,7 @@ def measure(comparison: Comparison) -> Measurement:
     counts, parts, sums = [], [], None
     for rows, counted, block_sums, part in comparison.map(block):
         counts.append(counted)
-        parts += [part] if part else []
+        parts += [(rows, part)] if part else []
         if block_sums:
             sums = sums or Sums(comparison.shape, comparison.axes)
             sums.add(rows, block_sums)
@@ -124,4 +127,5 @@ def measure(comparison: Comparison) -> Measurement:
         tests.append(test_of("error over tolerance", max((block.largest for block in counts), default=0), 1))
     elif sums and (sums.tiles[0].any() or sums.largest_z[0] or sums.largest_excess):
         tests += (noise := NoiseTests(sums, comparison.axes)).tests()
-    return Measurement(tests, wrong, worst, noise, Sharpness.joined(parts) if parts and not wrong else None)
+    sharpness = Sharpness.joined(parts, comparison.rows) if parts and not wrong else None
+    return Measurement(tests, wrong, worst, noise, sum(block.wrong_rows for block in counts), sharpness)

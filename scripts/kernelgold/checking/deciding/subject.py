@@ -155,7 +155,12 @@ class Subject:
         if output.reference:
             whole = self._reference()
             records = replace(whole.records, shape=self._matrix(whole.shape))
-            return self._compared(records.window(output.first_row, self.actual.shape[0]), whole.format)
+            comparison = self._compared(records.window(output.first_row, self.actual.shape[0]), whole.format)
+            if not (examined := self.golden.examined):
+                return comparison
+            each = self.actual.shape[0] // examined.length
+            rows = (examined.rows[:, None] * each + np.arange(each)).ravel()
+            return replace(comparison, examined=rows, is_sample=examined.is_sample)
         if output.golden not in golden or not isinstance(rule, Exact):
             or_golden = ", or a `golden` file to equal" if isinstance(rule, Exact) else ""
             raise Refusal(f"{output.tensor.file} needs a `reference`{or_golden}")

@@ -22,15 +22,23 @@ from kernelgold.checking.diagnosing.guesses import (
 from kernelgold.checking.diagnosing.patterns import LOST_TAIL, NEVER_WRITTEN, find_patterns
 from kernelgold.checking.diagnosing.precision import likely_roundings
 from kernelgold.numerics.arithmetic import Guess
+from kernelgold.numerics.remarks import Spent, limited_to
 
 _MAY_BE_HARDWARE = (NEVER_WRITTEN, LOST_TAIL, "a constant factor", "a bias", "a finite number")
 _COARSEST_ADVISED = 0.05  # the resolution that a looser declaration must leave
+_ALWAYS_AFFORDED = 2e9  # work, as `spend` counts it
+_NOT_ALL_TRIED = "some causes were not sought, since the reference is costly: try a smaller case"
 _LARGE = 1 << 20  # elements, above which a second reference is not made for a fault that has a place
 
 
 def diagnose(evidence: Evidence, criteria: Criteria, resolves: Resolves | None) -> list[str]:
-    """Without `resolves` no declaration is sought."""
-    (region, cause), comparison = find_patterns(evidence), evidence.comparison
+    """Without `resolves` no declaration is sought.
+
+    Each guess evaluates the reference again. Where that is costly, only the likeliest ones are tried.
+    """
+    work = evidence.subject.remarks.work
+    with limited_to(max(_ALWAYS_AFFORDED, work / 4)) as left:
+        (region, cause), comparison = find_patterns(evidence), evidence.comparison
     found = [pattern for pattern in (region, cause) if pattern]
     is_large = evidence.subject.output.tensor.size > _LARGE
     if resolves is None or comparison.is_copy or comparison.tolerance or (region and is_large):
@@ -42,8 +50,12 @@ def diagnose(evidence: Evidence, criteria: Criteria, resolves: Resolves | None) 
         """And could still fail."""
         return (resolution := resolves(other)) is not None and resolution <= _COARSEST_ADVISED
 
-    patterns = _declarations(evidence, criteria, passes, region, cause)
-    return [*patterns, *filter(None, [mixed_precision(evidence, criteria, resolves)])]
+    try:
+        with limited_to(left[0]):
+            found = _declarations(evidence, criteria, passes, region, cause)
+    except Spent:
+        found.append(_NOT_ALL_TRIED)
+    return [*filter(None, [*found, mixed_precision(evidence, criteria, resolves, is_large)])]
 
 
 def _declarations(

@@ -49,4 +49,8 @@ def map_errors(comparison: Comparison) -> ErrorMap:
         by_column += wrong.sum(axis=0)
         np.maximum.at(heat, np.arange(span.start, span.stop) // cell[0], hottest)
         zeros, moments = zeros + wrong_zeros, moments + products
+    if comparison.is_sample and (seen := comparison.examined) is not None:  # each stands for those up to it
+        nearest = seen[np.minimum(np.searchsorted(seen, np.arange(rows)), len(seen) - 1)]
+        by_row, heat = by_row[nearest], heat[nearest[:: cell[0]] // cell[0]]
+        by_column = by_column * rows // len(seen)
     return ErrorMap(by_row, by_column, zeros, moments[0], moments[1], heat, cell)

@@ -129,12 +129,13 @@ def one_more_rounding(evidence: Evidence, accepts: Accepts) -> str | None:
     return None
 
 
-def mixed_precision(evidence: Evidence, criteria: Criteria, resolves: Resolves) -> str | None:
-    """The finer format first, unless the inputs have the other."""
-    subject, errors = (
-        evidence.subject,
-        _first_errors(evidence.subject) if evidence.subject.remarks.is_plain else None,
-    )
+def mixed_precision(evidence: Evidence, criteria: Criteria, resolves: Resolves, is_large: bool) -> str | None:
+    """The finer format first, unless the inputs have the other. A large output's first rows come first."""
+    subject = evidence.subject
+    with np.errstate(all="ignore"):
+        errors = (
+            evidence.comparison.errors(evidence.comparison.blocks()[0]) if subject.remarks.is_plain else None
+        )
     if criteria.arithmetic.intermediates or not errors or evidence.measurement.failed(NOT_FINITE):
         return None
     worst, sizes = evidence.measurement.worst, np.abs(errors.expected[_usable(errors)])
@@ -146,6 +147,10 @@ def mixed_precision(evidence: Evidence, criteria: Criteria, resolves: Resolves) 
     own = {tensor.dtype for tensor in subject.golden.tensors.tensors.values()}
     for format in [name for name in _NARROW if name in own][:1] or _NARROW[::-1]:
         arithmetic = replace(criteria.arithmetic, intermediates=format)
+        if is_large and not subject.remarks.has_choices:
+            coarser = subject.declaring(replace(subject.declared, arithmetic=arithmetic))
+            if measure(subject.first_rows[0]).passed or not measure(coarser.sample()[0]).passed:
+                continue
         if (resolution := resolves(replace(criteria, arithmetic=arithmetic))) is not None:
             then = f", and an error of scale of {percent(resolution)} would still fail" if resolution else ""
             return f"errors of mixed precision: `intermediates: {format}` would accept it{then}{OR_A_BUG}"

@@ -1,6 +1,7 @@
 """Name the pattern of a failure when the evidence fits one, and stay silent when it does not."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
@@ -15,6 +16,7 @@ from kernelgold.checking.diagnosing.guesses import function_left_out
 from kernelgold.checking.diagnosing.input_scales import factor_text, wrong_input_scale
 from kernelgold.checking.diagnosing.regions import find_region
 from kernelgold.numerics.formats import Array, half_step
+from kernelgold.numerics.remarks import Spent
 from kernelgold.system.blocks import row_blocks
 
 _MOST_TRANSPOSED = 1 << 26  # elements; it is read whole
@@ -41,8 +43,11 @@ def find_patterns(evidence: Evidence) -> tuple[str | None, str | None]:
             if region
             else [function_left_out, wrong_input_scale, _quantiser_truncates, _scaled]
         )
-        found = (cause for find in causes if not isinstance(comparison, Choice) and (cause := find(evidence)))
-        return region, next(found, None)
+        for find in () if isinstance(comparison, Choice) else causes:
+            with suppress(Spent):
+                if cause := find(evidence):
+                    return region, cause
+        return region, None
 
 
 def _by_the_operator(evidence: Evidence) -> str | None:

@@ -33,12 +33,12 @@ def _in_groups(evidence: Evidence) -> str | None:
 
 def _filled(comparison: Comparison) -> Array:
     """Rows that are not judged or should be zero, as padding and masked ones, are no part of "everywhere"."""
-    return np.concatenate(
-        [
-            ((comparison.expected_values(rows) != 0) & ~np.asarray(comparison.skipped(rows))).any(axis=1)
-            for rows in comparison.blocks()
-        ]
-    )
+    filled = np.ones(comparison.rows, bool)
+    for rows in comparison.blocks():
+        filled[rows] = ((comparison.expected_values(rows) != 0) & ~np.asarray(comparison.skipped(rows))).any(
+            axis=1
+        )
+    return filled
 
 
 def _along_axes(evidence: Evidence) -> str | None:
@@ -83,7 +83,7 @@ def _is_dense(by_row: Array, hit: Array, place: Array, box: Array) -> bool:
 def _boxes(evidence: Evidence) -> Iterator[tuple[int, int, int, int]]:
     """First and last row and column of a rectangle that holds all that is wrong, and is mostly wrong."""
     rows, columns = evidence.comparison.shape
-    wrong, tiles = evidence.measurement.wrong, evidence.measurement.failing_tiles
+    wrong, tiles = int(evidence.error_map.wrong_by_row.sum()), evidence.measurement.failing_tiles
     in_rows, in_columns = map(
         np.flatnonzero, (evidence.error_map.wrong_by_row, evidence.error_map.wrong_by_column)
     )

@@ -6,7 +6,7 @@ import shutil
 import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -18,11 +18,12 @@ from kernelgold.checking.expecting.records import Repeats, record_type, records_
 from kernelgold.numerics.arithmetic import IEEE, Arithmetic, assuming
 from kernelgold.numerics.estimate import Estimate
 from kernelgold.numerics.formats import Array
-from kernelgold.numerics.remarks import Remarks, gathering
+from kernelgold.numerics.remarks import Examined, Exchange, Remarks, Screening, gathering
 from kernelgold.numerics.tensors import Folder, TensorFile, matrix_shape
 from kernelgold.operator.family import Blocks, Case, stream
+from kernelgold.operator.formula import formula_of
 from kernelgold.operator.output import Output, Rounding
-from kernelgold.system.blocks import one_blas_thread
+from kernelgold.system.blocks import one_blas_thread, runs_of
 from kernelgold.system.digests import digest
 from kernelgold.system.errors import Refusal
 from kernelgold.system.progress import progress
@@ -68,6 +69,20 @@ def _continued(name: str, so_far: Sequence[int], block: Sequence[int]) -> list[i
     return [rows + more, columns]
 
 
+def _append(path: Path, block: Block, rows_so_far: int, examined: Examined | None) -> None:
+    """Rows that screening leaves out are a hole."""
+    with path.open("ab" if not examined else "r+b" if path.exists() else "wb") as out:
+        if not examined:
+            out.write(block.records.view(np.uint8).data)
+            return
+        rows = block.records.reshape(len(block.estimate.value), -1).view(np.uint8)
+        out.truncate(examined.length * rows.shape[1])
+        for run in runs_of(examined.rows[rows_so_far - len(rows) : rows_so_far]):
+            out.seek(run.start * rows.shape[1])
+            out.write(rows[: run.stop - run.start].data)
+            rows = rows[run.stop - run.start :]
+
+
 @dataclass(frozen=True)
 class Golden:
     family: str
@@ -77,6 +92,7 @@ class Golden:
     reference: Callable[[Golden, Rounding], Blocks[Estimate]] | None
     rounding: Rounding  # the usual one
     takes_any_outputs: bool = False  # they are then those that the kernel gives
+    is_plain: bool = False  # the reference is a plain function
     ranks: int = 1
     # The family's `Diagnosis` and `vendor_rule`, which already have their case and golden folder.
     hooks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
@@ -84,6 +100,7 @@ class Golden:
     keep: Keep | None = None  # references from one check to the next
     # A kernel's outputs, by their result. A plain reference then follows its choices at near-ties.
     followed: Mapping[str, TensorFile] = field(default_factory=dict)
+    screening: Screening | None = None
     _references: dict[str, dict[str, Reference]] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -101,11 +118,16 @@ class Golden:
             list(family.outputs(case)),
             estimates and (lambda golden, rounding: estimates(case, golden.tensors, rounding)),
             family.rounding_for(case, {}),
+            is_plain=bool(formula_of(family)),
             ranks=case.ranks,
             hooks={name: partial(hook, case, tensors) for name, hook in hooks.items() if hook},
             probes=family.audit.probes,
             keep=keep,
         )
+
+    @property
+    def examined(self) -> Examined | None:
+        return self.screening.choice if self.screening else None
 
     def fitted_to(self, given: Folder) -> Golden:
         if not self.takes_any_outputs:
@@ -132,7 +154,7 @@ class Golden:
 
     def references(self, rounding: Rounding, arithmetic: Arithmetic = IEEE) -> dict[str, Reference]:
         """By result. They are computed once for each declaration."""
-        if (name := digest(rounding, asdict(arithmetic))[:12]) not in self._references:
+        if (name := digest(rounding, repr(arithmetic))[:12]) not in self._references:
             memory: dict[str, bytearray] = {}
             compute = partial(self._compute, rounding, arithmetic)
             if self.keep:
@@ -164,7 +186,10 @@ class Golden:
             return f"{sum(entry[1][0] for entry in list(index.values()))} rows"
 
         remarks, blocks = Remarks(), self.blocks(rounding, arithmetic)
-        with progress(f"reference {self}", done), gathering(remarks, self.followed), closing(blocks):
+        given = Exchange(remarks, self.followed, self.screening)
+        if isinstance(into, Path) and not self.keep:
+            shutil.rmtree(into, ignore_errors=True)  # what a diagnosis left when it had to stop
+        with progress(f"reference {self}", done), gathering(given), closing(blocks):
             for block in blocks:
                 file, shape = f"{len(index)}.bin", list(block.estimate.value.shape or (1,))
                 if before := index.get(block.name):
@@ -173,9 +198,10 @@ class Golden:
                         raise Refusal(f"the reference gave only some blocks of {block.name} in float64")
                 if isinstance(into, Path):
                     into.mkdir(parents=True, exist_ok=True)
-                    with (into / file).open("ab") as out:
-                        out.write(block.records.view(np.uint8).data)
+                    _append(into / file, block, shape[0], self.examined)
                 else:
                     into.setdefault(file, bytearray()).extend(block.records.tobytes())
                 index[block.name] = file, shape, block.estimate.format, vars(remarks)
+        for _, shape, *_ in index.values():
+            shape[0] = self.examined.length if self.examined else shape[0]
         return index

@@ -28,7 +28,7 @@ _WIDE_RECORD = np.dtype([(name, "u1" if RECORD[name] == np.uint8 else "f8") for 
 REPEATED, SHIFTED, VARIES = 4, 8, 16  # flags beside the estimate's two for overflow
 WHOLE = 32  # an exact integer: `row_shift` holds what `value` cannot
 _SHARES = ("heavy", "by_row", "by_column")
-_MANTISSA = (1 << 52) - 1
+_MANTISSA, _MIXER = np.uint64((1 << 52) - 1), np.uint64(0x9E3779B97F4A7C15)
 _MOST_REMEMBERED = 1 << 16
 
 
@@ -36,18 +36,26 @@ class Repeats:
     """Results that are equal but for sign and a power of two come from like inputs, and so err alike."""
 
     def __init__(self) -> None:
-        self._common = np.empty(0, np.int64)
+        self._common = np.empty(0, np.uint64)
 
     def find(self, values: Array) -> Array | bool:
         """Which of these values came before."""
-        digits = np.ascontiguousarray(values).view(np.int64).ravel() & _MANTISSA
+        digits = np.ascontiguousarray(values).view(np.uint64).ravel() & _MANTISSA
         both = np.concatenate([self._common, digits])
-        ordered = np.sort(both)
-        if not (twice := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+        # One plain sort does it, with a hash of the digits above each element's place.
+        places = np.uint64((1 << both.size.bit_length()) - 1)
+        keys = np.sort(
+            (both ^ both >> np.uint64(26)) * _MIXER & ~places | np.arange(both.size, dtype=np.uint64)
+        )
+        order = (keys & places).view(np.int64)
+        ordered = both[order]
+        if not (is_again := ordered[1:] == ordered[:-1]).any():
             return False
-        repeated = np.ones(both.size, bool)
-        repeated[np.unique(both, return_index=True)[1]] = False
-        self._common = np.union1d(self._common, twice)[:_MOST_REMEMBERED]
+        repeated = np.zeros(both.size, bool)
+        repeated[order[1:]] = is_again
+        if len(self._common) < _MOST_REMEMBERED:
+            is_second = is_again & np.append(True, ~is_again[:-1]) & (order[:-1] >= len(self._common))
+            self._common = np.append(self._common, ordered[1:][is_second])[:_MOST_REMEMBERED]
         return repeated[-digits.size :].reshape(values.shape)
 
 
@@ -59,16 +67,19 @@ def records_of(estimate: Estimate, repeats: Repeats) -> Array:
     variance, records = estimate.variance, np.zeros(estimate.value.shape, record_type(estimate.format))
     least, most = (0.0, 1e300) if estimate.format == DOUBLE else (2.0**-149, 1e38)
     # Far beyond any format's range, the square of an error overflows.
-    total = np.where(np.abs(estimate.value) > 1e100, np.fmin(variance.total, 1e300), variance.total)
-    if (~np.isfinite(total) & np.isfinite(estimate.value)).any():
-        raise Refusal("the reference has a finite value whose variance is not finite, so anything would pass")
+    if not np.max(total := np.asarray(variance.total, np.float64), initial=0) < 1e300:
+        total = np.where(np.abs(estimate.value) > 1e100, np.fmin(total, 1e300), total)
+        if (~np.isfinite(total) & np.isfinite(estimate.value)).any():
+            raise Refusal(
+                "the reference has a finite value whose variance is not finite, so anything would pass"
+            )
     records["value"] = estimate.value
     records["sigma"] = np.where(total > 0, np.clip(np.sqrt(total), least, 3 * most), 0)
     for share in _SHARES:
         if np.any(part := getattr(variance, share)):
-            records[share] = np.ceil(np.nan_to_num(np.clip(part / total, 0, 1)) * 255)
+            records[share] = np.ceil(np.minimum(np.fmax(part / total, 0), 1) * 255)
     records["flags"] = estimate.overflow | repeats.find(estimate.value) * REPEATED
-    if shift := estimate.shift.map(lambda part: np.clip(np.nan_to_num(part), -most, most)):
+    if shift := estimate.shift.map(lambda part: np.clip(np.where(np.isnan(part), 0, part), -most, most)):
         records["row_shift"] = shift.by_row
         for end, sign in (("low", -1), ("high", 1)):  # rounded outward
             size = sign * getattr(shift, end)
