@@ -8,6 +8,7 @@ from PIL import Image
 
 from helpers import Bench, case_of, patterns_of
 from kernelgold.checking.criteria import Criteria
+from kernelgold.checking.diagnosing.heatmap import ticks
 from kernelgold.commands.audit.emulator import emulator_of
 from kernelgold.trial.text import verdict_lines
 from kernelgold.trial.trial import run_trial, wrote
@@ -317,11 +318,23 @@ def test_a_capped_figure_says_so_and_the_largest_z_is_not_capped(benches):
     assert next(test["value"] for test in tests if test["name"] == "largest |z|") > 1000
 
 
+@everywhere
+def test_scattered_rows_and_columns_are_listed(benches, name):
+    for place, axis, text in ((np.s_[[3, 40, 77]], 0, "3, 40, 77"), (np.s_[:, [1, 2, 3, 9]], 1, "1–3, 9")):
+        assert spoiled(benches[name], garble(place))["patterns"][0] == f"only {AXES[name][axis]}s {text}"
+
+
+def test_ticks_are_round_and_name_each_axis():
+    assert ticks([83], 83) == {at: str(at) for at in range(0, 83, 10)}
+    assert ticks([2, 4, 100], 800) == {100 * at: f"{at // 4}, {at % 4}, 0" for at in range(8)}
+    assert ticks([1], 1) == {0: "0"}
+
+
 def test_the_heat_map_is_red_where_the_errors_are(benches):
     bench = benches["tfa"]
     output = spoiled(bench, garble(np.s_[64:, :18]))
     picture = np.asarray(Image.open(bench.folder / output["heat_map"])).astype(int)
-    plot = picture[44:364, 64:544]
+    plot = picture[44:364, 84:564]
     rows, columns = np.nonzero(plot[..., 0] > plot[..., 2] + 40)
     assert (rows.min(), rows.max()) == pytest.approx((320 * 64 / 83, 319), abs=1)
     assert (columns.min(), columns.max()) == pytest.approx((0, 119), abs=1)

@@ -46,7 +46,9 @@ def test_inconclusive_names_its_cause_and_exits_3(tmp_path, capsys):
     bench = Bench(PEAKED, tmp_path)
     verdict = bench.check(rounding=ALL_BFLOAT16)
     assert (verdict["status"], verdict["outputs"][0]["resolution"]) == ("INCONCLUSIVE", None)
-    assert "so would half of it; `rounding: {scores: bfloat16, p: bfloat16" in verdict["reason"]
+    assert (
+        "the output times 0.5 would also pass; `rounding: {scores: bfloat16, p: bfloat16" in verdict["reason"]
+    )
     flags = [f"--rounding={place}=bfloat16" for place in ALL_BFLOAT16]
     words = ["check", "tfa", bench.case.name, f"--golden={bench.golden.path}", f"--output={bench.output}"]
     assert main([*words, *flags]) == 3

@@ -203,7 +203,7 @@ def test_near_ties_go_either_way_and_the_values_follow(tmp_path, gap, due):
 
 def test_scores_that_no_allowance_tells_apart_are_inconclusive(tmp_path):
     check, order = top_k(tmp_path, kg.rounded(1000 + X / 100, "bfloat16"))
-    assert "so would any other choice" in check(order[:, -4:].copy())["reason"]
+    assert "any other choice would also pass" in check(order[:, -4:].copy())["reason"]
 
 
 def test_an_operators_own_rule(tmp_path):

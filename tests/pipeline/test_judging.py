@@ -70,7 +70,7 @@ def test_the_statuses(workspace):
         "allowed   subnormals: flushed, ties: away, overflow: clamps",
         "for o_out.bin: rtol 0, atol 0.01",
         "wide: INCONCLUSIVE on cpu",
-        "o_out.bin: it passes, but so would half of it; rtol 0, atol 100 is too wide",
+        "o_out.bin: the output times 0.5 would also pass; rtol 0, atol 100 is too wide",
         "note      runs 1 and 2 are each right, but not the same: o_out.bin differs in",
         "must_not_vary: FAIL on cpu",
         "resolves  an error of scale of",

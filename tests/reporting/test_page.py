@@ -11,7 +11,7 @@ from helpers import case_of
 from kernelgold.machine.hardware import chip_name
 from kernelgold.reporting.rows import Row
 from outcomes import STATUSES, row_from
-from pages import centres, kernels_listed, listed, opened, press, with_keys
+from pages import centres, details_of, fact, kernels_listed, listed, opened, press, with_keys
 from tasks import ttk_task
 from workspaces import DISPATCH, TFA, Workspace
 
@@ -125,7 +125,7 @@ def test_rates_sort_within_their_unit(page_of, workspace):
 def test_the_keyboard_is_enough(page):
     page.keyboard.press("/")
     page.keyboard.type("fail")
-    for key in ["Tab"] * 10 + ["ArrowDown", "Enter"]:  # past two lists and seven headings
+    for key in ["Tab"] * 12 + ["ArrowDown", "Enter"]:  # past four controls and seven headings
         page.keyboard.press(key)
     expect(page.locator(".opened")).to_contain_text("query rows 16–19")
     expect(page.locator(":focus")).to_have_attribute("aria-expanded", "true")
@@ -183,7 +183,10 @@ def test_of_5000_runs_one_page_is_in_the_document_and_all_can_be_reached(page_of
     shown = page.locator(".case").count()
     page.get_by_role("button", name="More cases").click()
     assert page.locator(".case").count() == 2 * shown < 100
-    press(page, "Runs")
+    press(page, "Grid")
+    assert page.locator(".statuses a").count() < 50
+    page.locator(".statuses .FAIL").click()
+    expect(details_of(page, "wrong", with_keys(5000))).to_be_visible()
     page.get_by_role("searchbox").fill("S1_500")
     assert listed(page) == [f"{with_keys(5000)}/wrong", f"{with_keys(500)}/right"]
 
@@ -205,7 +208,16 @@ def test_a_suite_is_summed_up_and_a_search_is_a_run(visit, tmp_path):
     workspace.write("mine.py", "def op(x): return x * x * 1.0001")
     workspace.snakemake(status=1)
     page = visit(workspace / "results")
-    expect(page.locator("#suites")).to_contain_text("with FAIL here and PASS by the suite's rule: op")
+    expect(page.locator("#sums")).to_contain_text(
+        "0 of 1 task (0%) pass; 1 of 1 task (100%) pass by the suite"
+    )
     assert sorted(listed(page)) == ["op/case_t1/mine", "op/search/mine/mine"]
     page.locator('[data-run="op/case_t1/mine"]').click()
     expect(page.locator("main")).to_contain_text("TTK's rule")
+    press(page, "Suites")
+    expect(page.locator("#suites")).to_contain_text("with FAIL here and PASS by the suite's rule: op")
+    expect(page.locator(".tasks tbody tr > *")).to_have_text(["op", "FAIL", "PASSdisagrees", "0 of 1", ""])
+    press(page, "Searches")
+    expect(fact(page.locator("#searches"), "trials")).to_contain_text("1 drawn with seed 0")
+    page.locator("#searches").get_by_role("link", name="case_t1").click()
+    expect(details_of(page, "mine", "op/case_t1")).to_be_visible()

@@ -79,6 +79,12 @@ def test_a_link_to_an_absent_run_says_so(visit, workspace):
 def test_an_address_from_another_page_does_no_harm(visit, workspace):
     page = visit(workspace / "results", "#?view=constructor&sort=x&page=99&status=STALE&&=")
     assert len(listed(page)) == 9
+    expect(page.get_by_role("alert")).to_contain_text(
+        "No run has the status STALE, so that filter is left out"
+    )
+    page.evaluate("location.hash = '?status=fail,FAILED'")
+    expect(page.get_by_role("alert")).to_contain_text("There is no status FAILED")
+    assert len(listed(page)) == 2
     page.evaluate("location.hash = '?kernel=gone'")
     expect(page.get_by_role("status")).to_have_text("No run matches")
     expect(page.get_by_label("Kernel", exact=True)).to_have_value("gone")

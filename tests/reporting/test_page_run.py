@@ -11,7 +11,7 @@ from faults import HEADS, every_fault
 from kernelgold.operator.layout import Layout
 from kernelgold.reporting.page import HEAT_MAP_BUDGET, MOST_FILES
 from outcomes import FORMULA, MARKUP, row_from
-from pages import beyond_the_window, details_of, fact, opened, press, with_keys
+from pages import beyond_the_window, details_of, fact, low_contrasts, opened, pasted, press, with_keys
 from small import ZEROS
 from workspaces import BIN, COPY_TFA, TFA, Workspace, cases
 
@@ -21,14 +21,6 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def faults(tmp_path_factory):
     return every_fault(tmp_path_factory.getbasetemp())
-
-
-def pasted(page):
-    box = page.get_by_role("searchbox")
-    box.press("Control+V")
-    text = box.input_value()
-    box.fill("")
-    return text
 
 
 def test_a_failure_opens_to_all_that_is_known_of_it(page, workspace):
@@ -74,13 +66,41 @@ def test_guards_axes_resolution_and_each_status_are_explained(visit, faults):
     expect(fact(spoils, "Guards")).to_contain_text("inputs, second_call; none covers what it returned: y")
     expect(fact(one_head, "Diagnosis")).to_have_text("only head 2")
     expect(one_head.locator(".failed", has_text="head RMS")).to_contain_text("in head 2")
-    expect(lenient.locator(".diagnosis")).to_contain_text("it passes, but so would half of it")
+    expect(lenient.locator(".diagnosis")).to_contain_text("the output times 0.5 would also pass")
     expect(lenient.locator(".diagnosis")).to_contain_text("does not count as a pass")
     expect(known.locator(".reason")).to_contain_text("head 2 races")
     expect(known.locator(".diagnosis")).to_contain_text("remove the entry from known_failures")
     expect(fact(known, "Diagnosis")).to_have_text("only head 2")
     percent = float(fact(right, "Resolution").inner_text().split("scale of ")[1].split("%")[0])
     assert percent / 100 == pytest.approx(faults.verdict(HEADS, "right")["outputs"][0]["resolution"], 0.1)
+
+
+def test_all_statuses_are_readable(visit, faults):
+    page = visit(faults / "results", f"#{HEADS}/known")
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        assert low_contrasts(page) == []
+
+
+def test_a_failed_setup_shows_its_log(page):
+    details = opened(page, "unbuilt")
+    expect(details.locator("pre")).to_contain_text(FORMULA)
+    expect(details).not_to_contain_text("results/build")
+
+
+def test_a_name_never_wraps_inside_a_number(page_of, workspace):
+    page = page_of([row_from(workspace, "right", "tfa/case_float_H_128_S0_1234567_S1_7654321+seed-1234567")])
+    for width in range(300, 500, 7):
+        page.set_viewport_size({"width": width, "height": 600})
+        pieces = page.locator(".opener").evaluate(
+            """opener => [...opener.childNodes].filter(node => /\\d/.test(node.data ?? "")).map(node => {
+                const range = document.createRange();
+                range.setStart(node, node.data.search(/\\d/));
+                range.setEnd(node, node.length);
+                return range.getClientRects().length;
+            })"""
+        )
+        assert set(pieces) == {1}, width
 
 
 def test_every_tripped_guard_shows_and_so_does_a_capture(page_of, workspace):
@@ -178,7 +198,7 @@ def test_the_copied_commands_run(visit, tmp_path):
         return workspace.call("sh", "-c", pasted(page), status=status)
 
     assert "2 of 2 elements are wrong" in copied_and_run("Run it by hand", 1).output
-    assert f"run {target} on mine+block-16" in copied_and_run("Run the case again", 1).steps
+    assert f"run {target} on mine+block-16" in copied_and_run("Run it again", 1).steps
     assert "results/tfa/case_float_H_1_S0_1_S1_1/" in copied_and_run("Find the smallest failure", 0).output
 
 

@@ -62,7 +62,7 @@ def test_no_filter_and_no_plot_suggests_another_winner(swept):
     places = [{dot.get_attribute("cx") for dot in own.locator(".point").all()} for own in points]
     assert len(places[0]) == len(places[1]) == 1 and places[0] != places[1]
     expect(swept.locator(".trend")).to_have_count(0)
-    expect(swept.locator("#plots option")).to_have_text(["every case"])
+    expect(swept.locator("#plots select").first.locator("option")).to_have_text(["every case"])
 
 
 def test_chips_are_ranked_apart_and_what_cannot_win_is_named(page_of, workspace):
@@ -130,13 +130,41 @@ def test_a_plot_over_a_field_has_only_cases_that_differ_in_it_alone(page_of, wor
         "scale_rows_4+gain-1e-06",
     ]
     page = page_of([replace(row, case=parse_case(family, name)) for name in names], "#?view=plots")
-    page.locator("#plots select").select_option("gain")
-    (x1, _), (x2, _), (x3, _) = sorted(centres(page.locator(".speed .point")))
+    page.locator("#plots select").first.select_option("gain")
+    expect(page.locator(".slice")).to_have_text(["rows 8", "rows 4"])
+    (x1, _), (x2, _), (x3, _) = sorted(centres(page.locator(".speed").first.locator(".point")))
     assert (x3 - x2) / (x2 - x1) == pytest.approx(2, 0.01)
-    page.locator("#plots select").last.select_option("rows 4")
+    page.locator("#plots select").nth(1).select_option("rows 4")
     page.reload()
     expect(page.locator(".speed .point")).to_have_count(2)
     expect(page.locator(".speed svg")).to_contain_text("1e-6")
+
+
+def test_many_kernels_have_their_own_colours_and_can_be_chosen(page_of, workspace):
+    page = page_of([timed(workspace, f"k{index}", 1) for index in range(20)], "#?view=plots")
+    points = page.locator(".speed .point")
+    assert len(set(points.evaluate_all("all => all.map(point => getComputedStyle(point).stroke)"))) == 20
+    for name in ("None", "k3 on cpu (A)", "k11 on cpu (A)"):
+        press(page, name)
+    page.reload()
+    expect(page.locator(".speed a")).to_contain_text(["k3 on", "k11 on"])
+    expect(points).to_have_count(2)
+
+
+def test_wide_ranges_get_a_logarithmic_axis_room_for_their_ratios_and_a_mark_if_clipped(page_of, workspace):
+    rows = [timed(workspace, name, us) for name, us in (("a", 1), ("b", 300), ("c", 90_000))]
+    for row in rows:
+        row.verdict["timing"] |= {"rate": None}
+    rows[0].verdict["outputs"][0]["score"] = 1e-9
+    page = page_of(rows, "#?view=speed")
+    assert ranking(page, TFA)[2] == "c 1.11e-5× 90,000 µs"
+    assert page.locator(".ratio").evaluate_all("all => all.every(td => td.scrollWidth <= td.clientWidth)")
+    press(page, "Plots")
+    expect(page.locator(".error a:has(.clipped)")).to_contain_text("score 1.00e-9")
+    for scale, ratio in (("", 1), ("linear", 300)):
+        page.get_by_label("speed axis").select_option(scale)
+        (_, a), (_, b), (_, c) = centres(page.locator(".speed .point"))
+        assert (c - b) / (b - a) == pytest.approx(ratio, 0.02)
 
 
 def test_a_family_without_a_measure_of_work_has_its_times_plotted(page_of, workspace):

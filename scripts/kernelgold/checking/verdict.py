@@ -12,6 +12,7 @@ OF_OUTPUTS: tuple[Status, ...] = ("PASS", "FAIL", "INCONCLUSIVE")  # the program
 FAILURES: tuple[Status, ...] = ("FAIL", "CRASH", "TIMEOUT")  # of the kernel itself
 TRIED_AGAIN: tuple[Status, ...] = ("CRASH", "TIMEOUT", "BUILD_ERROR")
 BROKE_WHEN_SCALED = "the case is scaled down, and the solution may have its sizes written in"
+NO_LONGER_FAILS = "it passes, so remove or narrow the entry"  # how a note on a known failure begins
 PROGRAM = "program"  # the judge of a `success` kernel that wrote no file to check
 
 

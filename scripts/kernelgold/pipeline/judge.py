@@ -15,6 +15,7 @@ from kernelgold.checking.expecting.golden import Golden
 from kernelgold.checking.verdict import (
     BROKE_WHEN_SCALED,
     FAILURES,
+    NO_LONGER_FAILS,
     OF_OUTPUTS,
     PROGRAM,
     Device,
@@ -232,7 +233,7 @@ def _apply_known_failure(verdict: VerdictRecord, pattern: str, reason: str) -> N
         verdict["reason"] = f"{reason} ({verdict['status']}: {verdict['reason']})"
         verdict["status"] = "KNOWN_FAILURE"
     elif verdict["status"] == "PASS":
-        verdict["notes"].append(f"it passes, so remove or narrow the entry '{pattern}' of `known_failures`")
+        verdict["notes"].append(f"{NO_LONGER_FAILS} '{pattern}' of `known_failures`")
 
 
 def _cut_logs(repeats: Sequence[Repeat]) -> list[str]:

@@ -5,12 +5,19 @@ import json
 import re
 import shlex
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
 
 from kernelgold.checking.deciding.statistics import NOT_FINITE
-from kernelgold.checking.verdict import FAILURES, OF_OUTPUTS, PROGRAM, OutputVerdict, VerdictRecord
+from kernelgold.checking.verdict import (
+    FAILURES,
+    NO_LONGER_FAILS,
+    OF_OUTPUTS,
+    PROGRAM,
+    OutputVerdict,
+    VerdictRecord,
+)
 from kernelgold.operator.family import capture_of
 from kernelgold.operator.layout import Layout, searched_kernel
 from kernelgold.reporting.advice import advice_on
@@ -22,11 +29,10 @@ from kernelgold.reporting.overview import (
     is_exact,
     rounded,
     run_score,
-    shared_rule,
 )
+from kernelgold.reporting.page_sums import search_of, sharing_of, suites_of
 from kernelgold.reporting.rows import ACCEPTED, STATUSES, Row
-from kernelgold.reporting.suites import suite_summaries
-from kernelgold.reporting.text import device_name, run_lines
+from kernelgold.reporting.text import device_name
 from kernelgold.system.paths import BUILDS
 from kernelgold.system.text import printable
 from kernelgold.trial.text import (
@@ -43,8 +49,19 @@ MOST_FILES = 16  # shown of one run; a thousand ranks write thousands
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
-    *("elements.js", "address.js", "heading.js", "commands.js", "log.js", "diagnosis.js", "details.js"),
-    *("table.js", "speed.js", "chart.js", "plots.js", "filters.js", "main.js"),
+    *(
+        "elements",
+        "address",
+        "fields",
+        "heading",
+        "filters",
+        "commands",
+        "log",
+        "heat",
+        "diagnosis",
+        "details",
+    ),
+    *("table", "grid", "searches", "suites", "speed", "series", "chart", "plots", "main"),
 )
 _NEVER_STARTED = ("BUILD_ERROR", "UNSUPPORTED", "STALE")
 
@@ -121,7 +138,7 @@ def _unscored_failure(row: Row) -> str:
 def _log_folder(row: Row, verdict: VerdictRecord) -> str:
     """Only a note says which repeat failed."""
     if row.status in _NEVER_STARTED or row.search:
-        return f"{BUILDS}/" if row.status == "BUILD_ERROR" else ""
+        return f"{BUILDS}/" if row.status == "BUILD_ERROR" and "setup script" not in row.reason else ""
     repeat = re.search(r"^this was run .* in output(\.\d+)/$", "\n".join(verdict["notes"]), re.MULTILINE)
     return f"{row.folder}/logs{repeat[1] if repeat else ''}/"
 
@@ -131,27 +148,18 @@ def _commands(row: Row, folder: Path, options: Sequence[str]) -> list[tuple[str,
     is_search = bool(searched_kernel(row.case))
     if row.status not in _NEVER_STARTED and not is_search:
         commands.append(("Run it by hand", [f"{folder}/replay.sh"]))
-    force = (
-        ["--force"] if row.status in (*OF_OUTPUTS, "KNOWN_FAILURE") else []
-    )  # these stand until something changes
-    commands.append(
-        (
-            f"Run the {'search' if is_search else 'case'} again",
-            ["snakemake", *force, str(row.report), *options],
-        )
-    )
+    is_kept = row.status in (*OF_OUTPUTS, "KNOWN_FAILURE")  # until something changes
+    if is_search:
+        force = ["--force"] if is_kept else []
+        commands.append(("Run the search again", ["snakemake", *force, str(row.report), *options]))
+    else:
+        flags = [*(["--forcerun", "run"] if is_kept else []), *options]
+        again = ["kernelgold", "run", str(row.case), f"--kernel={row.kernel}"]
+        commands.append(("Run it again", [*again, "--", *flags] if flags else again))
     if row.status in (*FAILURES, "KNOWN_FAILURE") and not is_search:
         shrink = ["kernelgold", "shrink", row.case.family.name, row.case.name, f"--kernel={row.kernel}"]
         commands.append(("Find the smallest failure", [*shrink, *options]))
     return [(purpose, shlex.join(words)) for purpose, words in commands]
-
-
-def _notes(row: Row, verdict: VerdictRecord) -> Iterator[str]:
-    if row.search:
-        yield from filter(None, (" ".join(line.split()) for line in run_lines(row, verdict)))
-    if row.shares:
-        yield f"its failures of this kind share: {shared_rule(row)}"
-    yield from (*describe_own_judges(verdict), *verdict["notes"])
 
 
 def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dict[str, object]:
@@ -170,9 +178,11 @@ def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dic
         "score": rounded(run_score(row)),
         "unscored": _unscored_failure(row),
         "commands": _commands(row, folder, options),
+        "search": search_of(row),
     }
     if verdict := row.current:
         timing = verdict["timing"]
+        fixed = next((note for note in verdict["notes"] if note.startswith(NO_LONGER_FAILS)), "")
         run |= {
             "ownVerdict": verdict["judge"] == PROGRAM,
             "judge": verdict["judge"],
@@ -182,7 +192,8 @@ def _run(row: Row, heat_maps: Mapping[Path, str], options: Sequence[str]) -> dic
             "vendor": verdict["vendor"],
             "suite": verdict["suite"]["name"] if "suite" in verdict else "",
             "torch": describe_torch(verdict),
-            "notes": list(_notes(row, verdict)),
+            "notes": [*describe_own_judges(verdict), *(note for note in verdict["notes"] if note != fixed)],
+            "noLongerFails": fixed,
             "guards": describe_guards(verdict),
             "tripped": verdict["guards"]["tripped"] if "guards" in verdict else [],
             "log": verdict["log"],
@@ -217,18 +228,21 @@ def index_html(rows: Sequence[Row], layout: Layout, options: Sequence[str], date
         for ranking in rankings(rows)
         for rank, entry in enumerate(ranking.entries, 1)
     }
-    runs = [_run(row, heat_maps, options) | ranks.get((row.case, row.kernel), {}) for row in rows]
+    runs = [
+        _run(row, heat_maps, options) | shared | ranks.get((row.case, row.kernel), {})
+        for row, shared in zip(rows, sharing_of(rows), strict=True)
+    ]
     content = {
         "date": date,
         "statuses": STATUSES,
         "accepted": ACCEPTED,
         "passes": passes(rows),
-        "suites": _all_printable(suite_summaries(rows)),
+        "suites": _all_printable(suites_of(rows)),
         "runs": _all_printable(runs),
     }
     data = json.dumps(content, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
     style = (_ASSETS / "style.css").read_text("utf-8")
-    script = "\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS)
+    script = "\n".join((_ASSETS / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
     own = f"style-src {_allowed(style)}; script-src {_allowed(script)}"
     return Template((_ASSETS / "index.html").read_text("utf-8")).substitute(
         policy=f"default-src 'none'; img-src data:; {own}",

@@ -62,16 +62,23 @@ def _share(count: int, whole: int) -> str:
     return f"{count:,} of {counted(whole, 'task')} ({100 * count // whole}%)"
 
 
-def _suite_lines(rows: Sequence[Row]) -> Iterator[str]:
+def by_task(rows: Sequence[Row]) -> dict[str, list[Row]]:
     by_family: dict[str, list[Row]] = {}
     for row in rows:
         by_family.setdefault(row.case.family.name, []).append(row)
-    stale = [name for name, own in by_family.items() if any(row.stale for row in own)]
-    tasks = {
-        name: TaskRuns([row.current for row in own if row.current])
-        for name, own in by_family.items()
-        if name not in stale
-    }
+    return by_family
+
+
+def task_runs(rows: Sequence[Row]) -> TaskRuns | None:
+    """None if any is stale."""
+    verdicts = [row.current for row in rows if row.current]
+    return TaskRuns(verdicts) if len(verdicts) == len(rows) else None
+
+
+def suite_lines(rows: Sequence[Row]) -> Iterator[str]:
+    by_family = by_task(rows)
+    tasks = {name: task for name, own in by_family.items() if (task := task_runs(own))}
+    stale = [name for name in by_family if name not in tasks]
     count, statuses = len(by_family), Counter(task.status for task in tasks.values())
     by_suite = sum(task.by_suite == "PASS" for task in tasks.values())
     yield f"{_share(statuses['PASS'], count)} pass"
@@ -97,10 +104,14 @@ def _suite_lines(rows: Sequence[Row]) -> Iterator[str]:
     yield from _named("stale", stale)
 
 
-def suite_summaries(rows: Sequence[Row]) -> dict[str, list[str]]:
-    """For each suite and kernel, a heading and its lines."""
+def by_suite_and_kernel(rows: Sequence[Row]) -> dict[str, list[Row]]:
     groups: dict[str, list[Row]] = {}
     for row in rows:
         if (suite := row.case.family.suite) and not row.search and row.case.values:
             groups.setdefault(f"{suite.name}, {row.kernel} on {row.device}", []).append(row)
-    return {heading: list(_suite_lines(own)) for heading, own in groups.items()}
+    return groups
+
+
+def suite_summaries(rows: Sequence[Row]) -> dict[str, list[str]]:
+    """For each suite and kernel, a heading and its lines."""
+    return {heading: list(suite_lines(own)) for heading, own in by_suite_and_kernel(rows).items()}

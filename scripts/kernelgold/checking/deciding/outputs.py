@@ -164,7 +164,7 @@ def _by_asking(judged: Judged, comparison: Comparison, accepts: Accepts, remedy:
 
 
 def _inconclusive(judged: Judged, what_else: str, remedy: str) -> Judged:
-    return replace(judged, state="inconclusive", problem=f"it passes, but so would {what_else}; {remedy}")
+    return replace(judged, state="inconclusive", problem=f"{what_else} would also pass; {remedy}")
 
 
 def _remedy(subject: Subject) -> str:

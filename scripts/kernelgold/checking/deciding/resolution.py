@@ -14,6 +14,7 @@ from kernelgold.numerics.formats import Array, quantise
 from kernelgold.numerics.tensors import ComputedRows, Rows
 
 Accepts = Callable[[Rows], bool]
+_HALVED = "the output times 0.5"
 _SCALES = 2.0 ** np.arange(-24, 0.1, 0.2)
 
 
@@ -54,7 +55,7 @@ def why_inconclusive(comparison: Comparison, measurement: Measurement) -> str | 
 
     if not _passes_halved(comparison, accepts, np.where(sharpness.blunt, 0.5, 1)):
         return None
-    return _with_rows_halved(blunt, comparison) if sharp else "half of it"
+    return _with_rows_halved(blunt, comparison) if sharp else _HALVED
 
 
 def why_inconclusive_when_asked(
@@ -72,9 +73,9 @@ def why_inconclusive_when_asked(
     if not len(sized := np.flatnonzero(sizes)):
         # Zeros or NaN cannot be halved, and nothing says that they are what is due.
         halves = np.full(comparison.shape, 0.5).astype(comparison.actual.dtype)
-        return "0.5 throughout" if not knows_expected and accepts(halves) else None
+        return "0.5 in every element" if not knows_expected and accepts(halves) else None
     if _passes_halved(comparison, accepts, 0.5, knows_expected):
-        return "half of it"
+        return _HALVED
     factors, count = np.ones(comparison.rows), len(sized) // 2 + 1
     factors[sized[np.argsort(sizes[sized])[:count]]] = 0.5
     if (
@@ -87,7 +88,7 @@ def why_inconclusive_when_asked(
 
 
 def _with_rows_halved(count: int, comparison: Comparison) -> str:
-    return f"it with {count:,} of its {comparison.rows:,} rows halved"
+    return f"the output with {count:,} of its {comparison.rows:,} rows halved"
 
 
 def resolution_of(comparison: Comparison, accepts: Accepts) -> float | None:

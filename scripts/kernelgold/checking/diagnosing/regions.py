@@ -100,9 +100,26 @@ def _boxes(evidence: Evidence) -> Iterator[tuple[int, int, int, int]]:
         yield top, below - 1, left, beyond - 1
 
 
+def _scattered(evidence: Evidence) -> str | None:
+    """Rows or columns that are each mostly wrong, with right ones between them."""
+    by_row, by_column = evidence.error_map.wrong_by_row, evidence.error_map.wrong_by_column
+    rows, columns = _filled(evidence.comparison) | (by_row > 0), np.ones(len(by_column), bool)
+    for name, counts, present, length in (
+        (evidence.axes.names[0], by_row, rows, len(columns)),
+        (evidence.axes.column, by_column, columns, rows.sum()),
+    ):
+        hit = np.flatnonzero(counts)
+        is_dense = len(hit) and counts[hit].min() >= max(FEWEST, length / 2)
+        if is_dense and len(hit) < min(present[hit[0] : hit[-1] + 1].sum(), 0.75 * present.sum()):
+            return f"only {listed(name, hit)}"
+    return None
+
+
 def _in_matrix(evidence: Evidence) -> str | None:
     comparison = evidence.comparison
     columns = comparison.shape[1]
+    if scattered := _scattered(evidence):
+        return scattered
     if not (box := next(_boxes(evidence), None)):
         return _both_edges(evidence)
     top, bottom, left, right = box

@@ -72,22 +72,25 @@ function grid(x, y, atX, atY) {
 
 function trend(points, atX, atY) {
   const corners = [...points].sort((a, b) => a.x - b.x).map((point) => `${atX(point.x)},${atY(point.y)}`);
-  return svg("polyline", { class: `trend colour-${points[0].colour}`, points: corners.join(" ") });
+  return coloured(svg("polyline", { class: "trend", points: corners.join(" ") }), points[0].colour);
 }
 
 // Later series are drawn smaller and on top, so that two with the same result both show.
 function marker(point, x, y) {
-  const attributes = { class: `point ${point.look} colour-${point.colour}` };
+  const attributes = { class: `point ${point.look}` };
   // A cross is hard to hit by its strokes alone.
   const target = point.look === "cross" && svg("circle", { class: "target", cx: x, cy: y, r: 5 });
   const shape =
     point.look === "cross"
       ? svg("path", { ...attributes, d: `M${x - 4} ${y - 4}l8 8m0 -8l-8 8` })
       : svg("circle", { ...attributes, cx: x, cy: y, r: Math.max(4.8 - 1.5 * point.colour, 2.2) });
-  return svg("a", { href: point.link, tabindex: -1 }, svg("title", {}, point.title), target, shape);
+  const arrow = point.beyond && svg("path", { class: "clipped", d: `M${x - 4} ${y - 7 * point.beyond}h8l-4 ${-6 * point.beyond}z` });
+  const link = svg("a", { href: point.link, tabindex: -1 }, svg("title", {}, point.title), target, shape, arrow);
+  return coloured(link, point.colour);
 }
 
 // A point has x, y, series, colour, look ("solid", "hollow" or "cross"), title and link.
+// `beyond` is 1 or -1 if its true y lies above or below the one that is drawn.
 // Those with an infinite y stand in a row of their own, above the scale.
 function chart({ points, x, y, limit, joins }) {
   const { width, height, left, right, top, bottom } = frame();

@@ -83,7 +83,8 @@ function runDetails(run) {
   return html(
     "div",
     { class: "details stack" },
-    !passed && diagnosis(run),
+    passed ? run.search && searchFacts(run) : diagnosis(run),
+    run.noLongerFails && html("p", { class: "reason" }, "A known failure: ", withCode(run.noLongerFails)),
     files.map((file) => fileDetails(file, file === unfolded && file.tests.length, file === leadingFile(run))),
     fileCount > files.length &&
       html("p", { class: "quiet" }, `And ${counted(fileCount - files.length, "more file")}, in verdict.json.`),
@@ -96,5 +97,6 @@ function runDetails(run) {
       ),
     !logExplains(run) && logPart(run),
     passed && part("In the workspace", commandList(run)),
+    linkButton("Copy link to this run", () => `#${encoded(run.id)}`),
   );
 }

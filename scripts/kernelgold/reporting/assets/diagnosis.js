@@ -3,11 +3,6 @@
 // The file that the diagnosis speaks of. page.py puts the worst first.
 const leadingFile = (run) => (run.files?.[0]?.state === "right" ? undefined : run.files?.[0]);
 
-function heatMap({ file, heat_map: { path, url } }) {
-  if (!url) return html("p", { class: "quiet" }, "The heat map is not in this page: see ", html("code", {}, path));
-  return html("img", { src: url, alt: `Heat map of the errors in ${file}` });
-}
-
 function fileFindings(file) {
   const worst = file.state !== "inconclusive" && file.worst;
   return [
@@ -26,6 +21,7 @@ function cause(run) {
   return part(
     title,
     html("p", { class: "reason" }, withCode(run.reason)),
+    run.rule && !run.search && html("p", {}, "Its failures of this kind share ", html("strong", {}, run.rule), "."),
     meaning && html("p", {}, withCode(meaning)),
     byGuardAlone && html("p", {}, "Its output files are right. A guard found this; guards watch memory and state."),
     definitions([
@@ -42,6 +38,6 @@ const logExplains = (run) => run.status !== "PASS" && !run.tripped?.length && !l
 function diagnosis(run) {
   const file = leadingFile(run);
   const next = part("Next step", html("p", {}, withCode(run.advice[2])), commandList(run));
-  const words = html("div", { class: "stack" }, cause(run), logExplains(run) && logPart(run), next);
+  const words = html("div", { class: "stack" }, cause(run), run.search && run.environment && searchFacts(run), logExplains(run) && logPart(run), next);
   return html("div", { class: "diagnosis beside" }, words, file?.heat_map && heatMap(file));
 }

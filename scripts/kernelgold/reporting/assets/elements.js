@@ -9,7 +9,7 @@ function filled(node, attributes, children) {
     if (typeof value === "function") node.addEventListener(name, value);
     else if (value != null) node.setAttribute(name, value);
   }
-  node.append(...children.flat(2).filter(Boolean));
+  node.append(...children.flat(Infinity).filter(Boolean));
   return node;
 }
 
@@ -40,6 +40,23 @@ function figure(number) {
 
 // What a message has between backticks is set as code.
 const withCode = (text) => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? html("code", {}, piece) : piece));
+
+// A name wraps between its parts, and so not inside a number.
+const BETWEEN_PARTS = /(?<=\/|_\d+_)|(?<=_)(?=[a-z]+\d*_\d)|(?=\+)/i;
+const breakable = (name) => name.split(BETWEEN_PARTS).flatMap((piece, index) => [index && html("wbr"), piece]);
+
+// Cards for a long list, a few at a time.
+function gradually(items, cardOf, noun, atOnce = 12) {
+  const list = html("div", { class: "stack" });
+  const click = () => {
+    list.append(...items.slice(list.childElementCount, list.childElementCount + atOnce).map(cardOf));
+    more.hidden = list.childElementCount === items.length;
+    more.textContent = `More ${noun} (${count(items.length - list.childElementCount)} left)`;
+  };
+  const more = html("button", { type: "button", class: "more", click });
+  click();
+  return [list, more];
+}
 
 const part = (title, ...content) => html("div", { class: "part" }, html("h3", {}, title), ...content);
 

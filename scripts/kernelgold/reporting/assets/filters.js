@@ -1,18 +1,28 @@
 // Which runs the views show.
 
 const NO_FILTERS = { status: "", search: "", family: "", kernel: "" };
-const chosenStatuses = () =>
-  chosen("status").split(",").filter((status) => data.runs.some((run) => run.status === status));
+const namedStatuses = () => chosen("status").toUpperCase().split(",").filter(Boolean);
+const presentStatuses = data.statuses.filter((status) => data.runs.some((run) => run.status === status));
+const chosenStatuses = () => namedStatuses().filter((status) => presentStatuses.includes(status));
+const notify = (...words) => byId("notice").append(html("p", {}, words));
 
 function runsOfAnyStatus() {
-  const words = chosen("search").toLowerCase().split(/\s+/);
+  const tests = searchTerms().map(testOf);
   const [family, kernel] = [chosen("family"), chosen("kernel")];
   return data.runs.filter(
     (run) =>
-      (!family || run.family === family) &&
-      (!kernel || run.kernel === kernel) &&
-      words.every((word) => run.words.includes(word)),
+      (!family || run.family === family) && (!kernel || run.kernel === kernel) && tests.every((test) => test(run)),
   );
+}
+
+function explainFilters(runs) {
+  for (const status of namedStatuses().filter((status) => !presentStatuses.includes(status))) {
+    const why = data.statuses.includes(status) ? "No run has the status" : "There is no status";
+    notify(`${why} ${status}, so that filter is left out. These runs have ${presentStatuses.join(", ")}.`);
+  }
+  for (const name of runs.length ? [] : unknownFields()) {
+    notify(`No case has a field ${name}. The fields are ${allFields.join(", ")}.`);
+  }
 }
 
 function matchingRuns() {
@@ -43,7 +53,7 @@ function setUpFilters(refresh) {
     choose({ ...changes, page: "" });
     refresh();
   };
-  for (const status of data.statuses.filter((status) => withStatus(data.runs, status).length)) {
+  for (const status of presentStatuses) {
     const click = () => {
       const statuses = new Set(chosenStatuses());
       if (!statuses.delete(status)) statuses.add(status);

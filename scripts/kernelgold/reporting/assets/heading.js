@@ -6,6 +6,8 @@ const EXCUSED = {
   KNOWN_FAILURE: (number) => `${count(number)} failed as known_failures expects`,
 };
 
+const NO_LONGER_FAILS = "no longer fails";
+
 const withStatus = (runs, status) => runs.filter((run) => run.status === status);
 
 function outcomeText() {
@@ -41,7 +43,11 @@ function showHeading() {
   const style = { year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
   const date = new Date(data.date).toLocaleString("en-GB", { ...style, timeZoneName: "short" });
   byId("devices").prepend(...tallies, html("time", { datetime: data.date }, `Written ${date}`));
-  for (const [heading, lines] of Object.entries(data.suites)) {
-    byId("suites").append(html("h2", {}, heading), html("ul", {}, ...lines.map((line) => html("li", {}, line))));
+  for (const { heading, lines } of data.suites) {
+    const link = html("a", { href: "#?view=suites" }, heading);
+    byId("sums").append(html("p", {}, link, `: ${lines.slice(0, 2).join("; ")}.`));
   }
+  const fixed = data.runs.filter((run) => run.noLongerFails).length;
+  const link = html("a", { href: `#?search=${encoded(NO_LONGER_FAILS)}` }, `${counted(fixed, "known failure")} passed`);
+  if (fixed) byId("sums").append(html("p", {}, link, withCode(". Remove or narrow the entry of `known_failures`.")));
 }

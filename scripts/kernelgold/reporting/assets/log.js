@@ -18,8 +18,10 @@ function logBox(run) {
 }
 
 function logPart(run) {
-  if (!run.logFolder) return null;
-  const whose = run.status === "BUILD_ERROR" ? "Builds keep their full logs in " : "Each rank's full log is in ";
-  const words = [!run.log.length && "The log is empty. ", whose, html("code", {}, run.logFolder)];
+  const isUnbuilt = run.status === "BUILD_ERROR";
+  if (!run.logFolder && !run.log?.length && !isUnbuilt) return null;
+  const whose = isUnbuilt ? "Builds keep their full logs in " : "Each rank's full log is in ";
+  const place = run.logFolder && [whose, html("code", {}, breakable(run.logFolder))];
+  const words = [!run.log.length && "The log is empty. ", place];
   return part("Log", run.log.length && logBox(run), html("p", { class: "quiet" }, words));
 }

@@ -1,9 +1,8 @@
 // For each family, its speed and its scores over its cases. No two cases ever share an x.
 
-const COLOURS = 8;
 const SCORES_DRAWN = [1e-3, 1e6];
+const WIDE_RANGE = 100; // of speeds, beyond which the usual axis is logarithmic
 
-const seriesOf = (run) => `${run.kernel} on ${run.device}`;
 const isPlotted = (run) => run.rank || run.score !== null || run.unscored;
 
 // One place for each case: by its work if every case has a rate to tell it by, or else by its output.
@@ -33,10 +32,10 @@ function sweepsOf(runs, field, varying) {
 
 function pointsOf(runs, measure, colours, describe) {
   return runs.map((run) => {
-    const { y, look, text } = describe(run);
+    const { text, ...point } = describe(run);
     const series = seriesOf(run);
     const title = `${run.name}\n${series}\n${run.status}, ${text}`;
-    return { x: measure.of(run), y, look, series, colour: colours.get(series), title, link: linkTo(run) };
+    return { ...point, x: measure.of(run), series, colour: colours.get(series), title, link: linkTo(run) };
   });
 }
 
@@ -49,7 +48,7 @@ function plot(name, title, caption, points, measure, rest) {
 }
 
 // Rates are plotted if all have one in the same unit, and else times.
-function speedPlot(runs, measure, colours) {
+function speedPlot(runs, measure, colours, scale) {
   const timedRuns = runs.filter((run) => run.rank);
   const units = distinct(timedRuns.map(({ timing }) => timing.rate && timing.rate_unit));
   const unit = units.length === 1 && units[0];
@@ -61,8 +60,11 @@ function speedPlot(runs, measure, colours) {
   const caption = points.length
     ? "Runs that passed. Hollow: other jobs shared the device."
     : "No run here both passed and reported its own time.";
+  const heights = points.map((point) => point.y);
+  const [least, most] = extent(heights);
+  const isLog = least > 0 && (scale ? scale === "log" : most > WIDE_RANGE * least);
   return plot("speed", unit || !points.length ? "Rate" : "Kernel time", caption, points, measure, () => ({
-    y: { title: unit || "µs", ...linearAxis(points.map((point) => point.y)) },
+    y: { title: `${unit || "µs"}${isLog ? ", logarithmic" : ""}`, ...(isLog ? logAxis(heights, 10) : linearAxis(heights)) },
     joins: measure.joins,
   }));
 }
@@ -71,6 +73,7 @@ function scorePlot(runs, measure, colours) {
   const scored = runs.filter((run) => run.score !== null || run.unscored);
   const points = pointsOf(scored, measure, colours, (run) => ({
     y: run.unscored ? Infinity : Math.min(Math.max(run.score, SCORES_DRAWN[0]), SCORES_DRAWN[1]),
+    beyond: !run.unscored && (run.score > SCORES_DRAWN[1]) - (run.score < SCORES_DRAWN[0]),
     look: run.status === "PASS" ? "solid" : "cross",
     text: run.unscored || `score ${figure(run.score)}`,
   }));
@@ -79,6 +82,7 @@ function scorePlot(runs, measure, colours) {
   const caption = [
     points.length && "Below the line is within the limit. A cross is a run that did not pass.",
     finite.length < points.length && "The top row failed without a score, such as by a NaN or a guard.",
+    points.some((point) => point.beyond) && "An arrow marks a score beyond the axis.",
     left && `No score for ${counted(left, "run")}: exact, or not compared.`,
   ];
   return plot("error", "Score", caption.filter(Boolean).join(" "), points, measure, () => ({
@@ -90,38 +94,41 @@ function scorePlot(runs, measure, colours) {
 function familyPlots(family, runs) {
   // Of all the family's runs, so that a kernel keeps its colour under any filter.
   const allSeries = distinct(data.runs.filter((run) => run.family === family && isPlotted(run)).map(seriesOf));
-  const colours = new Map(allSeries.map((series, index) => [series, index % COLOURS]));
-  const plotted = runs.filter(isPlotted);
-  const keys = distinct(plotted.map(seriesOf)).map((series) =>
-    html("li", { class: `colour-${colours.get(series)}` }, series),
-  );
-  const varying = distinct(plotted.flatMap((run) => Object.keys(run.fields))).filter((field) =>
-    plotted.some((run) => run.fields[field] !== plotted[0].fields[field]),
-  );
+  const colours = new Map(allSeries.map((series, index) => [series, index]));
+  const cases = runs.filter((run) => !run.search);
+  const plotted = cases.filter(isPlotted);
+  const varying = varyingFields(plotted);
   const numeric = varying.filter((field) => plotted.every((run) => typeof run.fields[field] === "number"));
   const sweeps = new Map(numeric.map((field) => [field, sweepsOf(plotted, field, varying)]));
   const fields = numeric.filter((field) => sweeps.get(field).size);
-  const figures = html("div", { class: "beside" });
-  const rest = html("span");
-  const drawFigures = (own, measure) =>
-    figures.replaceChildren(speedPlot(own, measure, colours), scorePlot(own, measure, colours));
-  const draw = () => {
-    rest.replaceChildren();
-    if (!over.value) return drawFigures(runs, everyCase(plotted));
-    const own = sweeps.get(over.value);
-    const names = [...own.keys()];
-    const drawSweep = () => drawFigures(own.get(at.value), overField(over.value));
-    const at = choice(`at.${family}`, names.map((name) => [name, name]), names[0], drawSweep);
-    if (names[0]) rest.append(html("label", {}, "at ", at));
-    drawSweep();
+  const [figures, slices] = [html("div"), html("span")];
+  let at;
+  const pair = (all, measure, name) => {
+    const own = all.filter(keys.isShown);
+    const plots = [speedPlot(own, measure, colours, scale.value), scorePlot(own, measure, colours)];
+    return html("div", {}, name && html("h3", { class: "slice" }, name), html("div", { class: "beside" }, plots));
   };
-  const over = choice(`over.${family}`, [["", "every case"], ...fields.map((field) => [field, field])], "", draw);
-  draw();
-  const heading = html("header", {}, html("h2", {}, family), html("label", {}, "over ", over), rest);
-  return html("article", { class: "card" }, heading, html("ul", { class: "keys" }, keys), figures);
+  const draw = () => {
+    if (!over.value) return figures.replaceChildren(pair(cases, everyCase(plotted)));
+    const shown = [...sweeps.get(over.value)].filter(([name]) => !at.value || name === at.value);
+    figures.replaceChildren(...gradually(shown, ([name, own]) => pair(own, overField(over.value), name), "slices", 6));
+  };
+  const chooseField = () => {
+    const names = [...(sweeps.get(over.value)?.keys() ?? [])].filter(Boolean);
+    at = choice(`at.${family}`, [["", "every slice"], ...names.map((name) => [name, name])], "", draw);
+    slices.replaceChildren(names.length > 1 ? html("label", {}, "at ", at) : "");
+    draw();
+  };
+  const keys = seriesKeys(family, plotted, colours, draw);
+  const over = choice(`over.${family}`, [["", "every case"], ...fields.map((field) => [field, field])], "", chooseField);
+  const scale = choice(`scale.${family}`, [["", "automatic"], ["linear", "linear"], ["log", "logarithmic"]], "", draw);
+  chooseField();
+  const controls = [html("label", {}, "over ", over), slices, html("label", {}, "speed axis ", scale)];
+  return html("article", { class: "card" }, html("header", {}, html("h2", {}, family), controls), keys.list, figures);
 }
 
 function showPlots(runs) {
-  const cards = [...grouped(runs, (run) => run.family)].map(([family, own]) => familyPlots(family, own));
-  byId("plots").replaceChildren(...(cards.length ? cards : ["No run matches"]));
+  const families = [...grouped(runs, (run) => run.family)];
+  const cards = gradually(families, ([family, own]) => familyPlots(family, own), "families");
+  byId("plots").replaceChildren(...(families.length ? cards : ["No run matches"]));
 }

@@ -26,7 +26,7 @@ function usualBaseline(runs) {
 
 function speedRow(run, baseline, winner) {
   const name = [
-    html("a", { href: linkTo(run) }, run.kernel),
+    html("a", { href: linkTo(run) }, breakable(run.kernel)),
     run === winner && html("span", { class: "tag" }, "fastest"),
     run.rank && run.ownVerdict && html("div", { class: "own" }, "by its own verdict"),
   ];
@@ -66,7 +66,7 @@ function caseSpeeds(all, kernel, matching) {
   return html(
     "section",
     { class: "case", "data-case": all[0].name },
-    html("h3", {}, html("code", {}, all[0].name)),
+    html("h3", {}, html("code", {}, breakable(all[0].name))),
     html("table", {}, body),
     remark && html("p", { class: "quiet" }, remark),
     runs.length > first.length && html("button", { type: "button", click }, `Show all ${count(runs.length)} kernels`),

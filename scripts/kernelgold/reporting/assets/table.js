@@ -1,6 +1,7 @@
 // The table of runs. Only one page of it is ever in the document, which keeps thousands of runs quick.
 
 const PAGE_ROWS = 100;
+const FIELDS_AT_FIRST = 5;
 
 function scoreCell(run) {
   if (run.unscored) return html("span", { class: "bad" }, run.unscored);
@@ -10,12 +11,13 @@ function scoreCell(run) {
 function statusCell(run) {
   const otherJudge = run.judge && run.judge !== "kernelgold" && `judge: ${run.judge}`;
   const whose = run.ownVerdict ? "the program's own" : otherJudge;
-  return [badge(run.status), whose && html("div", { class: "own" }, whose)];
+  const remarks = [whose, run.noLongerFails && `a known failure that ${NO_LONGER_FAILS}`].filter(Boolean);
+  return [badge(run.status), remarks.map((remark) => html("div", { class: "own" }, remark))];
 }
 
 function kernelCell(run) {
   const title = `Of ${count(run.ranked)} right kernels on this case and chip`;
-  return [run.kernel, run.rank === 1 && run.ranked > 1 && html("span", { class: "tag", title }, "fastest")];
+  return [breakable(run.kernel), run.rank === 1 && run.ranked > 1 && html("span", { class: "tag", title }, "fastest")];
 }
 
 const deviceCell = (run) => html("span", { class: "device" }, run.device);
@@ -23,7 +25,7 @@ const deviceCell = (run) => html("span", { class: "device" }, run.device);
 function caseCell(run) {
   const opener = { type: "button", class: "opener", "aria-expanded": opened.has(run) };
   return [
-    html("button", opener, html("span", { class: "quiet" }, `${run.family}/`), run.name),
+    html("button", opener, html("span", { class: "quiet" }, breakable(`${run.family}/`)), html("wbr"), breakable(run.name)),
     run.reason && html("div", { class: "why" }, run.reason),
   ];
 }
@@ -52,8 +54,34 @@ const COLUMNS = [
   },
 ];
 
+const fieldColumn = (field) => ({
+  name: `field.${field}`,
+  title: field,
+  field,
+  key: (run) => run.fields[field],
+  cell: (run) => String(run.fields[field] ?? ""),
+});
+
+// Unless the reader has chosen: those that vary within a family, first those that most runs have.
+function shownFields(runs) {
+  if (chosen("fields")) return allFields.filter((field) => chosen("fields").split(",").includes(field));
+  const families = new Set(runs.map((run) => run.family));
+  const weights = new Map();
+  for (const [family, { fields, size }] of SWEPT) {
+    if (families.has(family)) fields.forEach((field) => weights.set(field, (weights.get(field) ?? 0) + size));
+  }
+  const usual = [...weights.keys()].sort((a, b) => weights.get(b) - weights.get(a)).slice(0, FIELDS_AT_FIRST);
+  return allFields.filter((field) => usual.includes(field) || chosen("sort").endsWith(`field.${field}`));
+}
+
+const SWEPT = [...grouped(data.runs, (run) => run.family)].map(([family, runs]) => [
+  family,
+  { fields: varyingFields(runs), size: runs.length },
+]);
+
 const opened = new Set();
-const table = { runs: [], shown: [], page: 0, column: COLUMNS[0], descending: false };
+const table = { runs: [], shown: [], page: 0, columns: COLUMNS, column: COLUMNS[0], descending: false };
+const lookOf = (column) => (column.number ? "number" : column.field ? "field" : `of-${column.name}`);
 
 // Runs that lack the figure come last, whichever way it is sorted.
 function compareRuns(first, second) {
@@ -61,7 +89,7 @@ function compareRuns(first, second) {
   const [a, b] = [key(first), key(second)];
   if (a == null || b == null) return (a == null) - (b == null) || first.place - second.place;
   if (unit && unit(first) !== unit(second)) return collator.compare(unit(first), unit(second));
-  const order = typeof a === "string" ? collator.compare(a, b) : (a > b) - (a < b);
+  const order = typeof a === "string" || typeof b === "string" ? collator.compare(a, b) : (a > b) - (a < b);
   return (table.descending ? -order : order) || first.place - second.place;
 }
 
@@ -71,7 +99,7 @@ function rememberPlace() {
   choose({ run: run?.id ?? "", page: table.page && !run ? String(table.page + 1) : "" });
 }
 
-const detailsRow = (run) => html("tr", { class: "opened" }, html("td", { colspan: COLUMNS.length }, runDetails(run)));
+const detailsRow = (run) => html("tr", { class: "opened" }, html("td", { colspan: table.columns.length }, runDetails(run)));
 
 // A run that opens in the lower half of the window moves up, until all of it shows or its row is at the top.
 function reveal(row) {
@@ -93,7 +121,9 @@ function toggleRun(run, row) {
 }
 
 function runRow(run) {
-  const cells = COLUMNS.map((column) => html("td", { class: column.number && "number" }, column.cell(run)));
+  const cells = table.columns.map((column) =>
+    html("td", { class: lookOf(column), "data-field": column.field }, column.cell(run)),
+  );
   const click = (event) => {
     const selectsText = !getSelection().isCollapsed && !event.target.closest("button");
     if (!selectsText) toggleRun(run, event.currentTarget);
@@ -117,12 +147,27 @@ function showPage(page) {
   byId("previous").hidden = byId("next").hidden = table.runs.length <= PAGE_ROWS;
 }
 
+function columnHeader(column) {
+  const click = () => {
+    const descending = column === table.column ? !table.descending : column.number;
+    choose({ sort: `${descending ? "-" : ""}${column.name}`, page: "" });
+    showTable(table.runs);
+    byId("table").querySelector('th:not([aria-sort="none"]) button').focus();
+  };
+  const direction = column !== table.column ? "none" : table.descending ? "descending" : "ascending";
+  const button = html("button", { type: "button", click }, column.title);
+  return html("th", { scope: "col", class: column.number && "number", "aria-sort": direction }, button);
+}
+
 function showTable(runs) {
-  table.column = COLUMNS.find((column) => column.name === chosen("sort").replace(/^-/, "")) ?? COLUMNS[0];
+  const fields = shownFields(runs);
+  for (const box of byId("columns").querySelectorAll("input")) box.checked = fields.includes(box.value);
+  table.columns = [...COLUMNS.slice(0, 2), ...fields.map(fieldColumn), ...COLUMNS.slice(2)];
+  table.column = table.columns.find((column) => column.name === chosen("sort").replace(/^-/, "")) ?? COLUMNS[0];
   table.descending = chosen("sort").startsWith("-");
   table.runs = [...runs].sort(compareRuns);
-  const direction = table.descending ? "descending" : "ascending";
-  for (const column of COLUMNS) column.header.setAttribute("aria-sort", column === table.column ? direction : "none");
+  byId("table").tHead.rows[0].replaceChildren(...table.columns.map(columnHeader));
+  byId("rules").replaceChildren(...sharedRules(runs));
   showPage(Math.max(0, Math.min(parseInt(chosen("page")) || 1, Math.ceil(runs.length / PAGE_ROWS)) - 1));
 }
 
@@ -150,16 +195,13 @@ function turnPage(step) {
 }
 
 function setUpTable() {
-  for (const column of COLUMNS) {
-    const click = () => {
-      const descending = column === table.column ? !table.descending : column.number;
-      choose({ sort: `${descending ? "-" : ""}${column.name}`, page: "" });
-      showTable(table.runs);
-    };
-    const button = html("button", { type: "button", click }, column.title);
-    column.header = html("th", { scope: "col", class: column.number && "number" }, button);
-  }
-  byId("table").tHead.rows[0].append(...COLUMNS.map((column) => column.header));
+  const change = () => {
+    const fields = [...byId("columns").querySelectorAll(":checked")].map((box) => box.value);
+    choose({ fields: fields.join(",") || "-" });
+    showTable(table.runs);
+  };
+  const boxes = allFields.map((field) => html("label", {}, html("input", { type: "checkbox", value: field }), field));
+  filled(byId("columns").lastChild, { change }, boxes);
   byId("table").addEventListener("keydown", moveFocus);
   byId("previous").addEventListener("click", () => turnPage(-1));
   byId("next").addEventListener("click", () => turnPage(1));
