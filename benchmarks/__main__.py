@@ -2,13 +2,13 @@
 
 import argparse
 
-from benchmarks import cost, goldens, harness, kernels, pipeline, serving
+from benchmarks import cost, goldens, harness, kernels, page, pipeline, serving
 from kernelgold.machine.hardware import cpu_name
 from kernelgold.system.blocks import thread_count
 
 SUITES = {
     suite.__name__.partition(".")[2]: suite.measure
-    for suite in (goldens, kernels, pipeline, harness, serving, cost)
+    for suite in (goldens, kernels, pipeline, harness, serving, cost, page)
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

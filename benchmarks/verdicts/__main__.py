@@ -1,6 +1,6 @@
 import argparse
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.verdicts.cases import GROUPS
@@ -10,15 +10,13 @@ SEEDS = (101, 102, 103, 104)  # the model was worked out on seeds below 100
 TINY = "tiny shapes"
 
 
-def _row(title: str, right: list[Result], faults: list[Fault]) -> str:
+def _rows(title: str, right: list[Result], faults: list[Fault]) -> Iterator[str]:
     shown = [fault for fault in faults if fault.shows]
-    cells = [
-        f"{sum(result.answers[rule] == 'rejects' for result in right):,}; "
-        f"{sum(fault.alone.answers[rule] == 'accepts' for fault in shown):,} → "
-        f"{sum(fault.escapes(rule) for fault in shown):,}"
-        for rule in range(len(RULES))
-    ]
-    return "| " + " | ".join([title, f"{len(right):,}; {len(shown):,}", *cells]) + " |"
+    for rule, name in enumerate(RULES):
+        rejected = sum(result.answers[rule] == "rejects" for result in right)
+        accepted = sum(fault.alone.answers[rule] == "accepts" for fault in shown)
+        figures = len(right), rejected, len(shown), accepted, sum(fault.escapes(rule) for fault in shown)
+        yield f"| {title} | {name} | {' | '.join(f'{figure:,}' for figure in figures)} |"
 
 
 def _tally(results: Iterable[Result], by_case: bool) -> str:
@@ -35,8 +33,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - GROUPS.keys():
         parser.error(f"no such row: {', '.join(unknown)}")
-    print("Each rule's cell: right outputs rejected; faults accepted by the case alone → with its probes.\n")
-    print("| " + " | ".join(["cases", "right; faulty", *RULES]) + " |\n" + "|---" * (2 + len(RULES)) + "|")
+    print(
+        "| cases | rule | right | rejected | faulty | accepted | accepted with probes |\n" + "|---" * 7 + "|"
+    )
     right, faults = dict[str, list[Result]](), dict[str, list[Fault]]()
     with ProcessPoolExecutor() as pool:
         jobs = {
@@ -46,9 +45,9 @@ def main() -> None:
         for group, own in jobs.items():
             right[group] = [result for job in own for result in job.result()[0]]
             faults[group] = [fault for job in own for fault in job.result()[1]]
-            print(_row(group, right[group], faults[group]), flush=True)
+            print(*_rows(group, right[group], faults[group]), sep="\n", flush=True)
     all_right, all_faults = sum(right.values(), []), sum(faults.values(), [])  # noqa: RUF017
-    print(_row("**all**", all_right, all_faults), end="\n\n")
+    print(*_rows("**all**", all_right, all_faults), sep="\n", end="\n\n")
     for answer, word in (("rejects", "rejected"), ("declines", "INCONCLUSIVE")):
         print(f"- Right outputs {word}: {_tally((r for r in all_right if r.answers[0] == answer), True)}.")
     highest = max(all_right, key=lambda result: result.score or 0)
