@@ -9,7 +9,7 @@
 //   }
 //
 // It loads the case's tensors, guards their memory, times the call and writes the outputs.
-// It needs C++17 and Linux. docs/cpp-host.md describes it.
+// It needs C++17 and Linux. docs/programs.md describes it.
 #pragma once
 
 #include <fcntl.h>

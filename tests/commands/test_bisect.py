@@ -39,7 +39,9 @@ def test_bisect_finds_the_commit_that_broke_the_kernel_and_skips_those_that_say_
     commit("mended but wrong", ("config/config.yaml", "csaes:", "cases:"))
     commit("last")
 
-    (recipe,) = re.findall(r"^git bisect start.*\ngit bisect run.*", (ROOT / "docs/ci.md").read_text(), re.M)
+    (recipe,) = re.findall(
+        r"^git bisect start.*\ngit bisect run.*", (ROOT / "docs/speed.md").read_text(), re.M
+    )
     output = workspace.call("bash", "-ec", recipe, status=0).output
     assert "is the first bad commit" in output and "BUILD_ERROR" in output
     assert git("log", "-1", "--format=%s", "refs/bisect/bad") == "broken\n"

@@ -1,4 +1,4 @@
-"""Which rows of docs/hardware.md a selftest confirms. tests/npu runs the command."""
+"""Which rows of docs/cards.md a selftest confirms. tests/npu runs the command."""
 
 from helpers import ROOT
 from kernelgold.commands.selftest.rows import Evidence, rows_of
@@ -38,7 +38,7 @@ def test_its_rows_are_the_manuals_and_need_a_card():
     assert unconfirmed() == {}
     rows = rows_of(Evidence(False, GOOD, IEEE))
     assert set(rows.values()) == {"not tried"}
-    assert all(f"\n| {row} |" in (ROOT / "docs/hardware.md").read_text() for row in rows)
+    assert all(f"\n| {row} |" in (ROOT / "docs/cards.md").read_text() for row in rows)
 
 
 def test_a_row_fails_or_is_not_tried_by_its_own_evidence():

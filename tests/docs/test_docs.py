@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from PIL import Image
 
 from helpers import ROOT
 from kernelgold.config.load import ConfigSources, load_config
@@ -18,9 +17,8 @@ from workspaces import BIN, TFA, Snapshot, Workspace, cases
 
 pytestmark = pytest.mark.slow
 
-PAGES = {
-    page.name: page for page in (*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md")))
-}
+PAGES = {page.name: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+PAGES["kernels/README.md"] = ROOT / "kernels/README.md"
 
 TUTORIALS = ("tutorial.md", "README.zh-CN.md")
 SAVED = r"Save this as `([^`]+)`(?:(?!```).)*?"
@@ -92,21 +90,24 @@ def test_commands_work(workspace, page):
                 workspace.call("bash", "-c", line, status=int(line.endswith("# exits 1")))
 
 
-@pytest.mark.parametrize("page", TUTORIALS)
-def test_the_tutorial_prints_what_it_shows(tmp_path, page):
-    """From `kernelgold init` on: `make test-install` installs."""
-    (tmp_path / "clone").mkdir()
-    shell, output = Workspace(tmp_path / "clone", create=False), ""
+def test_both_tutorials_have_the_same_steps():
+    english, chinese = ([re.sub("# .*", "", block) for *_, block in steps(page)] for page in TUTORIALS)
+    assert english == chinese[-len(english) :]
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    """From after the install, which `make test-install` does."""
+    shell, output = Workspace(tmp_path, create=False), ""
     shell.env["PATH"] = f"{BIN}:{os.environ['PATH']}"
-    for _, language, block in steps(page):
-        if language == "sh" and not re.search("^(make|pip) ", block, re.MULTILINE):
+    for _, language, block in steps("tutorial.md"):
+        if language == "python":
+            shell.write("mine.py", block)
+        elif language == "sh" and not re.search("^(make|pip) ", block, re.MULTILINE):
             fails = re.search(r"# .* 1$", block, re.MULTILINE)
             output = shell.call("bash", "-ec", block, status=int(bool(fails))).output
-            shell.path = tmp_path / "my-tests"
-        elif language == "yaml":
-            assert block == (shell / "config/config.yaml").read_text()
+            shell.path = tmp_path / "my-tests" if block.startswith("cd ") else shell.path
         elif language == "text":
-            assert block.replace("AMD EPYC", cpu_name()) in output
+            assert block.replace("AMD EPYC", cpu_name()).rstrip() in output
     assert set(shell.statuses().values()) == {"PASS"}
 
 
@@ -114,7 +115,7 @@ def test_both_glossaries_have_the_same_words():
     english, chinese = (
         re.findall(r"^\| ([a-zσ][^|]*) \|", text, re.MULTILINE)
         for text in (
-            PAGES["glossary.md"].read_text(),
+            PAGES["tutorial.md"].read_text(),
             PAGES["README.zh-CN.md"].read_text().split("## 术语表")[1],
         )
     )
@@ -126,14 +127,14 @@ def test_an_operator_and_its_triton_kernel_s_config_take_under_35_lines():
     assert (operator + kernel[kernel.index("def run") :] + config).count("\n") < 35
 
 
-def test_every_kernel_key_is_in_the_reference():
+def test_the_schema_describes_every_kernel_key():
     schema = yaml.safe_load((ROOT / "workflow/schemas/config.schema.yaml").read_text())
     keys = schema["properties"]["kernels"]["additionalProperties"]["additionalProperties"]["properties"]
-    assert [key for key in keys if not re.search(f"`{key}[`:]", PAGES["kernel-keys.md"].read_text())] == []
+    assert keys and [key for key, own in keys.items() if not own.get("description")] == []
 
 
 def test_the_pull_request_recipe_reports_a_kernel_that_broke(workspace):
-    recipe = yaml.safe_load(blocks("ci.md", "yml")[0])["jobs"]["kernels"]["steps"]
+    recipe = yaml.safe_load(blocks("speed.md", "yml")[0])["jobs"]["kernels"]["steps"]
     workspace.env["GITHUB_STEP_SUMMARY"] = str(workspace / "comment.md")
     workspace.edit("kernels/tfa/attention.cpp", "std::sqrt(", "2 * std::sqrt(")
     for step, status in zip((step for step in recipe if "run" in step), (0, 1, 1), strict=True):
@@ -143,11 +144,11 @@ def test_the_pull_request_recipe_reports_a_kernel_that_broke(workspace):
 
 def test_the_readme_leads_to_every_page():
     text = PAGES["README.md"].read_text()
-    assert [page for page in PAGES if f"{page})" not in text] == ["README.md"]
+    assert [page for page in PAGES if f"{page})" not in text] == ["README.md", "kernels/README.md"]
 
 
 def test_the_first_kernel_of_one_s_own_passes_beside_the_built_in_one(workspace):
-    workspace.write("own.yaml", blocks("own-kernels.md", "yaml")[0])
+    workspace.write("own.yaml", blocks("programs.md", "yaml")[0])
     workspace.snakemake("all", "--configfile", "own.yaml")
     assert workspace.statuses() == {(TFA, "cpu"): "PASS", (TFA, "mine"): "PASS"}
 
@@ -164,19 +165,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-def test_the_worked_rule_plots_the_verdicts(workspace):
-    workspace.write("config/config.yaml", blocks("own-rules.md", "yaml")[0])
-    rule, script = blocks("own-rules.md", "python")[:2]
-    workspace.write("Snakefile", (workspace / "Snakefile").read_text() + rule)
-    workspace.write("scripts/plot_scores.py", script)
-    workspace.snakemake("results/plots/scores.png")
-    with Image.open(workspace / "results/plots/scores.png") as picture:
-        bars = [
-            sum(picture.getpixel((x, y)) == (70, 130, 180) for x in range(picture.width))
-            for y in (15, 45, 75)
-        ]
-    scores = [workspace.verdict(*run)["outputs"][0]["score"] for run in workspace.statuses()]
-    assert sorted(bars) == pytest.approx(sorted(400 * score for score in scores), abs=2)
+def test_the_worked_rule_gathers_the_scores(workspace):
+    workspace.write("Snakefile", (workspace / "Snakefile").read_text() + blocks("results.md", "python")[0])
+    workspace.snakemake("results/scores.txt")
+    shown = [float(line.split()[1]) for line in (workspace / "results/scores.txt").read_text().splitlines()]
+    verdicts = (workspace.verdict(f"tfa/case_float_H_64_S0_32_S1_{s1}", "cpu") for s1 in (128, 512))
+    assert shown == [verdict["outputs"][0]["score"] for verdict in verdicts]
 
 
 def test_the_rule_graph_is_that_of_the_rules(workspace):

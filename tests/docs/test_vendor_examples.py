@@ -54,6 +54,11 @@ def test_each_program_passes_what_it_takes(workspace):
     assert again(workspace).steps == set()
 
 
+def test_the_drop_in_scripts_take_the_arguments_shown(workspace):
+    workspace.call("bash", "-ec", blocks("bash")[0], status=0)
+    assert (workspace / "matmul_data/golden.bin").is_file()
+
+
 def test_without_only_vendor_the_habits_bite(workspace):
     config = yaml.safe_load(blocks("yaml")[0])
     for kernels in config["kernels"].values():

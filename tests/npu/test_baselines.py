@@ -81,7 +81,7 @@ def test_the_npu_branch_fuses_within_the_limits_and_says_so(target, operator, no
 
 
 def rounding_in_the_manual(family):
-    manual = (ROOT / "docs" / "torch.md").read_text()
+    manual = (ROOT / "docs" / "operators.md").read_text()
     configs = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)]
     kernels = (kernel for config in configs for kernel in config.get("kernels", {}).get(family, {}).values())
     return next((kernel.get("rounding", {}) for kernel in kernels if kernel.get("device") == "npu"), {})

@@ -1,4 +1,10 @@
-"""Build a project with its own script, which works in the source folder."""
+"""Build a project with its own script, which works in the source folder.
+
+Scripts go by modification times, so an edited source that looks old is touched. If a Makefile or a setting
+changed, or a command that read an edited file did not run, the products are made to look old. If that is
+not enough, the script's CMake trees and setuptools' build/lib are removed, since they keep old copies; but
+none that holds a file which the script did not write.
+"""
 
 import os
 import shlex

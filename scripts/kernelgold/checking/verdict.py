@@ -1,4 +1,4 @@
-"""What verdict.json holds. docs/results.md describes it for users."""
+"""What verdict.json holds: a `VerdictRecord`."""
 
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
@@ -45,8 +45,8 @@ class OutputVerdict(TypedDict):
     judge: NotRequired[str]  # this and the next only where they differ from the verdict's
     rounding: NotRequired[dict[str, str]]
     tests: list[Test]
-    worst: Element | None
-    patterns: list[str]
+    worst: Element | None  # nearest to its limit, or furthest beyond it
+    patterns: list[str]  # the diagnosis
     heat_map: str | None  # a PNG, relative to the verdict's folder
 
 
@@ -54,10 +54,10 @@ class Findings(TypedDict):
     """What a check of one folder of outputs gives."""
 
     outputs: list[OutputVerdict]
-    judge: str
-    rounding: dict[str, str]
+    judge: str  # kernelgold, vendor, a tolerance or program; empty if nothing was judged
+    rounding: dict[str, str]  # the format that the check assumed at each place
     arithmetic: NotRequired[dict[str, str]]  # what was allowed beside IEEE's
-    vendor: Literal["PASS", "FAIL"] | None
+    vendor: Literal["PASS", "FAIL"] | None  # by the vendor's rule, if there is one
     notes: list[str]
     measured: NotRequired[list[str]]  # the reference's operations whose error comes from running them
 
@@ -113,8 +113,8 @@ class VerdictRecord(Findings):
     kernel: NotRequired[str]
     device: NotRequired[Device]
     environment: NotRequired[Environment]
-    timing: NotRequired[Timing | None]
-    log: NotRequired[list[str]]
+    timing: NotRequired[Timing | None]  # only of a program that ran to its end
+    log: NotRequired[list[str]]  # the last lines, and those that speak of trouble
     guards: NotRequired[Guards]  # if the host was ours
     torch_operations: NotRequired[list[str]]  # those that computed for it, where that matters
     suite: NotRequired[OfSuite]  # `vendor` is then by that suite's rule

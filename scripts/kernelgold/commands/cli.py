@@ -18,6 +18,26 @@ if TYPE_CHECKING:
     from kernelgold.config.load import Config
 
 _STEPS = ("golden", "build", "run", "check", "search", "report", "summarise", "gate")
+_MORE = {
+    "test": 'For example: kernelgold test mine.py:run --against mine.py:reference x="rows width". '
+    "It leaves no file, and Ctrl-C prints what is known so far. It exits 0 on PASS, 1 on a wrong output, a "
+    "crash or a hang, 2 on a wrong call, 3 on INCONCLUSIVE, and 130 if it is interrupted before any failure.",
+    "run": "A whole case name need not be in the config, and FAMILY/search chooses the searches. Only the "
+    "chosen kernels are built. It exits 0 only if the chosen runs passed; all others keep their results.",
+    "clean": "It removes cases, runs and build trees, but no file of yours and no find of a search.",
+    "init": "The rules stay in the package, so upgrades reach them. To give an older workspace today's "
+    "terminal, add `logger: kernelgold` to its profiles, and remove `drop-metadata`.",
+    "compare": "A run is slower only if that also exceeds its spread. Shared times, and those of different "
+    "chips, are not judged. It exits 2 if there is nothing to compare, and 3 if kernels with `repeat` above "
+    "1 have no time that can be judged.",
+    "golden": "Of the files in DIR, it removes only those of an earlier golden of that family.",
+    "audit": "It exits 1 if a right kernel fails. A family of your own gets generic faults, and those of its "
+    "`catalogue`. It refuses a case of over 2^24 output elements, 2^27 golden ones or 2e10 operations.",
+    "calibrate": "It prints the `arithmetic` line for your config. A function's figure is its largest error "
+    "on 262,144 numbers, plus a tenth.",
+    "selftest": "Source CANN's set_env.sh first. The collectives need two cards.",
+    "shrink": "It prints the command for that case, and keeps no results. It exits 1 if CASE does not fail.",
+}
 
 
 def _case(arguments: argparse.Namespace) -> tuple[Case, Mapping[str, str]]:
@@ -179,10 +199,6 @@ def _add_configfile(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_words_of_test(test: argparse.ArgumentParser) -> None:
-    test.epilog = (
-        'For example: kernelgold test mine.py:run --against mine.py:reference x="rows width". '
-        "It exits 0 on PASS, 1 on FAIL, 2 on a wrong call and 3 on INCONCLUSIVE."
-    )
     add, many = test.add_argument, partial(test.add_argument, action="append", default=[])
     add("kernel", metavar="KERNEL", help="FILE.py:NAME or module:NAME")
     add(
@@ -221,6 +237,7 @@ def _parser() -> argparse.ArgumentParser:
         run: Callable[[argparse.Namespace], int], summary: str, on_case: bool
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(run.__name__.strip("_"), help=summary, description=summary)
+        sub.epilog = _MORE.get(run.__name__.strip("_"))
         sub.set_defaults(run=run)
         if on_case:
             sub.add_argument("family", metavar="FAMILY", help=f"{', '.join(BUILT_IN)}, or one of your own")

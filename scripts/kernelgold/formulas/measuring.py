@@ -1,4 +1,14 @@
-"""The error of an operation that has no rule, from running the library's own."""
+"""The error of an operation that has no rule, from running the library's own.
+
+It runs 16 times in float32, on inputs that are moved by about one rounding. An element's error is its RMS
+against float64, and at least one rounding. σ is twice that, or twice its row's, up to four times its own.
+Twice the error is a shift too, since the elements' errors may have one cause.
+
+torch's 16-bit code may round within. That is measured in that dtype, and counts only for an output that has
+failed and is less than half as far from torch's own run as from float64. Where floats leave the tracer, the
+whole function runs 32 more times with them moved; a change of 2% or of an integer is a jump, and an output
+that needs one is inconclusive.
+"""
 
 from __future__ import annotations
 

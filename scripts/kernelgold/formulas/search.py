@@ -2,6 +2,11 @@
 
 The search only tries outcomes that are right, and the check then judges against the best that it found. So a
 poor search can fail a kernel, but cannot pass one.
+
+A near-tie is within 2.5 times the furthest that the replicas moved its value, plus the shift. A block is
+traced up to 400 times. Choices that are still open then count as noise; if that exceeds a quarter of a
+row's results, or changes an integer, the run is inconclusive. Each block of rows finds its choices by
+itself.
 """
 
 from __future__ import annotations

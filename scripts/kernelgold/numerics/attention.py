@@ -1,4 +1,15 @@
-"""One head of plain attention, with no tiles. docs/error-model.md explains its variance."""
+"""Softmax attention, with the error that a right kernel has in it.
+
+With p = exp(s - row maximum) and l = Σp, each key has the weight w = var(p) + p²·(the variance of its
+score, of scaling it and of exp). The output's variance is the larger of Σw·v² and Σw·(v - o)², over l²,
+plus that of the two sums. var(p) allows for dividing by l before rounding. One rounded p feeds a whole row,
+so a row has about 1 / (1/effective rank of v + 1/effective number of keys) independent errors.
+
+Scores in 16 bits are rounded twice at their own size, and twice at their distance from the maximum. Sums go
+in tiles of at least 16 keys once one key at a time would drift by 2%: a float16 sum that stalls is a fault.
+A soft cap c scales a score's variance by the square of tanh's slope, and adds 4·2⁻²⁴·c, since kernels take
+tanh from exp. A sink is one more key with the value 0.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,28 @@
 """A float64 result together with the error that a right kernel has in it.
 
 Variances are carried to first order, and the errors of two operands are taken to be independent.
-docs/error-model.md derives the formulas.
+
+u is 2⁻¹¹ for float16, 2⁻⁸ for bfloat16 and 2⁻²⁴ for float32. For float64 it is 2⁻⁴⁸, since the reference
+has errors of its own. With terms t, each step adds this variance:
+
+- rounding x: (u·max(|x|, smallest normal))² / 3
+- a dot product of k terms, in any order: u²/3 · (k·(Σt²/2 + ref²/3) + Σt²); split-k adds a sum of 16 terms
+- n terms, each rounded and added: Σvar(t) + u²/3 · ((A/n - B)·Σt² + B·ref²), with A = n(n+1)/2 - 1 and B =
+  (n+1)/3. These are the partial sums' squares, averaged over all orders
+- equal terms: (u·ref·(n - 2))² / 12 more, since every addition rounds the same way
+
+These are shifts, with S a partial sum:
+
+- n terms of one sign, where n·u > 1/8: (n·u)² / 8 of the sum toward zero, times ref² / (n·Σt²), and at most
+  half
+- terms of a row's sum below half an ulp of S: they are lost, up to 1% of the whole
+- flushed subnormals, clamping, and a function's declared error: what the value loses
+- a truncating accumulator: u·k·ref / 8 toward zero and u·|S|·Σsign(t), with three times the variance more
+- ties away: u·ref·log₂(n) / 2 outward, and at most 2u·ref
+
+A shift goes through an elementwise step by evaluating both its ends. In a product, shifted elements may
+move all alike, in proportion or by chance, but not each to suit the other operand. A function of one number
+for each row, as a norm's rsqrt is, moves that row together; the check fits that one factor.
 """
 
 from __future__ import annotations

@@ -73,10 +73,10 @@ class Host:
     cwd: str = "."
     data: str = "data"
     output: str = "output"
-    consecutive_cards: bool = False
+    consecutive_cards: bool = False  # rank r must get the first card + r
     # What each of those words is: a field, or rank, address, card, cards, first_card, data_dir or output_dir.
     usage: str = ""
-    tuning: Callable[[Case], Mapping[str, Value]] = lambda case: {}
+    tuning: Callable[[Case], Mapping[str, Value]] = lambda case: {}  # its defaults
     # Files for the build folder of a kernel with `build_per_case`, from the case and its tuning.
     build_files: Callable[[Case, Mapping[str, Value]], Mapping[str, str]] = lambda case, tuning: {}
 
@@ -116,7 +116,9 @@ def lazy(module: str, name: str) -> Callable[..., Any]:
 class Diagnosis:
     """What an operator can add to the explanation of a failure."""
 
+    # Where the element at an index lies, in the operator's own terms.
     locate: Callable[[Case, Folder, Output, tuple[int, ...]], str] | None = None
+    # Named arrays that add up to these rows, so that a missing one can be named.
     terms: Callable[[Case, Folder, Output, slice], Iterable[tuple[str, Array]]] | None = None
     # From the worst element's index, and its row as it is and as it should be: the cause, if one fits.
     explain: Callable[[Case, Folder, Output, tuple[int, ...], Array, Array], str | None] | None = None
@@ -125,6 +127,7 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Vendor:
+    # Shown beside our verdict in place of CANN's default. `paired` reads output and golden in blocks.
     vendor_rule: Callable[[Case, Folder, Output, Rows], bool] | None = None
     # From the case and its tuning, each limit of the vendor's program that it is beyond: "only group 256".
     vendor_limits: Callable[[Case, Mapping[str, Value]], Iterable[str]] | None = None
@@ -141,7 +144,7 @@ class Data:
     """Other ways to a case's golden files than `generate`."""
 
     file_kinds: Sequence[str] = ()  # files that only some cases have, `#` being a number
-    golden_cards: Callable[[Case], int] = lambda case: 0
+    golden_cards: Callable[[Case], int] = lambda case: 0  # the NPUs that making it needs
     # Instead of `generate` where `golden_cards` asks for one, with the cards that the config declares.
     generate_on_card: Callable[[Case, Sequence[int] | None], Blocks[Array]] | None = None
     capture: Capture | None = None  # needed if the golden has more than inputs and results of the reference
@@ -188,7 +191,7 @@ class _Members:
     rounding: Rounding = default(default_factory=dict)  # place → a format, or the field that names one
     constraints: Callable[[Case], Iterable[str]] = lambda case: ()
     ranks: str | None = None  # the field that counts the processes
-    work: Callable[[Case], Work] | None = None
+    work: Callable[[Case], Work] | None = None  # for the throughput
     host: Host = default(default_factory=Host)
     suite: Suite | None = None
     diagnosis: Diagnosis
@@ -198,7 +201,7 @@ class _Members:
 
 
 class Family(_Members):
-    """An operator. A group's members are given and read by their own names, as in docs/operator-api.md."""
+    """An operator. The members of Diagnosis, Vendor, Audit and Data are keywords too."""
 
     def __init__(self, **members: Any) -> None:
         for group, record in _GROUPS.items():

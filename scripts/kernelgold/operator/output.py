@@ -1,4 +1,4 @@
-"""An output, and the rules by which it can be judged. docs/output-rules.md describes them."""
+"""An output, and the rules by which it can be judged. docs/operator-api.md describes them."""
 
 from __future__ import annotations
 

@@ -83,7 +83,7 @@ def family_of(
     gradients: Sequence[str] = (),
     **members: Any,
 ) -> Family:
-    """The family whose reference this is. docs/adding-an-operator.md describes it."""
+    """The family whose reference this is. docs/references.md describes it."""
     reference, is_declared = loaded(function) if isinstance(function, str) else function, outputs is not None
     given, outputs = [Declaration.read(name, text) for name, text in inputs.items()], outputs or {}
     rules = {name: None if isinstance(own, str) else own[1] for name, own in outputs.items()}

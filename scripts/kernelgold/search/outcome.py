@@ -1,4 +1,8 @@
-"""What a search has come to, as its JSON holds it. docs/search.md describes that for users."""
+"""What a search has come to, as `kernelgold test --json` and search.json hold it.
+
+For a suite's task, the JSON adds `suite`, `suite_rule`, `speedup`, `skipped` and `cases`. Each of those
+cases has its `name`, `case`, `status`, `reason`, `scaled`, `suite_rule` and `speedup`.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,8 @@
-"""The search: draw cases, and follow up each failure that is new."""
+"""The search: draw cases, and follow up each failure that is new.
+
+Hypothesis is not used: it shrinks by hundreds of cheap calls that must repeat exactly. Here a call may need
+a new process, may hang, and may depend on earlier ones.
+"""
 
 import math
 import time

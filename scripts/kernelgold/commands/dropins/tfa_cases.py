@@ -1,4 +1,8 @@
-"""Attention cases as the vendor writes them: comma tuples, and the objects of generated_cases.json."""
+"""Attention cases as the vendor writes them: comma tuples, and the objects of generated_cases.json.
+
+The cases come from --cases; else from the three sizes; else from the JSON; else they are six defaults. As
+in the vendor's script, `causal_mask` in the JSON has no effect.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

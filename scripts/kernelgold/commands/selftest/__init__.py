@@ -82,9 +82,7 @@ def run_selftest(file: Path, python: str | None) -> int:
         print(f"calibrate did not run: {calibration.strip().splitlines()[-1]}")
     if not evidence.has_card:
         print("This machine has no /dev/davinci*, so none of this counts as a run on a card.")
-    print(
-        "\nThe rows of docs/hardware.md:", *(f"  {state:<10} {row}" for row, state in rows.items()), sep="\n"
-    )
+    print("\nThe rows of docs/cards.md:", *(f"  {state:<10} {row}" for row, state in rows.items()), sep="\n")
     print("Its other rows were not tried.\n")
     print(f"Please send us {file}. It names this machine and some of its paths.")
     return int(bool(surprises) or not ran or FAILED in rows.values())

@@ -1,4 +1,4 @@
-"""Which rows of docs/hardware.md a selftest has confirmed."""
+"""Which rows of docs/cards.md a selftest has confirmed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

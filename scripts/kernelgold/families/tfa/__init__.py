@@ -1,4 +1,18 @@
-"""Tiled flash attention, one head."""
+"""Tiled flash attention, one head.
+
+The golden files, with H the head size and t a tile:
+
+- q.bin [s0, H], k.bin [H, s1], kt.bin [s1, H], v.bin [s1, H], vt.bin [H, s1]: the inputs, in float16
+- o.bin [s0, H]: the result. This and the rest are float32, but for p.bin
+- qk.bin [s0, s1]: the scores, unscaled and unmasked
+- p.bin, p_fp32.bin [s0, s1]: exp of the scaled scores less their running maximum
+- pv_tile_fifo<t>.bin, pv.bin [s0, H]: a tile's p·v, and their plain sum
+- o_part<t>.bin [s0, H]: the running result; only the last is divided by the sum
+- global_sum_part<t>.bin, exp_max_part<t>.bin [s0]: the running sum, and the factor that rescales it
+
+generated_cases.h has `#define TFA_FOR_EACH_CASE(MACRO) MACRO(s0, head_size, s1, cube_s0, 128, tile_s1,
+qk_preload, causal)`.
+"""
 
 from collections.abc import Iterator, Mapping
 
