@@ -168,7 +168,8 @@ def test_two_rows_swapped(benches, name):
 
     row = AXES[name][0]
     assert spoiled(benches[name], change)["patterns"] == [
-        f"right rows in the wrong order: 2 are misplaced ({row} 3 holds {row} 40, {row} 40 holds {row} 3)"
+        f"only {row}s 3, 40",
+        f"right rows in the wrong order: 2 are misplaced ({row} 3 holds {row} 40, {row} 40 holds {row} 3)",
     ]
 
 
@@ -183,7 +184,7 @@ def test_repeated_rows_are_no_reordering(benches, name):
     def change(values):
         values[[3, 40]] = values[[50, 60]]
 
-    assert spoiled(benches[name], change)["patterns"] == []
+    assert spoiled(benches[name], change)["patterns"] == [f"only {AXES[name][0]}s 3, 40"]
 
 
 @pytest.mark.parametrize(

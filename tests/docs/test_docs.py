@@ -136,7 +136,7 @@ def test_the_schema_describes_every_kernel_key():
 def test_the_pull_request_recipe_reports_a_kernel_that_broke(workspace):
     recipe = yaml.safe_load(blocks("speed.md", "yml")[0])["jobs"]["kernels"]["steps"]
     workspace.env["GITHUB_STEP_SUMMARY"] = str(workspace / "comment.md")
-    workspace.edit("kernels/tfa/attention.cpp", "std::sqrt(", "2 * std::sqrt(")
+    workspace.edit("kernels/tfa/attention.h", "std::sqrt(", "2 * std::sqrt(")
     for step, status in zip((step for step in recipe if "run" in step), (0, 1, 1), strict=True):
         workspace.call("bash", "-ec", step["run"], status=status)
     assert re.search(r"PASS \| FAIL \| .*NEW FAILURE", (workspace / "comment.md").read_text())

@@ -57,7 +57,7 @@ def _in_quadrature(a: Amount, b: Amount) -> Array:
 
 @lru_cache(4)
 def _sign_pool(size: int) -> Array:
-    return np.random.default_rng(0).integers(0, 2, size, np.int8) * np.int8(2) - np.int8(1)
+    return np.asarray(np.random.default_rng(0).integers(0, 2, size, np.int8) * np.int8(2) - np.int8(1))
 
 
 class _Replicas:
