@@ -30,6 +30,11 @@ def load(tmp_path, monkeypatch):
     return names
 
 
+def test_a_search_from_the_command_line_is_kept_if_a_pattern_names_its_family(load):
+    load(f"cases: {{tfa: [{TFA.split('/')[1]}]}}\nkernels: {{'t*': {{k: {{command: [echo]}}}}}}")
+    assert list(load_config(ConfigSources(overrides={"search": {"tfa": {}}})).settings.searches) == ["tfa"]
+
+
 @pytest.mark.parametrize(
     ("target", "message"),
     [

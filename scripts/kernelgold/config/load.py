@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,9 @@ class ConfigSources:
 def _names_a_family(content: Mapping[str, Any]) -> bool:
     """Earlier releases left the key `search` to the user's own rules."""
     search, kernels = content.get(SEARCH), content.get("kernels")
-    return isinstance(search, dict) and isinstance(kernels, dict) and bool(search.keys() & kernels.keys())
+    if not (isinstance(search, dict) and isinstance(kernels, dict)):
+        return False
+    return any(fnmatchcase(str(name), str(key)) for name in search for key in kernels)
 
 
 def _document(sources: ConfigSources) -> Document:

@@ -108,9 +108,11 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
 
 
 class _WideProducts(DispatchMode):
-    """Most processors multiply matrices slowly in 16 bits."""
+    """Most processors multiply matrices slowly in 16 bits, and those without VNNI saturate in int8."""
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), options: Any = None) -> Any:
+        if operator is torch.ops.aten._int_mm.default:
+            return args[0].int() @ args[1].int()
         is_product = operator.overloadpacket.__name__ in (*PRODUCTS, "addmm", "baddbmm")
         if is_product and not options and args[0].dtype in (torch.float16, torch.bfloat16):
             return operator(*(arg.float() for arg in args)).to(args[0].dtype)

@@ -159,7 +159,6 @@ class Suite:
 
     name: str
     task: str  # as the suite names it
-    problem: str  # why it cannot be read
     cases: Sequence[Mapping[str, Value]]
     solution: str  # the name that the suite looks for in a solution's file
     arrays: str

@@ -245,7 +245,6 @@ def family_of_task(survey: Survey) -> Family:
         suite=Suite(
             name=survey.entry.suite,
             task=survey.entry.folders[0],
-            problem=survey.problem,
             cases=cases.values,
             solution=task.solution,
             arrays=task.arrays,
