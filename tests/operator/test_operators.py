@@ -33,7 +33,7 @@ def test_rmsnorm_passes_and_once_broken_is_diagnosed_shrunk_and_audited(tmp_path
     assert f"golden {UNALIGNED}" not in workspace.snakemake(target, *CONFIG, status=1).steps
     assert "only the last columns: columns 96–99" in workspace.report(UNALIGNED)
     page = (workspace / "results/index.html").read_text()
-    assert "only the last columns" in page and f"{target} {' '.join(CONFIG)}" in page
+    assert "only the last columns" in page and f"--kernel=cpu -- --forcerun run {' '.join(CONFIG)}" in page
     on_case = (*UNALIGNED.split("/"), *CONFIG)
     shrunk = workspace.call("kernelgold", "shrink", *on_case, "--kernel", "cpu", status=0).output
     assert shrunk.splitlines()[-1] == "snakemake results/rmsnorm/rmsnorm_T_1_W_1/report.txt " + " ".join(
