@@ -14,7 +14,7 @@ function cellAt({ box: [left, top, width, height], rows, columns, errors }, x, y
   const column = Math.floor(((x - left) / width) * columns.length);
   if (!rows[row] || !columns[column]) return null;
   const error = errors[row * columns.length + column];
-  const size = error === null ? "wrong, and no error is allowed or it is NaN or infinite" : `${error} × the limit`;
+  const size = error === null ? "wrong (NaN, infinite or not bit-exact)" : `${error} × the limit`;
   return `${rows[row]}, ${columns[column]}: ${error === 0 ? "well within the limit" : size}`;
 }
 
