@@ -49,19 +49,8 @@ MOST_FILES = 16  # shown of one run; a thousand ranks write thousands
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
-    *(
-        "elements",
-        "address",
-        "fields",
-        "heading",
-        "filters",
-        "commands",
-        "log",
-        "heat",
-        "diagnosis",
-        "details",
-    ),
-    *("table", "grid", "searches", "suites", "speed", "series", "chart", "plots", "main"),
+    *("elements", "address", "fields", "heading", "filters", "commands", "log", "heat", "diagnosis"),
+    *("details", "table", "grid", "searches", "suites", "speed", "series", "chart", "plots", "main"),
 )
 _NEVER_STARTED = ("BUILD_ERROR", "UNSUPPORTED", "STALE")
 

@@ -6,19 +6,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from kernelgold.operator.layout import searched_kernel
 from kernelgold.reporting.overview import rounded, shared_rule
 from kernelgold.reporting.rows import Row
+from kernelgold.reporting.sharing import outcome_key
 from kernelgold.reporting.suites import by_suite_and_kernel, by_task, suite_lines, task_runs
-from kernelgold.search.kinds import kind_of
 
 
 def sharing_of(rows: Sequence[Row]) -> Iterator[dict[str, object]]:
     """For each row. `alike` counts its kernel's failures of its kind."""
-    kinds = [(row.current and kind_of(row.current)) or row.status for row in rows]
-    keys = [(row.case.family.name, row.kernel, kind) for row, kind in zip(rows, kinds, strict=True)]
-    counts = Counter(key for row, key in zip(rows, keys, strict=True) if not row.search)
-    for row, (family, kernel, kind) in zip(rows, keys, strict=True):
-        alike, is_every_case = counts[family, kernel, kind], not counts[family, kernel, "PASS"]
-        shared = {"kind": kind, "rule": shared_rule(row), "alike": alike, "isEveryCase": is_every_case}
-        yield shared if kind != row.status else {}
+    counts = Counter(keys := list(map(outcome_key, rows)))
+    for row, key in zip(rows, keys, strict=True):
+        if not key or key[2] == row.status:
+            yield {}
+        else:
+            is_every_case = not counts[(*key[:2], "PASS")]
+            yield {
+                "kind": key[2],
+                "rule": shared_rule(row),
+                "alike": counts[key],
+                "isEveryCase": is_every_case,
+            }
 
 
 def _joined(facts: Iterable[tuple[str, list[str]]]) -> list[tuple[str, str]]:

@@ -16,15 +16,17 @@ def _rule(failing: Sequence[Case], passing: Sequence[Case]) -> Sequence[str]:
     return rule.texts if rule and len(rule.conditions) < len(failing) else ()
 
 
+def outcome_key(row: Row) -> tuple[str, str, str] | None:
+    """Its family, kernel and kind of failure or else its status. None for a search or a stale run."""
+    if not row.current or row.search:
+        return None
+    return row.case.family.name, row.kernel, kind_of(row.current) or row.status
+
+
 def with_what_failures_share(rows: Sequence[Row]) -> list[Row]:
     """For each kernel, and each kind of failure apart."""
     by_kind: dict[tuple[str, str, str], list[Case]] = {}
-    keys = [
-        (row.case.family.name, row.kernel, kind_of(row.current) or row.status)
-        if row.current and not row.search
-        else None
-        for row in rows
-    ]
+    keys = list(map(outcome_key, rows))
     for key, row in zip(keys, rows, strict=True):
         if key:
             by_kind.setdefault(key, []).append(row.case)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelgold.checking.deciding.axes import TILE, listed
-from kernelgold.checking.deciding.comparison import Comparison
 from kernelgold.checking.deciding.noise_tests import BIAS
 from kernelgold.checking.diagnosing.evidence import FEWEST, Evidence
 from kernelgold.numerics.formats import Array
@@ -25,20 +24,10 @@ def _in_groups(evidence: Evidence) -> str | None:
     by_row = evidence.error_map.wrong_by_row
     of_rows = np.repeat(of_places, evidence.subject.actual.shape[0] // len(of_places))[: len(by_row)]
     hit = np.unique(of_rows[by_row > 0])
-    present = np.unique(of_rows[_filled(evidence.comparison) | (by_row > 0)])
+    present = np.unique(of_rows[evidence.filled | (by_row > 0)])
     # A few wrong elements that lie anywhere miss some groups by chance.
     is_sparse = np.bincount(of_rows, by_row)[hit].min() < min(FEWEST, by_row.sum() / len(hit))
     return f"only {listed(name, hit)}" if len(hit) < len(present) and not is_sparse else None
-
-
-def _filled(comparison: Comparison) -> Array:
-    """Rows that are not judged or should be zero, as padding and masked ones, are no part of "everywhere"."""
-    filled = np.ones(comparison.rows, bool)
-    for rows in comparison.blocks():
-        filled[rows] = ((comparison.expected_values(rows) != 0) & ~np.asarray(comparison.skipped(rows))).any(
-            axis=1
-        )
-    return filled
 
 
 def _along_axes(evidence: Evidence) -> str | None:
@@ -47,7 +36,7 @@ def _along_axes(evidence: Evidence) -> str | None:
     by_column = evidence.error_map.wrong_by_column
     rows, columns = np.arange(len(by_row)), np.flatnonzero(by_column)
     places = [axes.indices(axis, rows) for axis in range(len(axes.names))]
-    filled = _filled(evidence.comparison) | (by_row > 0)
+    filled = evidence.filled | (by_row > 0)
     hit = [np.unique(place[by_row > 0]) for place in places]
     box = np.logical_and.reduce([filled, *map(np.isin, places, hit)])
     if by_row.sum() >= FEWEST and 4 * by_row.sum() >= box.sum() * len(columns):
@@ -103,7 +92,7 @@ def _boxes(evidence: Evidence) -> Iterator[tuple[int, int, int, int]]:
 def _scattered(evidence: Evidence) -> str | None:
     """Rows or columns that are each mostly wrong, with right ones between them."""
     by_row, by_column = evidence.error_map.wrong_by_row, evidence.error_map.wrong_by_column
-    rows, columns = _filled(evidence.comparison) | (by_row > 0), np.ones(len(by_column), bool)
+    rows, columns = evidence.filled | (by_row > 0), np.ones(len(by_column), bool)
     for name, counts, present, length in (
         (evidence.axes.names[0], by_row, rows, len(columns)),
         (evidence.axes.column, by_column, columns, rows.sum()),
@@ -123,7 +112,7 @@ def _in_matrix(evidence: Evidence) -> str | None:
     if not (box := next(_boxes(evidence), None)):
         return _both_edges(evidence)
     top, bottom, left, right = box
-    filled = _filled(comparison)
+    filled = evidence.filled
     if 4 * filled[top : bottom + 1].sum() * (right - left + 1) > 3 * filled.sum() * columns:
         return None
     if right - left + 1 == columns:

@@ -21,7 +21,7 @@ function cause(run) {
   return part(
     title,
     html("p", { class: "reason" }, withCode(run.reason)),
-    run.rule && !run.search && html("p", {}, "Its failures of this kind share ", html("strong", {}, run.rule), "."),
+    run.rule && html("p", {}, "Its failures of this kind share ", html("strong", {}, run.rule), "."),
     meaning && html("p", {}, withCode(meaning)),
     byGuardAlone && html("p", {}, "Its output files are right. A guard found this; guards watch memory and state."),
     definitions([

@@ -8,7 +8,7 @@ const hasFailed = (run) => !isAccepted(run) && run.status !== "STALE";
 
 // sharing.py finds a rule for each kernel and kind of failure, among all of that kernel's runs.
 function sharedRules(runs) {
-  const failed = runs.filter((run) => run.kind && !run.search);
+  const failed = runs.filter((run) => run.kind);
   const groups = [...grouped(failed, (run) => `${run.family}/${run.kernel}/${run.kind}`).values()];
   const items = groups
     .filter((own) => own[0].alike > 1)
